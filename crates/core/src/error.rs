@@ -1,0 +1,157 @@
+//! One error type, with kinds named for what the caller does next.
+
+use std::{fmt, time::Duration};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// May pass by itself: back off, open again and resume from what the sink holds.
+    Transient,
+    /// A newer process owns the stream: give it up.
+    Replaced,
+    /// The pipeline file or the command line must change.
+    Config,
+    /// Credentials were refused, have expired or do not reach far enough.
+    Unauthorized,
+    /// The source can no longer say what changed. A mirror may reload.
+    HistoryLost,
+    /// These rows cannot be delivered exactly. Earlier versions of the table may still be.
+    Data,
+    /// Anything else that needs a person.
+    Failed,
+}
+
+/// What went wrong and what to do about it. Neither the text nor the cause may hold a token, a password or a signed
+/// URL, because errors are logged.
+pub struct Error(Box<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    help: Option<String>,
+    cause: Option<Cause>,
+    retry_after: Option<Duration>,
+    key_path: Vec<String>,
+}
+
+impl Error {
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        let message = message.into();
+        Self(Box::new(Details { kind, message, help: None, cause: None, retry_after: None, key_path: Vec::new() }))
+    }
+
+    pub fn transient(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Transient, message)
+    }
+
+    pub fn replaced() -> Self {
+        Self::new(ErrorKind::Replaced, "a newer deltatap process has taken over this stream")
+    }
+
+    pub fn config(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Config, message)
+    }
+
+    pub fn unauthorized(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Unauthorized, message)
+    }
+
+    pub fn history_lost(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::HistoryLost, message)
+    }
+
+    pub fn data(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Data, message)
+    }
+
+    pub fn failed(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Failed, message)
+    }
+
+    /// Sets the remedy.
+    #[must_use]
+    pub fn help(mut self, remedy: impl Into<String>) -> Self {
+        self.0.help = Some(remedy.into());
+        self
+    }
+
+    #[must_use]
+    pub fn caused_by(mut self, cause: impl Into<Cause>) -> Self {
+        self.0.cause = Some(cause.into());
+        self
+    }
+
+    /// Puts `subject` before the message, to say which table, version or file it is about.
+    #[must_use]
+    pub fn about(mut self, subject: impl fmt::Display) -> Self {
+        self.0.message = format!("{subject}: {}", self.0.message);
+        self
+    }
+
+    /// Records how long the other side asked us to wait.
+    #[must_use]
+    pub fn after(mut self, delay: Option<Duration>) -> Self {
+        self.0.retry_after = delay;
+        self
+    }
+
+    /// Blames a key of the pipeline file. Callers add their own key as the error travels outwards, and the outermost
+    /// turns the path into a line number.
+    #[must_use]
+    pub fn at(mut self, key: impl Into<String>) -> Self {
+        self.0.key_path.insert(0, key.into());
+        self
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    pub fn remedy(&self) -> Option<&str> {
+        self.0.help.as_deref()
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.0.retry_after
+    }
+
+    pub fn key_path(&self) -> &[String] {
+        &self.0.key_path
+    }
+}
+
+/// The message and its causes. The alternate form, `{:#}`, adds the remedy on a line of its own.
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = self.0.message.clone();
+        let first = self.0.cause.as_deref().map(|cause| cause as &dyn std::error::Error);
+        for cause in std::iter::successors(first, |cause| cause.source()) {
+            // Many libraries repeat their cause in their own message.
+            let cause = cause.to_string();
+            if !text.contains(&cause) {
+                text = format!("{text}: {cause}");
+            }
+        }
+        match self.remedy() {
+            Some(remedy) if f.alternate() => write!(f, "{text}\n  help: {remedy}"),
+            _ => f.write_str(&text),
+        }
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {self:#}", self.kind())
+    }
+}
+
+impl std::error::Error for Error {}
+
+impl From<arrow::error::ArrowError> for Error {
+    fn from(cause: arrow::error::ArrowError) -> Self {
+        Self::data("cannot process the rows").caused_by(cause)
+    }
+}

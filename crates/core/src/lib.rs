@@ -1,0 +1,28 @@
+//! The traits and types that deltatap's sources and sinks share. It knows no driver.
+//!
+//! A [`Source`] plans [`Part`]s of a table's history and reads each as a stream of change rows. The runtime turns
+//! those into a few kinds of [`Write`], which a [`Sink`] commits together with their [`Position`].
+
+pub mod change;
+mod error;
+mod names;
+mod options;
+mod position;
+mod scan;
+mod secret;
+mod sink;
+mod source;
+mod units;
+
+pub use change::{ChangeType, Rows};
+pub use error::{Error, ErrorKind, Result};
+pub use names::{find_column, nearest};
+pub use options::{Context, Options};
+pub use position::{Cursor, Epoch, Position, Recipe, StreamId, Version, read_stored};
+pub use scan::{Comparison, Literal, Predicate, Scan};
+pub use secret::Secret;
+pub use sink::{
+    Advance, Capabilities, Layout, MergeOp, MicroBatch, Mode, Sink, SinkFactory, Staged, TargetState, Write, Writer,
+};
+pub use source::{Contents, Part, Plan, PlanRequest, ScanFor, Source, SourceFactory, Start, Table};
+pub use units::{ByteSize, Interval, Timestamp};

@@ -1,0 +1,110 @@
+//! What a sink stores beside the rows. Later releases must read whatever these types serialise to.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use crate::{Error, Mode, Result};
+
+/// The number of a commit of a source table.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Version(pub u64);
+
+/// Orders the runs of a pipeline. A sink obeys only the highest that has opened it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Epoch(pub i64);
+
+/// One source table into one sink.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct StreamId {
+    pub pipeline: String,
+    pub sink: String,
+    pub table: String,
+}
+
+/// How far a source has been read. Only the source that made it looks inside.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cursor(serde_json::Value);
+
+/// The settings that shaped the rows in a target.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recipe {
+    pub mode: Mode,
+    pub key: Vec<String>,
+    pub order_by: Vec<String>,
+    /// A digest of `where` and `select` as parsed, since their text may hold a secret.
+    pub transform: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Position {
+    pub format: u32,
+    /// Counts the stream's commits from 1, and never falls.
+    pub sequence: u64,
+    /// The kind of source, which is the one that can read `cursor`.
+    pub source: String,
+    /// The source table's own id.
+    pub table_id: String,
+    pub recipe: Recipe,
+    /// `None` after a reset: the target's rows are this stream's, but it starts again.
+    pub cursor: Option<Cursor>,
+}
+
+impl Position {
+    pub const FORMAT: u32 = 1;
+
+    pub fn to_json(&self) -> String {
+        serde_json::to_string(self).expect("a position has only string keys")
+    }
+
+    pub fn from_json(text: &str) -> Result<Self> {
+        read_stored("the stored position", Self::FORMAT, text.as_bytes())
+    }
+}
+
+/// Reads stored JSON with a `format` field, and refuses a format above `newest`.
+pub fn read_stored<T: DeserializeOwned>(what: &str, newest: u32, json: &[u8]) -> Result<T> {
+    #[derive(Deserialize)]
+    struct Header {
+        format: u32,
+    }
+    let damaged = |cause| Error::failed(format!("{what} is damaged")).caused_by(cause).help("restore it from a backup");
+    let Header { format } = serde_json::from_slice(json).map_err(damaged)?;
+    if format > newest {
+        return Err(Error::failed(format!("{what} has format {format}, and this deltatap reads up to {newest}"))
+            .help("upgrade deltatap"));
+    }
+    serde_json::from_slice(json).map_err(damaged)
+}
+
+impl Cursor {
+    pub fn encode(state: &impl Serialize) -> Self {
+        Self(serde_json::to_value(state).expect("a cursor has only string keys"))
+    }
+
+    pub fn decode<T: DeserializeOwned>(&self) -> Result<T> {
+        T::deserialize(&self.0).map_err(|cause| {
+            Error::failed("the stored position was not written by this kind of source")
+                .caused_by(cause)
+                .help("restore the source's settings, or start again with `deltatap reset`")
+        })
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Epoch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for StreamId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}/{}", self.pipeline, self.sink, self.table)
+    }
+}

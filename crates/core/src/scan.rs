@@ -1,0 +1,47 @@
+//! What a stream needs from a table, so that a source can read less.
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Scan {
+    /// Indices of the table's columns that are in use, ascending. Change rows hold exactly these, in this order.
+    pub columns: Vec<usize>,
+    /// Rows for which this is not true may be left out. It is only a hint: the caller filters again.
+    pub predicate: Option<Predicate>,
+    /// The caller will stop after this many rows. Also a hint, and never set together with a predicate.
+    pub limit: Option<u64>,
+}
+
+/// A condition on top-level columns, named as in the table's schema, with SQL's treatment of nulls.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Predicate {
+    Compare { column: String, comparison: Comparison, value: Literal },
+    IsNull(String),
+    IsNotNull(String),
+    And(Vec<Predicate>),
+    Or(Vec<Predicate>),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Comparison {
+    Eq,
+    NotEq,
+    Lt,
+    LtEq,
+    Gt,
+    GtEq,
+}
+
+/// A constant that is never null, and is of the same family as the column that it is compared with.
+#[derive(Debug, Clone, PartialEq, PartialOrd)]
+pub enum Literal {
+    Bool(bool),
+    Int(i64),
+    /// Never NaN. A NaN in a column is greater than every other value, and statistics leave it out.
+    Float(f64),
+    /// Unscaled, at the column's scale.
+    Decimal(i128),
+    Text(String),
+    /// Days since 1970.
+    Date(i32),
+    /// Microseconds since 1970, for columns with and without a zone.
+    Timestamp(i64),
+}

@@ -1,0 +1,124 @@
+//! Where changes come from.
+
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+
+use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::Deserialize;
+
+use crate::{Context, Cursor, Options, Result, Rows, Scan, Timestamp, Version};
+
+/// Makes a [`Source`] from the `source` section of a pipeline file.
+pub trait SourceFactory: Send + Sync {
+    /// The section's `type`.
+    fn kind(&self) -> &'static str;
+
+    /// The JSON Schema of the options that [`build`](Self::build) reads.
+    fn schema(&self, generator: &mut SchemaGenerator) -> Schema;
+
+    /// Validates the options without using the network.
+    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Source>>;
+}
+
+/// One table, shared by every stream that follows it. Each stream's state is in its [`Cursor`].
+#[async_trait]
+pub trait Source: Send + Sync {
+    fn kind(&self) -> &'static str;
+
+    /// Names the table in stream ids and messages. It stays the same when a profile or the pipeline's folder moves.
+    fn table(&self) -> &str;
+
+    fn default_poll(&self) -> Duration;
+
+    /// Whether plans are [`Contents::Snapshot`] and [`Contents::Changes`] only. Other sources can feed only mirrors.
+    fn has_history(&self) -> bool {
+        true
+    }
+
+    /// The newest version. This is the call that is polled, so it must be cheap.
+    async fn head(&self) -> Result<Version>;
+
+    /// The table as it is now.
+    async fn describe(&self) -> Result<Table>;
+
+    /// The cursor of a stream that has read nothing yet, given that the table is as `now` describes it.
+    async fn begin(&self, start: Start, now: &Table) -> Result<Cursor>;
+
+    /// What follows a cursor, or `None` when it has reached the request's `head`.
+    async fn plan(&self, request: PlanRequest<'_>) -> Result<Option<Plan>>;
+
+    /// The last version that `cursor` has read whole. `None` before version 0 and during a snapshot.
+    fn version(&self, cursor: &Cursor) -> Result<Option<Version>>;
+}
+
+#[derive(Debug, Clone)]
+pub struct Table {
+    /// Changes when the table is dropped and made again.
+    pub id: String,
+    pub version: Version,
+    pub schema: SchemaRef,
+}
+
+/// Where a stream with no progress begins.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Start {
+    /// The current rows, then every later change.
+    #[default]
+    Snapshot,
+    /// What is committed after the stream first starts.
+    Latest,
+    /// The changes of this version and later ones.
+    Version(u64),
+    /// The changes committed at or after this time.
+    Timestamp(Timestamp),
+}
+
+/// Says what a stream needs from a table that has the given schema.
+pub type ScanFor<'a> = &'a (dyn Fn(&SchemaRef) -> Result<Scan> + Send + Sync);
+
+#[derive(Clone, Copy)]
+pub struct PlanRequest<'a> {
+    pub after: &'a Cursor,
+    /// Plan no changes past this version, which the table is known to have reached.
+    pub head: Version,
+    /// Replays an earlier part: the plan is one part that ends at exactly this cursor, with the same rows.
+    pub until: Option<&'a Cursor>,
+    pub scan_for: ScanFor<'a>,
+    /// How many bytes of files to aim for in a part. A part holds whole files and whole versions.
+    pub part_bytes: u64,
+}
+
+/// The next stretch of a table's history. It never spans a change of schema.
+pub struct Plan {
+    /// The whole table's schema in this stretch, as it was given to [`PlanRequest::scan_for`].
+    pub schema: SchemaRef,
+    pub contents: Contents,
+    /// In order, and at least one.
+    pub parts: Vec<Part>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Contents {
+    /// All that is left of a stream's first snapshot, as inserts.
+    Snapshot,
+    /// The changes of whole versions.
+    Changes,
+    /// Every row of the table, as inserts, to replace what was delivered before.
+    Reload,
+    /// The current state of rows that may have changed, as inserts. Some may have been delivered before.
+    Upserts,
+}
+
+/// The rows between two cursors.
+pub struct Part {
+    /// Where a stream stands once this part is committed.
+    pub cursor: Cursor,
+    pub versions: RangeInclusive<Version>,
+    /// The size of the files to read. Zero promises that there are no rows.
+    pub bytes: u64,
+    /// [Change rows](crate::change) of the scan's columns. Nothing is fetched until this is polled. Versions come in
+    /// order, and a snapshot's rows always come in the same order.
+    pub rows: Rows,
+}

@@ -1,0 +1,69 @@
+//! Rows as bytes that compare as the rows do: column by column, nulls lowest. No encoding is a prefix of another, so
+//! encodings can be joined into longer records.
+
+use arrow::{
+    array::ArrayRef,
+    datatypes::FieldRef,
+    row::{RowConverter, Rows, SortField},
+};
+use deltatap_core::Result;
+
+const BATCH_ROWS: usize = 8192;
+const BATCH_BYTES: usize = 2 << 20;
+
+pub struct RowCodec(RowConverter);
+
+/// The encoded rows of one batch.
+pub struct Encoded(Option<Rows>);
+
+/// Encoded rows on their way back to columns.
+#[derive(Default)]
+pub struct RowBuffer {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl RowCodec {
+    pub fn new<'a>(fields: impl IntoIterator<Item = &'a FieldRef>) -> Result<Self> {
+        let fields = fields.into_iter().map(|field| SortField::new(field.data_type().clone()));
+        Ok(Self(RowConverter::new(fields.collect())?))
+    }
+
+    pub fn encode(&self, columns: &[ArrayRef]) -> Result<Encoded> {
+        Ok(Encoded((!columns.is_empty()).then(|| self.0.convert_columns(columns)).transpose()?))
+    }
+
+    /// Empties `rows` into columns.
+    pub fn decode(&self, rows: &mut RowBuffer) -> Result<Vec<ArrayRef>> {
+        let parser = self.0.parser();
+        let starts = std::iter::once(&0).chain(&rows.ends);
+        let parsed = starts.zip(&rows.ends).map(|(&start, &end)| parser.parse(&rows.bytes[start..end]));
+        let columns = self.0.convert_rows(parsed)?;
+        rows.bytes.clear();
+        rows.ends.clear();
+        Ok(columns)
+    }
+}
+
+impl Encoded {
+    pub fn row(&self, index: usize) -> &[u8] {
+        self.0.as_ref().map_or(&[], |rows| rows.row(index).data())
+    }
+}
+
+impl RowBuffer {
+    /// Adds one row, given as consecutive pieces.
+    pub fn push(&mut self, pieces: &[&[u8]]) {
+        pieces.iter().for_each(|piece| self.bytes.extend_from_slice(piece));
+        self.ends.push(self.bytes.len());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
+    /// Whether this is enough for one batch.
+    pub fn is_full(&self) -> bool {
+        self.ends.len() >= BATCH_ROWS || self.bytes.len() >= BATCH_BYTES
+    }
+}

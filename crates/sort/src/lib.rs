@@ -1,0 +1,50 @@
+//! Sorts more rows than fit in memory.
+//!
+//! Netting, pairing and differencing all have one shape: encode each row as a record whose bytes sort the way the job
+//! needs, sort the records, and make one pass over the result. [`Regroup`] is that shape.
+
+mod codec;
+mod sorter;
+
+use arrow::array::RecordBatch;
+use deltatap_core::{Error, Result, Rows};
+use futures::{StreamExt, TryStreamExt};
+
+pub use self::{
+    codec::{Encoded, RowBuffer, RowCodec},
+    sorter::{Sorted, Sorter},
+};
+
+/// What one sort holds in memory before it spills to the temporary folder.
+pub const SORT_MEMORY: usize = 32 << 20;
+
+pub trait Regroup: Send + 'static {
+    /// Pushes the records of one input batch.
+    fn encode(&mut self, batch: &RecordBatch, sorter: &mut Sorter) -> Result<()>;
+
+    /// Reads sorted records until it has an output batch. `None` ends the output.
+    fn decode(&mut self, sorted: &mut Sorted) -> Result<Option<RecordBatch>>;
+}
+
+/// Runs `job` over all of `input`, off the async threads.
+pub fn regroup(mut input: Rows, job: impl Regroup, memory: usize) -> Rows {
+    async_stream::try_stream! {
+        let (mut job, mut sorter) = (job, Sorter::new(memory));
+        while let Some(batch) = input.try_next().await? {
+            (job, sorter) = blocking(move || job.encode(&batch, &mut sorter).map(|()| (job, sorter))).await?;
+        }
+        drop(input);
+        let mut sorted = blocking(move || sorter.finish()).await?;
+        loop {
+            let batch;
+            (batch, job, sorted) = blocking(move || Ok((job.decode(&mut sorted)?, job, sorted))).await?;
+            let Some(batch) = batch else { break };
+            yield batch;
+        }
+    }
+    .boxed()
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|cause| Error::failed("a sort ended early").caused_by(cause))?
+}

@@ -1,0 +1,244 @@
+//! An external merge sort of byte strings. Sorted runs go to one unnamed temporary file, so a crash leaves nothing.
+
+use std::{
+    collections::{BinaryHeap, binary_heap::PeekMut},
+    fs::File,
+    io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write},
+    ops::Range,
+    sync::Arc,
+};
+
+use deltatap_core::{Error, Result};
+
+const RUN_BUFFER: Range<usize> = 4 << 10..128 << 10;
+
+pub struct Sorter {
+    memory: usize,
+    run: Run,
+    spill: Option<Spill>,
+}
+
+/// Records in ascending order.
+pub struct Sorted(Source);
+
+enum Source {
+    Memory { run: Run, next: usize },
+    Disk { runs: BinaryHeap<SpilledRun>, started: bool },
+}
+
+#[derive(Default)]
+struct Run {
+    bytes: Vec<u8>,
+    entries: Vec<Entry>,
+}
+
+/// Most comparisons end at `prefix`, without a visit to the record itself.
+#[derive(Clone, Copy)]
+struct Entry {
+    prefix: (u64, u64),
+    start: u32,
+    len: u32,
+}
+
+struct Spill {
+    file: BufWriter<File>,
+    runs: Vec<Range<u64>>,
+}
+
+impl Sorter {
+    pub fn new(memory: usize) -> Self {
+        Self { memory: memory.min(u32::MAX as usize / 2), run: Run::default(), spill: None }
+    }
+
+    /// Adds one record, given as consecutive pieces.
+    pub fn push(&mut self, pieces: &[&[u8]]) -> Result<()> {
+        let Run { bytes, entries } = &mut self.run;
+        let start = bytes.len();
+        pieces.iter().for_each(|piece| bytes.extend_from_slice(piece));
+        let record = &bytes[start..];
+        let len = u32::try_from(record.len()).map_err(|_| Error::data("a row is larger than 4 GiB"))?;
+        entries.push(Entry { prefix: prefix(record), start: start as u32, len });
+        if bytes.len() + entries.len() * size_of::<Entry>() >= self.memory {
+            self.spill_run().map_err(spill_failed)?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Sorted> {
+        if self.spill.is_none() {
+            self.run.sort();
+            return Ok(Sorted(Source::Memory { run: self.run, next: 0 }));
+        }
+        self.merge().map_err(spill_failed)
+    }
+
+    fn spill_run(&mut self) -> io::Result<()> {
+        let spill = match &mut self.spill {
+            Some(spill) => spill,
+            empty => {
+                let file = BufWriter::with_capacity(RUN_BUFFER.end, tempfile::tempfile()?);
+                empty.insert(Spill { file, runs: Vec::new() })
+            }
+        };
+        self.run.sort();
+        let start = spill.runs.last().map_or(0, |run| run.end);
+        for entry in &self.run.entries {
+            spill.file.write_all(&entry.len.to_le_bytes())?;
+            spill.file.write_all(entry.record(&self.run.bytes))?;
+        }
+        spill.runs.push(start..spill.file.stream_position()?);
+        self.run.bytes.clear();
+        self.run.entries.clear();
+        Ok(())
+    }
+
+    fn merge(mut self) -> io::Result<Sorted> {
+        self.spill_run()?;
+        drop(self.run);
+        let Spill { file, runs: ranges } = self.spill.expect("a run was just spilled");
+        let file = Arc::new(file.into_inner()?);
+        let buffer = (self.memory / ranges.len()).clamp(RUN_BUFFER.start, RUN_BUFFER.end);
+        let mut runs = BinaryHeap::new();
+        for range in ranges {
+            let left = range.end - range.start;
+            let reader = BufReader::with_capacity(buffer, FileFrom { file: file.clone(), offset: range.start });
+            let mut run = SpilledRun { reader, left, record: Vec::new() };
+            if run.advance()? {
+                runs.push(run);
+            }
+        }
+        Ok(Sorted(Source::Disk { runs, started: false }))
+    }
+}
+
+impl Sorted {
+    pub fn next_record(&mut self) -> Result<Option<&[u8]>> {
+        match &mut self.0 {
+            Source::Memory { run, next } => {
+                let entry = run.entries.get(*next);
+                *next += 1;
+                Ok(entry.map(|entry| entry.record(&run.bytes)))
+            }
+            Source::Disk { runs, started } => {
+                if std::mem::replace(started, true)
+                    && let Some(mut least) = runs.peek_mut()
+                    && !least.advance().map_err(spill_failed)?
+                {
+                    PeekMut::pop(least);
+                }
+                Ok(runs.peek().map(|least| least.record.as_slice()))
+            }
+        }
+    }
+}
+
+impl Run {
+    fn sort(&mut self) {
+        let bytes = &self.bytes;
+        // The stable sort takes advantage of rows that arrive in order.
+        self.entries.sort_by(|a, b| a.prefix.cmp(&b.prefix).then_with(|| a.record(bytes).cmp(b.record(bytes))));
+    }
+}
+
+impl Entry {
+    fn record<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
+        &bytes[self.start as usize..][..self.len as usize]
+    }
+}
+
+fn prefix(record: &[u8]) -> (u64, u64) {
+    let first = record.first_chunk().copied().unwrap_or_else(|| {
+        let mut padded = [0; 16];
+        padded[..record.len()].copy_from_slice(record);
+        padded
+    });
+    let number = u128::from_be_bytes(first);
+    ((number >> 64) as u64, number as u64)
+}
+
+/// One of many readers of the spill file, each at its own offset.
+struct FileFrom {
+    file: Arc<File>,
+    offset: u64,
+}
+
+impl Read for FileFrom {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.file.seek(SeekFrom::Start(self.offset))?;
+        let read = self.file.read(buffer)?;
+        self.offset += read as u64;
+        Ok(read)
+    }
+}
+
+struct SpilledRun {
+    reader: BufReader<FileFrom>,
+    left: u64,
+    record: Vec<u8>,
+}
+
+impl SpilledRun {
+    fn advance(&mut self) -> io::Result<bool> {
+        if self.left == 0 {
+            return Ok(false);
+        }
+        let mut len = [0; 4];
+        self.reader.read_exact(&mut len)?;
+        self.record.resize(u32::from_le_bytes(len) as usize, 0);
+        self.reader.read_exact(&mut self.record)?;
+        self.left -= (len.len() + self.record.len()) as u64;
+        Ok(true)
+    }
+}
+
+/// Reversed, so that the heap's top is the least record.
+impl Ord for SpilledRun {
+    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
+        other.record.cmp(&self.record)
+    }
+}
+
+impl PartialOrd for SpilledRun {
+    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl PartialEq for SpilledRun {
+    fn eq(&self, other: &Self) -> bool {
+        self.record == other.record
+    }
+}
+
+impl Eq for SpilledRun {}
+
+fn spill_failed(cause: io::Error) -> Error {
+    let message = format!("cannot sort a large batch in {}", std::env::temp_dir().display());
+    let error =
+        if cause.kind() == io::ErrorKind::StorageFull { Error::transient(message) } else { Error::failed(message) };
+    error.caused_by(cause).help("set TMPDIR to a writable folder with free space")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn records_come_back_sorted_whether_or_not_they_spill() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (count, memory) in [(0, 100), (1, 1), (2000, 500), (2000, 20_000), (2000, 1 << 20)] {
+            let mut record = || (0..random.usize(0..40)).map(|_| u8::from(random.u8(..) < 20)).collect::<Vec<_>>();
+            let mut records: Vec<_> = (0..count).map(|_| record()).collect();
+            let mut sorter = Sorter::new(memory);
+            for record in &records {
+                let (front, back) = record.split_at(record.len() / 2);
+                sorter.push(&[front, back]).unwrap();
+            }
+            let mut sorted = sorter.finish().unwrap();
+            let output: Vec<_> = std::iter::from_fn(|| sorted.next_record().unwrap().map(<[u8]>::to_vec)).collect();
+            records.sort();
+            assert_eq!(output, records, "{count} records in {memory} bytes");
+            assert_eq!(sorted.next_record().unwrap(), None);
+        }
+    }
+}
