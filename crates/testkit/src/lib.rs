@@ -1,0 +1,4 @@
+//! The conformance suite that every sink runs, faults and test services
+
+pub mod corpus;
+pub mod services;
