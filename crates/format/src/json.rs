@@ -1,0 +1,316 @@
+//! Exact JSON.
+//!
+//! | Arrow | JSON |
+//! |---|---|
+//! | integers, decimals | a number with every digit |
+//! | floats | the shortest number that reads back the same; `"NaN"`, `"Infinity"`, `"-Infinity"` |
+//! | dates, timestamps | ISO 8601; an instant is in UTC and ends in `Z` |
+//! | binary | base64 |
+//! | structs, lists | objects, arrays |
+//! | maps | objects, whose keys are the text of the map's keys |
+//! | null | `null`, never left out |
+
+use std::ops::Range;
+
+use arrow::{
+    array::{Array, ArrayAccessor, ArrayRef, AsArray, OffsetSizeTrait, RecordBatch},
+    buffer::{NullBuffer, OffsetBuffer},
+    compute::{CastOptions, cast_with_options},
+    datatypes::*,
+};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use deltatap_core::Result;
+
+use crate::{printable, scalar};
+
+type Encode = Box<dyn Fn(usize, &mut Vec<u8>) + Send + Sync>;
+
+/// Writes the values of one array.
+pub struct JsonValues {
+    nulls: Option<NullBuffer>,
+    form: Form,
+}
+
+enum Form {
+    /// Writes JSON, in which a string at the top has no escapes.
+    Plain(Encode),
+    Text {
+        json: Encode,
+        text: Encode,
+    },
+}
+
+/// Writes the rows of one batch as objects.
+pub struct JsonRows {
+    /// Each member's `"name":`, after a comma for all but the first.
+    members: Vec<(Vec<u8>, JsonValues)>,
+}
+
+impl JsonRows {
+    pub fn new(batch: &RecordBatch) -> Result<Self> {
+        Self::of(batch.schema_ref().fields(), batch.columns())
+    }
+
+    fn of(fields: &Fields, columns: &[ArrayRef]) -> Result<Self> {
+        let members = fields.iter().zip(columns).enumerate().map(|(index, (field, column))| {
+            let mut label = if index == 0 { Vec::new() } else { vec![b','] };
+            write_json_string(field.name(), &mut label);
+            label.push(b':');
+            let values = JsonValues::new(column).map_err(|error| error.about(format!("column `{}`", field.name())))?;
+            Ok((label, values))
+        });
+        Ok(Self { members: members.collect::<Result<_>>()? })
+    }
+
+    /// Appends one object, with no line end.
+    pub fn write(&self, row: usize, out: &mut Vec<u8>) {
+        out.push(b'{');
+        for (label, values) in &self.members {
+            out.extend_from_slice(label);
+            values.write(row, out);
+        }
+        out.push(b'}');
+    }
+}
+
+impl JsonValues {
+    pub fn new(array: &dyn Array) -> Result<Self> {
+        Ok(Self { nulls: array.logical_nulls(), form: form(array)? })
+    }
+
+    pub fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    /// Appends one value as JSON.
+    pub fn write(&self, row: usize, out: &mut Vec<u8>) {
+        match &self.form {
+            _ if self.is_null(row) => out.extend_from_slice(b"null"),
+            Form::Plain(json) | Form::Text { json, .. } => json(row, out),
+        }
+    }
+
+    /// Appends one value as text: what would be a JSON string has no quotes or escapes.
+    pub fn write_text(&self, row: usize, out: &mut Vec<u8>) {
+        match &self.form {
+            Form::Text { text, .. } if !self.is_null(row) => text(row, out),
+            _ => {
+                let start = out.len();
+                self.write(row, out);
+                if out[start] == b'"' {
+                    out.pop();
+                    out.remove(start);
+                }
+            }
+        }
+    }
+}
+
+/// Shows the `key` columns of a row for a message, such as `id=7, region="eu"`. Long values are shortened.
+pub fn describe_key(batch: &RecordBatch, key: &[usize], row: usize) -> String {
+    const LONGEST: usize = 200;
+    let describe = |&column: &usize| {
+        let mut json = Vec::new();
+        match JsonValues::new(&batch.column(column).slice(row, 1)) {
+            Ok(values) => values.write(0, &mut json),
+            Err(_) => json.push(b'?'),
+        }
+        let mut value = String::from_utf8_lossy(&json).into_owned();
+        if let Some((end, _)) = value.char_indices().nth(LONGEST) {
+            value.replace_range(end.., "...");
+        }
+        printable(&format!("{}={value}", batch.schema_ref().field(column).name())).into_owned()
+    };
+    key.iter().map(describe).collect::<Vec<_>>().join(", ")
+}
+
+/// Appends `text` as a JSON string.
+pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
+    let needs_escape = |byte: u8| (byte < 0x20) | (byte == b'"') | (byte == b'\\');
+    out.push(b'"');
+    // A pass that cannot stop early is vectorised, and most text has nothing to escape.
+    if text.bytes().fold(false, |found, byte| found | needs_escape(byte)) {
+        for byte in text.bytes() {
+            match byte {
+                b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
+                b'\n' => out.extend_from_slice(b"\\n"),
+                b'\r' => out.extend_from_slice(b"\\r"),
+                b'\t' => out.extend_from_slice(b"\\t"),
+                ..0x20 => {
+                    out.extend_from_slice(b"\\u00");
+                    out.extend_from_slice(&[b'0' + (byte >> 4), b"0123456789abcdef"[usize::from(byte & 15)]]);
+                }
+                _ => out.push(byte),
+            }
+        }
+    } else {
+        out.extend_from_slice(text.as_bytes());
+    }
+    out.push(b'"');
+}
+
+fn form(array: &dyn Array) -> Result<Form> {
+    let cast = |to: &DataType| cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() });
+    Ok(match array.data_type() {
+        DataType::Null => plain(|_, out| out.extend_from_slice(b"null")),
+        DataType::Boolean => {
+            let values = array.as_boolean().values().clone();
+            plain(move |row, out| out.extend_from_slice(if values.value(row) { b"true" } else { b"false" }))
+        }
+        DataType::Int8 => primitive::<Int8Type>(array, integer),
+        DataType::Int16 => primitive::<Int16Type>(array, integer),
+        DataType::Int32 => primitive::<Int32Type>(array, integer),
+        DataType::Int64 => primitive::<Int64Type>(array, integer),
+        DataType::UInt8 => primitive::<UInt8Type>(array, integer),
+        DataType::UInt16 => primitive::<UInt16Type>(array, integer),
+        DataType::UInt32 => primitive::<UInt32Type>(array, integer),
+        DataType::UInt64 => primitive::<UInt64Type>(array, integer),
+        DataType::Float16 => form(&cast(&DataType::Float32)?)?,
+        DataType::Float32 => primitive::<Float32Type>(array, float),
+        DataType::Float64 => primitive::<Float64Type>(array, float),
+        &DataType::Decimal32(precision, scale) | &DataType::Decimal64(precision, scale) => {
+            form(&cast(&DataType::Decimal128(precision, scale))?)?
+        }
+        &DataType::Decimal128(_, scale) => primitive::<Decimal128Type>(array, move |value, out| {
+            scalar::decimal(itoa::Buffer::new().format(value), scale, out);
+        }),
+        &DataType::Decimal256(_, scale) => {
+            primitive::<Decimal256Type>(array, move |value, out| scalar::decimal(&value.to_string(), scale, out))
+        }
+        DataType::Date32 => {
+            primitive::<Date32Type>(array, |days, out| quoted(out, |out| scalar::date(days.into(), out)))
+        }
+        DataType::Date64 => form(&cast(&DataType::Date32)?)?,
+        DataType::Timestamp(unit, zone) => {
+            let (unit, is_instant) = (*unit, zone.is_some());
+            primitive::<Int64Type>(&cast(&DataType::Int64)?, move |ticks, out| {
+                out.push(b'"');
+                scalar::timestamp(ticks, unit, out);
+                out.extend_from_slice(if is_instant { b"Z\"" } else { b"\"" });
+            })
+        }
+        DataType::Utf8 => text(array.as_string::<i32>()),
+        DataType::LargeUtf8 => text(array.as_string::<i64>()),
+        DataType::Utf8View => text(array.as_string_view()),
+        DataType::Binary => binary(array.as_binary::<i32>()),
+        DataType::LargeBinary => binary(array.as_binary::<i64>()),
+        DataType::BinaryView => binary(array.as_binary_view()),
+        DataType::FixedSizeBinary(_) => binary(array.as_fixed_size_binary()),
+        DataType::Struct(fields) => {
+            let members = JsonRows::of(fields, array.as_struct().columns())?;
+            plain(move |row, out| members.write(row, out))
+        }
+        DataType::List(_) => list::<i32>(array)?,
+        DataType::LargeList(_) => list::<i64>(array)?,
+        DataType::FixedSizeList(item, _) | DataType::ListView(item) | DataType::LargeListView(item) => {
+            form(&cast(&DataType::LargeList(item.clone()))?)?
+        }
+        DataType::Map(..) => map(array)?,
+        DataType::Dictionary(_, values) => form(&cast(values)?)?,
+        DataType::RunEndEncoded(_, values) => form(&cast(values.data_type())?)?,
+        DataType::Time32(_)
+        | DataType::Time64(_)
+        | DataType::Duration(_)
+        | DataType::Interval(_)
+        | DataType::Union(..) => form(&cast(&DataType::Utf8)?)?,
+    })
+}
+
+fn plain(encode: impl Fn(usize, &mut Vec<u8>) + Send + Sync + 'static) -> Form {
+    Form::Plain(Box::new(encode))
+}
+
+fn primitive<T: ArrowPrimitiveType>(
+    array: &dyn Array,
+    encode: impl Fn(T::Native, &mut Vec<u8>) + Send + Sync + 'static,
+) -> Form {
+    let values = array.as_primitive::<T>().values().clone();
+    plain(move |row, out| encode(values[row], out))
+}
+
+fn integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
+    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+}
+
+fn float(value: impl ryu::Float + Into<f64>, out: &mut Vec<u8>) {
+    match value.into() {
+        wide if wide.is_finite() => out.extend_from_slice(ryu::Buffer::new().format_finite(value).as_bytes()),
+        f64::INFINITY => out.extend_from_slice(b"\"Infinity\""),
+        f64::NEG_INFINITY => out.extend_from_slice(b"\"-Infinity\""),
+        _ => out.extend_from_slice(b"\"NaN\""),
+    }
+}
+
+fn quoted(out: &mut Vec<u8>, inside: impl FnOnce(&mut Vec<u8>)) {
+    out.push(b'"');
+    inside(out);
+    out.push(b'"');
+}
+
+fn text<A: Clone + Send + Sync + 'static>(array: &A) -> Form
+where
+    for<'a> &'a A: ArrayAccessor<Item = &'a str>,
+{
+    let (for_json, for_text) = (array.clone(), array.clone());
+    Form::Text {
+        json: Box::new(move |row, out| write_json_string((&for_json).value(row), out)),
+        text: Box::new(move |row, out| out.extend_from_slice((&for_text).value(row).as_bytes())),
+    }
+}
+
+fn binary<A: Clone + Send + Sync + 'static>(array: &A) -> Form
+where
+    for<'a> &'a A: ArrayAccessor<Item = &'a [u8]>,
+{
+    let array = array.clone();
+    plain(move |row, out| {
+        quoted(out, |out| {
+            let (bytes, start) = ((&array).value(row), out.len());
+            out.resize(start + bytes.len().div_ceil(3) * 4, 0);
+            BASE64_STANDARD.encode_slice(bytes, &mut out[start..]).expect("room was made for the padded text");
+        });
+    })
+}
+
+fn list<O: OffsetSizeTrait>(array: &dyn Array) -> Result<Form> {
+    let lists = array.as_list::<O>();
+    let items = JsonValues::new(lists.values())?;
+    Ok(sequence(lists.offsets().clone(), *b"[]", move |item, out| items.write(item, out)))
+}
+
+fn map(array: &dyn Array) -> Result<Form> {
+    let maps = array.as_map();
+    let (keys, values) = (JsonValues::new(maps.keys())?, JsonValues::new(maps.values())?);
+    Ok(sequence(maps.offsets().clone(), *b"{}", move |entry, out| {
+        let start = out.len();
+        keys.write(entry, out);
+        match out[start] {
+            b'"' => {}
+            b'{' | b'[' => write_json_string(&String::from_utf8_lossy(&out.split_off(start)), out),
+            _ => {
+                out.insert(start, b'"');
+                out.push(b'"');
+            }
+        }
+        out.push(b':');
+        values.write(entry, out);
+    }))
+}
+
+fn sequence<O: OffsetSizeTrait>(
+    offsets: OffsetBuffer<O>,
+    [open, close]: [u8; 2],
+    encode: impl Fn(usize, &mut Vec<u8>) + Send + Sync + 'static,
+) -> Form {
+    plain(move |row, out| {
+        let items: Range<usize> = offsets[row].as_usize()..offsets[row + 1].as_usize();
+        out.push(open);
+        for item in items.clone() {
+            if item > items.start {
+                out.push(b',');
+            }
+            encode(item, out);
+        }
+        out.push(close);
+    })
+}

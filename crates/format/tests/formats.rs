@@ -1,0 +1,136 @@
+use std::{io, sync::Arc};
+
+use arrow::{array::*, datatypes::*};
+use deltatap_format::{Format, JsonValues, RowWriter, describe_key};
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+fn json(array: impl Array) -> String {
+    let values = JsonValues::new(&array).unwrap();
+    let mut out = Vec::new();
+    for row in 0..array.len() {
+        values.write(row, &mut out);
+        out.push(b' ');
+    }
+    String::from_utf8(out).unwrap().trim_end().into()
+}
+
+fn written(batch: &RecordBatch, format: Format, raw: bool) -> Vec<u8> {
+    let mut writer = RowWriter::new(Vec::new(), format, batch.schema(), raw).unwrap();
+    writer.write(batch).unwrap();
+    writer.finish().unwrap()
+}
+
+fn text(batch: &RecordBatch, format: Format, raw: bool) -> String {
+    String::from_utf8(written(batch, format, raw)).unwrap()
+}
+
+fn notes(name: &str, notes: &[Option<&str>]) -> RecordBatch {
+    let ids: ArrayRef = Arc::new(Int64Array::from_iter_values((-1..).take(notes.len())));
+    RecordBatch::try_from_iter([("id", ids), (name, Arc::new(StringArray::from(notes.to_vec())))]).unwrap()
+}
+
+#[test]
+fn numbers_keep_every_digit() {
+    assert_eq!(json(Int64Array::from(vec![Some(i64::MIN), None])), "-9223372036854775808 null");
+    let decimals =
+        |values: Vec<i128>, scale| Decimal128Array::from(values).with_precision_and_scale(38, scale).unwrap();
+    assert_eq!(json(decimals(vec![7_000_000_000_000_003, -1, 0], 6)), "7000000000.000003 -0.000001 0.000000");
+    assert_eq!(json(decimals(vec![10_i128.pow(38) - 1], 0)), "9".repeat(38));
+    assert_eq!(json(decimals(vec![12, 0], -2)), "1200 0");
+    let floats = Float32Array::from(vec![0.1, f32::NAN, f32::INFINITY, f32::NEG_INFINITY]);
+    assert_eq!(json(floats), r#"0.1 "NaN" "Infinity" "-Infinity""#);
+}
+
+#[test]
+fn times_are_iso_8601_in_any_year() {
+    let instants = TimestampMicrosecondArray::from(vec![-1, i64::MAX, i64::MIN]).with_timezone("+02:00");
+    let expected = r#""1969-12-31T23:59:59.999999Z" "+294247-01-10T04:00:54.775807Z" "-290308-12-21T19:59:05.224192Z""#;
+    assert_eq!(json(instants), expected);
+    assert_eq!(json(TimestampSecondArray::from(vec![951_782_400])), r#""2000-02-29T00:00:00""#);
+    let days = Date32Array::from_iter_values((-800_000..3_000_000).step_by(97));
+    let by_chrono = arrow::compute::cast(&days, &DataType::Utf8).unwrap();
+    assert_eq!(json(days), json(by_chrono));
+}
+
+#[test]
+fn any_text_reads_back_the_same() {
+    let all: String = ('\0'..='\u{ff}').chain(['😀']).collect();
+    assert_eq!(serde_json::from_str::<String>(&json(StringViewArray::from(vec![all.as_str()]))).unwrap(), all);
+    assert_eq!(json(BinaryArray::from(vec![&b"\xff\x00"[..], b""])), r#""/wA=" """#);
+    assert_eq!(json(DictionaryArray::<Int8Type>::from_iter([Some("a"), None])), r#""a" null"#);
+    assert_eq!(json(NullArray::new(1)), "null");
+}
+
+#[test]
+fn nested_values_keep_their_nulls_and_any_key_becomes_text() {
+    let lists = ListArray::from_iter_primitive::<Int32Type, _, _>([Some(vec![]), Some(vec![Some(1), None]), None]);
+    let structs = StructArray::try_from(vec![("a\"", Arc::new(lists) as ArrayRef)]).unwrap();
+    assert_eq!(json(structs.slice(1, 2)), r#"{"a\"":[1,null]} {"a\"":null}"#);
+
+    let mut by_number = MapBuilder::new(None, Int32Builder::new(), StringBuilder::new());
+    by_number.keys().append_slice(&[1, 2]);
+    by_number.values().extend([Some("x"), None]);
+    by_number.append(true).unwrap();
+    assert_eq!(json(by_number.finish()), r#"{"1":"x","2":null}"#);
+
+    let mut by_list = MapBuilder::new(None, ListBuilder::new(StringBuilder::new()), BooleanBuilder::new());
+    by_list.keys().append_value([Some("k")]);
+    by_list.values().append_value(true);
+    by_list.append(true).unwrap();
+    assert_eq!(json(by_list.finish()), r#"{"[\"k\"]":true}"#);
+}
+
+#[test]
+fn csv_keeps_formulas_as_text_unless_raw() {
+    let batch = notes("=sum", &[Some("=1+1"), Some(" @a,\"b\""), Some(""), None]);
+    assert_eq!(text(&batch, Format::Csv, false), "id,'=sum\n-1,'=1+1\n0,\"' @a,\"\"b\"\"\"\n1,\"\"\n2,\n");
+    assert_eq!(text(&batch, Format::Csv, true), "id,=sum\n-1,=1+1\n0,\" @a,\"\"b\"\"\"\n1,\"\"\n2,\n");
+}
+
+#[test]
+fn a_table_is_aligned_and_cannot_drive_the_terminal() {
+    let batch = notes("note", &[Some("\x1b[2J\n"), None]);
+    assert_eq!(text(&batch, Format::Table, false), "id  note\n--  -----------\n-1  \\u{1b}[2J\\n\n 0  null\n");
+}
+
+#[test]
+fn a_long_table_is_written_before_it_ends() {
+    let batch = notes("note", &[Some("x"); 1500]);
+    let mut writer = RowWriter::new(Vec::new(), Format::Table, batch.schema(), false).unwrap();
+    writer.write(&batch).unwrap();
+    assert_eq!(writer.get_mut().iter().filter(|&&byte| byte == b'\n').count(), 1502);
+}
+
+#[test]
+fn an_empty_result_still_has_its_columns() {
+    let empty = notes("note", &[]);
+    assert_eq!(text(&empty, Format::Table, false), "id  note\n--  ----\n");
+    assert_eq!(text(&empty, Format::Csv, false), "id,note\n");
+    assert_eq!(text(&empty, Format::Json, false), "");
+    let file = bytes::Bytes::from(written(&empty, Format::Parquet, false));
+    assert_eq!(ParquetRecordBatchReaderBuilder::try_new(file).unwrap().schema().fields(), empty.schema().fields());
+}
+
+#[test]
+fn parquet_reads_back_the_same() {
+    let batch = notes("note", &[Some("a"), None]);
+    let file = bytes::Bytes::from(written(&batch, Format::Parquet, false));
+    let mut reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap().build().unwrap();
+    assert_eq!(reader.next().unwrap().unwrap(), batch);
+}
+
+#[test]
+fn a_closed_pipe_is_reported_as_such_in_every_format() {
+    let batch = notes("note", &[Some("a")]);
+    for format in [Format::Table, Format::Json, Format::Csv, Format::Parquet] {
+        let (_, pipe) = io::pipe().unwrap();
+        let mut writer = RowWriter::new(pipe, format, batch.schema(), false).unwrap();
+        let error = writer.write(&batch).and_then(|()| writer.finish()).unwrap_err();
+        assert_eq!(error.kind(), io::ErrorKind::BrokenPipe, "{format:?}");
+    }
+}
+
+#[test]
+fn a_key_is_shown_with_its_column_names() {
+    assert_eq!(describe_key(&notes("region", &[None, Some("eu")]), &[0, 1], 1), r#"id=0, region="eu""#);
+}
