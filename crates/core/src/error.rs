@@ -67,6 +67,14 @@ impl Error {
         Self::new(ErrorKind::Data, message)
     }
 
+    /// A mirror's source has two rows with `key`.
+    pub fn repeated_key(key: &str) -> Self {
+        Self::data(format!("more than one row has the key {key}")).help(
+            "choose a `key` that is unique, or add `order_by` to keep the greatest row of each key; then run \
+             `deltatap reset`",
+        )
+    }
+
     pub fn failed(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Failed, message)
     }

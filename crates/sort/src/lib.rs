@@ -22,6 +22,11 @@ pub trait Regroup: Send + 'static {
     /// Pushes the records of one input batch.
     fn encode(&mut self, batch: &RecordBatch, sorter: &mut Sorter) -> Result<()>;
 
+    /// Pushes what `encode` held back, once the input has ended.
+    fn flush(&mut self, _sorter: &mut Sorter) -> Result<()> {
+        Ok(())
+    }
+
     /// Reads sorted records until it has an output batch. `None` ends the output.
     fn decode(&mut self, sorted: &mut Sorted) -> Result<Option<RecordBatch>>;
 }
@@ -34,7 +39,11 @@ pub fn regroup(mut input: Rows, job: impl Regroup, memory: usize) -> Rows {
             (job, sorter) = blocking(move || job.encode(&batch, &mut sorter).map(|()| (job, sorter))).await?;
         }
         drop(input);
-        let mut sorted = blocking(move || sorter.finish()).await?;
+        let (mut job, mut sorted) = blocking(move || {
+            job.flush(&mut sorter)?;
+            Ok((job, sorter.finish()?))
+        })
+        .await?;
         loop {
             let batch;
             (batch, job, sorted) = blocking(move || Ok((job.decode(&mut sorted)?, job, sorted))).await?;
