@@ -1,0 +1,132 @@
+use std::{fmt, sync::Arc, time::Duration};
+
+use reqwest::{Method, RequestBuilder, header::AUTHORIZATION};
+
+use crate::{
+    Error, Profile, Result, RetryPolicy, Secret,
+    auth::Sessions,
+    transport::{Answer, Transport},
+};
+
+pub(crate) const SERVER: &str = "the sharing server";
+
+/// A connection to a sharing server. Clones are cheap, and share connections and tokens.
+#[derive(Clone)]
+pub struct Client(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub transport: Transport,
+    pub reader_features: Vec<String>,
+    pub asynchronous: bool,
+    sessions: Sessions,
+}
+
+#[derive(Debug)]
+#[must_use]
+pub struct ClientBuilder {
+    profile: Profile,
+    http: Option<reqwest::Client>,
+    retry: RetryPolicy,
+    idle_timeout: Duration,
+    reader_features: Vec<String>,
+    asynchronous: bool,
+}
+
+impl ClientBuilder {
+    /// The HTTP client to use. The default trusts the system's authorities and obeys `HTTPS_PROXY` and `NO_PROXY`.
+    pub fn http(self, http: reqwest::Client) -> Self {
+        Self { http: Some(http), ..self }
+    }
+
+    pub fn retry(self, retry: RetryPolicy) -> Self {
+        Self { retry, ..self }
+    }
+
+    /// How long a server may stay silent before the attempt fails. The default is two minutes.
+    pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
+        Self { idle_timeout, ..self }
+    }
+
+    /// The Delta reader features that the caller handles, such as `deletionVectors` and `columnMapping`. Naming any
+    /// lets the server answer in the delta format; without them it refuses tables that need one.
+    pub fn reader_features(self, features: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self { reader_features: features.into_iter().map(|name| name.as_ref().to_lowercase()).collect(), ..self }
+    }
+
+    /// Invites the server to work on a query in the background while the client polls. Off by default, because the
+    /// reference server then ignores what was asked. A server that does so uninvited is followed all the same.
+    pub fn asynchronous(self, asynchronous: bool) -> Self {
+        Self { asynchronous, ..self }
+    }
+
+    pub fn build(self) -> Result<Client> {
+        let http = match self.http {
+            Some(http) => http,
+            None => deltatap_net::http_client(None).map_err(|error| Error::invalid(error.to_string()))?,
+        };
+        Ok(Client(Arc::new(Shared {
+            transport: Transport { http, retry: self.retry, idle_timeout: self.idle_timeout },
+            reader_features: self.reader_features,
+            asynchronous: self.asynchronous,
+            sessions: Sessions::new(self.profile),
+        })))
+    }
+}
+
+impl Client {
+    /// A client with the default settings. It makes no request until it is used.
+    pub fn new(profile: Profile) -> Result<Self> {
+        Self::builder(profile).build()
+    }
+
+    pub fn builder(profile: Profile) -> ClientBuilder {
+        ClientBuilder {
+            profile,
+            http: None,
+            retry: RetryPolicy::default(),
+            idle_timeout: deltatap_net::IDLE_TIMEOUT,
+            reader_features: Vec::new(),
+            asynchronous: false,
+        }
+    }
+
+    /// The profile as it is now.
+    pub fn profile(&self) -> Profile {
+        self.0.sessions.current().profile.clone()
+    }
+
+    /// Calls the server until `read` has accepted a whole answer. `read` also gets the secrets that were sent.
+    pub(crate) async fn call<T, F: Future<Output = Result<T>>>(
+        &self,
+        method: Method,
+        path: &[&str],
+        prepare: impl Fn(RequestBuilder) -> RequestBuilder,
+        read: impl Fn(Answer, Vec<Secret>) -> F,
+    ) -> Result<T> {
+        let transport = &self.0.transport;
+        let attempt = || async {
+            let mut renewed = false;
+            loop {
+                let session = self.0.sessions.current();
+                let authorization = session.authorization(transport).await?;
+                let mut url = session.profile.endpoint().clone();
+                url.path_segments_mut().expect("an HTTP URL has a path").pop_if_empty().extend(path);
+                let request = transport.http.request(method.clone(), url).header(AUTHORIZATION, &authorization.header);
+                match transport.send(prepare(request), SERVER, &authorization.secrets).await {
+                    Ok(answer) => return read(answer, authorization.secrets).await,
+                    Err(error) if error.status() == Some(401) && !renewed && session.forget(&authorization).await => {
+                        renewed = true;
+                    }
+                    Err(error) => return Err(session.explain(error)),
+                }
+            }
+        };
+        transport.retrying(attempt).await
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("profile", &self.profile()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,42 @@
+//! A client for the [Delta Sharing](https://github.com/delta-io/delta-sharing) protocol.
+//!
+//! A [`Client`] lists what a [`Profile`] grants, answers a [`Query`] with the table's files, and downloads them. Both
+//! response formats arrive as the same [`FileAction`]. Decoding Parquet is left to the caller.
+//!
+//! Passing faults are retried, a reply that was cut short is never taken for a whole one, and neither errors nor
+//! `Debug` output hold a token or a signed URL.
+//!
+//! ```no_run
+#![doc = include_str!("../examples/download.rs")]
+//! ```
+
+mod auth;
+mod client;
+mod download;
+mod error;
+mod hints;
+mod jwt;
+mod lines;
+mod listing;
+mod name;
+mod profile;
+mod query;
+mod reply;
+mod secret;
+mod table;
+mod transport;
+pub mod wire;
+
+pub use client::{Client, ClientBuilder};
+pub use error::{Error, ErrorKind, Result};
+pub use hints::{Predicate, ValueType};
+pub use lines::MAX_LINE_BYTES;
+pub use name::{TableName, split_address};
+pub use profile::Profile;
+pub use query::{At, Query};
+pub use reply::{FileAction, FileKind, Reply, Versioned};
+pub use secret::Secret;
+pub use transport::RetryPolicy;
+pub use wire::{
+    DeletionVector, Format, Metadata, PartitionValues, Protocol, Schema, Share, Table, TemporaryCredentials,
+};

@@ -1,0 +1,138 @@
+//! Reads a reply of JSON lines.
+//!
+//! Invariant: a page is returned only if it is whole, as far as the server lets that be known. A missing file line
+//! would be missing rows.
+
+use crate::{
+    Error, ErrorKind, FileAction, FileKind, Format, Metadata, Protocol, Reply, Result, Secret, Versioned,
+    client::SERVER,
+    secret::scrub,
+    transport::{Answer, parse_json},
+    wire::{self, Capabilities, EndOfStream, Line, MetadataLine, ProtocolLine, QueryStatus},
+};
+
+/// The longest line of a reply, and the longest page of a listing. A schema of 100,000 columns fits.
+pub const MAX_LINE_BYTES: usize = 64 << 20;
+
+pub(crate) enum Outcome {
+    Page { reply: Box<Reply>, next_page_token: Option<String> },
+    Pending { query_id: Option<String> },
+}
+
+pub(crate) async fn read(mut answer: Answer, secrets: Vec<Secret>) -> Result<Outcome> {
+    let mut lines = Lines::default();
+    let mut partial = Vec::new();
+    while let Some(chunk) = answer.chunk().await? {
+        for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
+            partial.extend_from_slice(piece);
+            if partial.len() > MAX_LINE_BYTES {
+                return Err(Error::protocol(format!("a line is longer than {} MiB", MAX_LINE_BYTES >> 20)));
+            }
+            if let Some(line) = partial.strip_suffix(b"\n") {
+                lines.push(line)?;
+                partial.clear();
+            }
+        }
+    }
+    lines.push(&partial)?;
+    lines.finish(&answer, &secrets)
+}
+
+pub(crate) fn table_version(answer: &Answer) -> Result<u64> {
+    let version = answer.header(wire::VERSION_HEADER).and_then(|version| version.parse().ok());
+    version.ok_or_else(|| Error::protocol("it has no Delta-Table-Version header"))
+}
+
+#[derive(Default)]
+struct Lines {
+    protocols: Vec<ProtocolLine>,
+    metadata: Vec<MetadataLine>,
+    files: Vec<FileAction>,
+    status: Option<QueryStatus>,
+    end: Option<EndOfStream>,
+}
+
+impl Lines {
+    fn push(&mut self, text: &[u8]) -> Result<()> {
+        if text.trim_ascii().is_empty() {
+            return Ok(());
+        }
+        let line: Line = parse_json(text)?;
+        let files = [
+            (FileKind::Add, line.file),
+            (FileKind::Add, line.add),
+            (FileKind::Remove, line.remove),
+            (FileKind::Cdc, line.cdf),
+        ];
+        for (kind, file) in files {
+            if let Some(file) = file {
+                self.files.push(FileAction::from_line(kind, file)?);
+            }
+        }
+        self.protocols.extend(line.protocol);
+        self.metadata.extend(line.meta_data);
+        self.status = line.query_status.or(self.status.take());
+        self.end = line.end_stream_action.or(self.end.take());
+        Ok(())
+    }
+
+    fn finish(self, answer: &Answer, secrets: &[Secret]) -> Result<Outcome> {
+        if let Some(EndOfStream { error_message: Some(message), http_status_error_code, .. }) = &self.end {
+            return Err(Error::answered(SERVER, http_status_error_code.unwrap_or(500), message, secrets));
+        }
+        if let Some(status) = self.status {
+            return pending(status, secrets);
+        }
+        let capabilities = Capabilities::parse(answer.header(wire::CAPABILITIES_HEADER).unwrap_or_default());
+        let (mut protocols, mut metadata) = (self.protocols.into_iter(), self.metadata.into_iter());
+        let (Some(first_protocol), Some(first)) = (protocols.next(), metadata.next()) else {
+            return Err(Error::cut_short());
+        };
+        if capabilities.end_stream_action && self.end.is_none() {
+            return Err(Error::cut_short());
+        }
+        let end = self.end.unwrap_or_default();
+        let mut reply = Reply {
+            version: table_version(answer)?,
+            format: if first_protocol.delta_protocol.is_some() { Format::Delta } else { Format::Parquet },
+            id_scheme: answer.header(wire::FILE_ID_HEADER).and_then(Format::parse),
+            size: first.size,
+            num_files: first.num_files,
+            location: first.location.clone(),
+            protocol: protocol_of(first_protocol),
+            metadata: metadata_of(first)?,
+            protocol_changes: protocols
+                .map(|line| versioned(line.version, protocol_of(line)))
+                .collect::<Result<_>>()?,
+            metadata_changes: metadata
+                .map(|line| versioned(line.version, metadata_of(line)?))
+                .collect::<Result<_>>()?,
+            files: self.files,
+            refresh_token: end.refresh_token,
+        };
+        reply.sort_changes();
+        Ok(Outcome::Page { reply: Box::new(reply), next_page_token: end.next_page_token })
+    }
+}
+
+fn pending(status: QueryStatus, secrets: &[Secret]) -> Result<Outcome> {
+    if status.status.is_some_and(|status| status.eq_ignore_ascii_case("failed")) {
+        let reason = scrub(status.message.as_deref().unwrap_or("no reason was given"), secrets);
+        return Err(Error::new(ErrorKind::Server, format!("the query failed on {SERVER}: {reason}")));
+    }
+    Ok(Outcome::Pending { query_id: status.query_id })
+}
+
+fn protocol_of(line: ProtocolLine) -> Protocol {
+    let plain = Protocol { min_reader_version: line.min_reader_version.unwrap_or(1), ..Default::default() };
+    line.delta_protocol.unwrap_or(plain)
+}
+
+fn metadata_of(line: MetadataLine) -> Result<Metadata> {
+    line.delta_metadata.or(line.plain).ok_or_else(|| Error::protocol("the metadata lacks an id or a schema"))
+}
+
+fn versioned<T>(version: Option<u64>, value: T) -> Result<Versioned<T>> {
+    let version = version.ok_or_else(|| Error::protocol("a change of metadata or protocol has no version"))?;
+    Ok(Versioned { version, value })
+}

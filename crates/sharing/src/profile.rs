@@ -1,0 +1,208 @@
+//! Profile files. They are read field by field, because a deserialiser's errors would quote the values.
+
+use std::{
+    fs::File,
+    io::Read,
+    path::{Path, PathBuf},
+};
+
+use chrono::{DateTime, NaiveDateTime, Utc};
+use serde_json::Value;
+use url::Url;
+
+use crate::{Error, Result, Secret, jwt::JwtGrant};
+
+const MAX_PROFILE_BYTES: u64 = 1 << 20;
+
+/// A server's address and the credentials for it, as a provider hands them out in a `config.share` file.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Profile {
+    endpoint: Url,
+    expires_at: Option<DateTime<Utc>>,
+    pub(crate) credentials: Credentials,
+    pub(crate) file: Option<PathBuf>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Credentials {
+    Bearer(Secret),
+    Basic { username: String, password: Secret },
+    OAuth { token_endpoint: Url, grant: Grant },
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub(crate) enum Grant {
+    ClientSecret { client_id: String, secret: Secret, scope: Option<String> },
+    Jwt(JwtGrant),
+}
+
+impl Profile {
+    /// Reads a profile file. A client made from it follows the file when the credentials in it are replaced.
+    pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let mut bytes = Vec::new();
+        File::open(path)
+            .and_then(|file| file.take(MAX_PROFILE_BYTES + 1).read_to_end(&mut bytes))
+            .map_err(|error| Error::invalid(format!("cannot read the profile {}: {error}", path.display())))?;
+        parse(&decode(&bytes), Some(path))
+            .map_err(|fault| Error::invalid(format!("the profile {} is not valid: {fault}", path.display())))
+    }
+
+    pub fn from_json(text: &str) -> Result<Self> {
+        parse(text, None).map_err(|fault| Error::invalid(format!("the profile is not valid: {fault}")))
+    }
+
+    /// Takes the profile's JSON itself, or else a path, which is relative to `base`.
+    pub fn from_json_or_file(text: &str, base: &Path) -> Result<Self> {
+        if text.contains('{') && text.contains('"') { Self::from_json(text) } else { Self::from_file(base.join(text)) }
+    }
+
+    pub fn endpoint(&self) -> &Url {
+        &self.endpoint
+    }
+
+    /// When the profile says that its bearer token ends. The server has the last word: providers can extend a token.
+    pub fn expires_at(&self) -> Option<DateTime<Utc>> {
+        self.expires_at
+    }
+}
+
+/// Windows PowerShell saves redirected text as UTF-16.
+fn decode(bytes: &[u8]) -> String {
+    match bytes.strip_prefix(b"\xff\xfe") {
+        Some(wide) => String::from_utf16_lossy(
+            &wide.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair)).collect::<Vec<_>>(),
+        ),
+        None => String::from_utf8_lossy(bytes).into_owned(),
+    }
+}
+
+fn parse(text: &str, file: Option<&Path>) -> Result<Profile, String> {
+    if text.len() as u64 > MAX_PROFILE_BYTES {
+        return Err("it is larger than 1 MiB".into());
+    }
+    let json: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
+        .map_err(|error| format!("it is not JSON: {error}"))?;
+    let fields = Fields(&json);
+    match fields.required("shareCredentialsVersion")?.parse::<u32>() {
+        Ok(1 | 2) => {}
+        Ok(newer @ 3..) => return Err(format!("its version is {newer}, and this release reads 1 and 2; upgrade")),
+        _ => return Err("`shareCredentialsVersion` must be 1 or 2".into()),
+    }
+    let endpoint = fields.url("endpoint")?;
+    let expires_at = fields.optional("expirationTime").map(|time| parse_time(&time)).transpose()?;
+    let folder = file.and_then(Path::parent).unwrap_or(Path::new(""));
+    Ok(Profile { endpoint, expires_at, credentials: credentials(fields, folder)?, file: file.map(Path::to_owned) })
+}
+
+fn credentials(fields: Fields, folder: &Path) -> Result<Credentials, String> {
+    Ok(match fields.optional("type").map(|kind| kind.to_lowercase()).as_deref() {
+        None | Some("bearer_token") => Credentials::Bearer(fields.required("bearerToken")?.trim().into()),
+        Some("basic") => {
+            Credentials::Basic { username: fields.required("username")?, password: fields.required("password")?.into() }
+        }
+        Some("oauth_client_credentials") => Credentials::OAuth {
+            token_endpoint: fields.url("tokenEndpoint")?,
+            grant: Grant::ClientSecret {
+                client_id: fields.required("clientId")?,
+                secret: fields.required("clientSecret")?.into(),
+                scope: fields.optional("scope"),
+            },
+        },
+        Some("oauth_jwt_bearer_private_key_jwt") => {
+            let auth = fields.object("auth")?;
+            let key = auth.object("privateKey").or_else(|_| fields.object("privateKey"))?;
+            Credentials::OAuth {
+                token_endpoint: auth.url("tokenEndpoint")?,
+                grant: Grant::Jwt(JwtGrant {
+                    client_id: auth.required("clientId")?,
+                    issuer: auth.required("issuer")?,
+                    audience: auth.required("audience")?,
+                    scope: auth.optional("scope"),
+                    key_file: folder.join(key.required("privateKeyFile")?),
+                    key_id: key.required("keyId")?,
+                    algorithm: key.optional("algorithm").map_or("RS256".into(), |name| name.to_uppercase()),
+                }),
+            }
+        }
+        Some(_) => {
+            return Err("`type` must be bearer_token, basic, oauth_client_credentials or \
+                        oauth_jwt_bearer_private_key_jwt"
+                .into());
+        }
+    })
+}
+
+fn parse_time(text: &str) -> Result<DateTime<Utc>, String> {
+    text.parse()
+        .or_else(|_| text.parse::<NaiveDateTime>().map(|time| time.and_utc()))
+        .map_err(|_| "`expirationTime` must be a time such as 2030-01-31T00:00:00Z".into())
+}
+
+#[derive(Clone, Copy)]
+struct Fields<'a>(&'a Value);
+
+impl Fields<'_> {
+    fn get(&self, name: &str) -> Option<&Value> {
+        self.0.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+    }
+
+    fn object(&self, name: &str) -> Result<Fields<'_>, String> {
+        self.get(name).map(Fields).ok_or_else(|| format!("it has no `{name}`"))
+    }
+
+    fn optional(&self, name: &str) -> Option<String> {
+        match self.get(name)? {
+            Value::String(text) if !text.trim().is_empty() => Some(text.clone()),
+            Value::Number(number) => Some(number.to_string()),
+            _ => None,
+        }
+    }
+
+    fn required(&self, name: &str) -> Result<String, String> {
+        self.optional(name).ok_or_else(|| format!("it has no `{name}`"))
+    }
+
+    fn url(&self, name: &str) -> Result<Url, String> {
+        Url::parse(&self.required(name)?)
+            .ok()
+            .filter(|url| matches!(url.scheme(), "http" | "https") && url.password().is_none())
+            .ok_or_else(|| format!("`{name}` must be an http or https URL with no password in it"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const CLEAN: &str = r#"{"shareCredentialsVersion":1,"endpoint":"https://h/x","bearerToken":"s3cret",
+        "expirationTime":"2030-01-01T00:00:00.0Z"}"#;
+
+    #[test]
+    fn a_profile_reads_the_same_however_it_was_saved() {
+        let clean = Profile::from_json(CLEAN).unwrap();
+        assert_eq!(clean.expires_at().unwrap().timestamp(), 1_893_456_000);
+        let untidy = format!("\u{feff}{CLEAN}").replace(":1,", ":\"1\",\r\n").replace("bearerT", "BearerT");
+        assert_eq!(Profile::from_json_or_file(&untidy, Path::new("")).unwrap(), clean);
+        let wide: Vec<u8> = untidy.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(Profile::from_json(&decode(&wide)).unwrap(), clean);
+        assert!(!format!("{clean:?}").contains("s3cret"));
+    }
+
+    #[test]
+    fn a_malformed_profile_names_the_fault_and_not_the_secret() {
+        for (text, fault) in [
+            (CLEAN.replace('}', ""), "not JSON"),
+            (CLEAN.replace(":1,", ":3,"), "upgrade"),
+            (CLEAN.replace(":1,", ":\"s3cret\","), "`shareCredentialsVersion`"),
+            (CLEAN.replace("bearerToken", "token"), "no `bearerToken`"),
+            (CLEAN.replace("bearerToken", "type"), "`type` must be"),
+            (CLEAN.replace("https://h/x", "s3cret"), "`endpoint`"),
+            (CLEAN.replace("2030", "s3cret"), "`expirationTime`"),
+            (format!("{CLEAN}{}", " ".repeat(1 << 20)), "larger than"),
+        ] {
+            let message = Profile::from_json(&text).unwrap_err().to_string();
+            assert!(message.contains(fault) && !message.contains("s3cret"), "{message}");
+        }
+    }
+}

@@ -1,0 +1,160 @@
+use chrono::{DateTime, SecondsFormat, Utc};
+
+use crate::{
+    Format, Predicate, Secret,
+    wire::{ChangesRequest, QueryRequest},
+};
+
+/// A point in a table's history. All but the latest need a share that includes history.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum At {
+    Latest,
+    Version(u64),
+    Timestamp(DateTime<Utc>),
+}
+
+impl At {
+    pub(crate) fn version(self) -> Option<u64> {
+        if let Self::Version(version) = self { Some(version) } else { None }
+    }
+
+    pub(crate) fn timestamp(self) -> Option<String> {
+        if let Self::Timestamp(time) = self { Some(time.to_rfc3339_opts(SecondsFormat::AutoSi, true)) } else { None }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) enum Scope {
+    Snapshot(At),
+    Range { first: u64, last: Option<u64> },
+    Changes { first: At, last: At },
+}
+
+/// Which files of a table to list.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Query {
+    pub(crate) scope: Scope,
+    pub(crate) format: Option<Format>,
+    pub(crate) id_scheme: Option<Format>,
+    predicate: Option<Predicate>,
+    limit: Option<u64>,
+    max_files: Option<u32>,
+    refreshable: bool,
+    refresh_token: Option<Secret>,
+}
+
+impl Query {
+    /// The files that hold the table's rows.
+    pub fn snapshot(at: At) -> Self {
+        Self::new(Scope::Snapshot(at))
+    }
+
+    /// The files that versions `first` to `last` added and removed, compactions aside. Needs no change feed.
+    pub fn range(first: u64, last: Option<u64>) -> Self {
+        Self::new(Scope::Range { first, last })
+    }
+
+    /// The change data feed, both ends included. `first` is a version or a timestamp.
+    pub fn changes(first: At, last: At) -> Self {
+        Self::new(Scope::Changes { first, last })
+    }
+
+    fn new(scope: Scope) -> Self {
+        Self {
+            scope,
+            format: None,
+            id_scheme: None,
+            predicate: None,
+            limit: None,
+            max_files: None,
+            refreshable: false,
+            refresh_token: None,
+        }
+    }
+
+    /// Lets the server leave out files of a snapshot that hold no matching row.
+    pub fn predicate(self, predicate: Predicate) -> Self {
+        Self { predicate: Some(predicate), ..self }
+    }
+
+    /// Lets the server stop listing a snapshot once the files hold this many rows.
+    pub fn limit(self, rows: u64) -> Self {
+        Self { limit: Some(rows), ..self }
+    }
+
+    /// Asks for pages of at most this many files. Each page is a round trip.
+    pub fn max_files(self, files: u32) -> Self {
+        Self { max_files: Some(files), ..self }
+    }
+
+    /// Asks for this response format alone.
+    pub fn format(self, format: Format) -> Self {
+        Self { format: Some(format), ..self }
+    }
+
+    /// Asks for the file ids of this format, whichever format the reply has. [`crate::Reply::id_scheme`] tells whether
+    /// the server knew how.
+    pub fn id_scheme(self, scheme: Format) -> Self {
+        Self { id_scheme: Some(scheme), ..self }
+    }
+
+    /// Asks for a [`crate::Reply::refresh_token`]. Only a snapshot at [`At::Latest`] has one; repeat any other query.
+    pub fn refreshable(self) -> Self {
+        Self { refreshable: true, ..self }
+    }
+
+    /// Asks for the files of the reply that gave `token`, with fresh URLs. Some servers answer with a newer snapshot,
+    /// so compare the versions.
+    pub fn refresh(self, token: Secret) -> Self {
+        Self { refreshable: true, refresh_token: Some(token), ..self }
+    }
+
+    /// The last version wanted, where that is known.
+    pub(crate) fn last_version(&self) -> Option<u64> {
+        match self.scope {
+            Scope::Snapshot(_) => None,
+            Scope::Range { last, .. } => last,
+            Scope::Changes { last, .. } => last.version(),
+        }
+    }
+
+    pub(crate) fn request(&self, page_token: Option<String>) -> Request {
+        let paged = QueryRequest { max_files: self.max_files, page_token, ..Default::default() };
+        match self.scope {
+            Scope::Snapshot(at) => {
+                let refreshable = self.refreshable && at == At::Latest && paged.page_token.is_none();
+                Request::Query(QueryRequest {
+                    version: at.version(),
+                    timestamp: at.timestamp(),
+                    json_predicate_hints: self.predicate.as_ref().map(|predicate| predicate.to_json().to_string()),
+                    limit_hint: self.limit,
+                    include_refresh_token: refreshable.then_some(true),
+                    refresh_token: self.refresh_token.clone().filter(|_| refreshable),
+                    ..paged
+                })
+            }
+            Scope::Range { first, last } => Request::Query(QueryRequest {
+                starting_version: Some(first),
+                ending_version: last,
+                include_historical_protocol: Some(true),
+                ..paged
+            }),
+            Scope::Changes { first, last } => Request::Changes(ChangesRequest {
+                starting_version: first.version(),
+                starting_timestamp: first.timestamp(),
+                ending_version: last.version(),
+                ending_timestamp: last.timestamp(),
+                include_historical_metadata: true,
+                include_historical_protocol: true,
+                max_files: paged.max_files,
+                page_token: paged.page_token,
+            }),
+        }
+    }
+}
+
+pub(crate) enum Request {
+    Query(QueryRequest),
+    Changes(ChangesRequest),
+}

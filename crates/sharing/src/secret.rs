@@ -1,0 +1,55 @@
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+const REDACTED: &str = "[redacted]";
+const LONGEST_MESSAGE: usize = 1000;
+
+/// A token or a signed URL. It prints redacted, but serialises as it is, because it must cross the wire.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl<T: Into<String>> From<T> for Secret {
+    fn from(text: T) -> Self {
+        Self(text.into())
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(REDACTED)
+    }
+}
+
+/// Makes a server's text fit for a log: one short line, without `secrets` or the query of any URL.
+pub(crate) fn scrub(text: &str, secrets: &[Secret]) -> String {
+    let secrets = secrets.iter().map(Secret::expose).filter(|secret| !secret.is_empty());
+    let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, REDACTED));
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
+    let words = words.map(|word| match word.split_once('?') {
+        Some((address, query)) if query.contains('=') => format!("{address}?{REDACTED}"),
+        _ => word.to_owned(),
+    });
+    words.collect::<Vec<_>>().join(" ").chars().take(LONGEST_MESSAGE).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tokens_signatures_and_control_characters_are_scrubbed() {
+        let text = "bad token t0ken for\r\n\x1bhttps://bucket/a.parquet?X-Amz-Signature=abc. Why?";
+        assert_eq!(
+            scrub(text, &["t0ken".into(), "".into()]),
+            "bad token [redacted] for https://bucket/a.parquet?[redacted] Why?"
+        );
+    }
+}

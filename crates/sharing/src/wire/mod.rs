@@ -1,0 +1,42 @@
+//! The protocol's messages as they travel, for servers as well as this client.
+//!
+//! Unknown fields are ignored, and absent ones are left out instead of being sent as null.
+
+mod capabilities;
+mod lines;
+mod listing;
+mod requests;
+
+pub use capabilities::*;
+pub use lines::*;
+pub use listing::*;
+pub use requests::*;
+
+/// Defines a message: fields in camel case, with the optional ones after `;` and without their `Option`.
+macro_rules! message {
+    (
+        $(#[$attribute:meta])*
+        $name:ident {
+            $($(#[$required_attribute:meta])* $required:ident: $required_type:ty),* ;
+            $($(#[$optional_attribute:meta])* $optional:ident: $optional_type:ty),* $(,)?
+        }
+    ) => {
+        $(#[$attribute])*
+        #[derive(Debug, Clone, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        pub struct $name {
+            $($(#[$required_attribute])* pub $required: $required_type,)*
+            $(
+                $(#[$optional_attribute])*
+                #[serde(skip_serializing_if = "Option::is_none")]
+                pub $optional: Option<$optional_type>,
+            )*
+        }
+    };
+}
+use message;
+
+/// Reads a null as the type's empty value.
+fn or_default<'de, D: serde::Deserializer<'de>, T: serde::Deserialize<'de> + Default>(json: D) -> Result<T, D::Error> {
+    <Option<T> as serde::Deserialize>::deserialize(json).map(Option::unwrap_or_default)
+}

@@ -1,0 +1,82 @@
+use serde::{Deserialize, Deserializer};
+
+use super::message;
+use crate::Secret;
+
+message! {
+    /// The body of a table query.
+    #[derive(Default)]
+    QueryRequest {
+        ;
+        version: u64,
+        timestamp: String,
+        starting_version: u64,
+        ending_version: u64,
+        include_historical_protocol: bool,
+        json_predicate_hints: String,
+        limit_hint: u64,
+        max_files: u32,
+        page_token: String,
+        include_refresh_token: bool,
+        refresh_token: Secret,
+        idempotency_key: String,
+    }
+}
+
+message! {
+    /// The parameters of a request for the change data feed.
+    #[derive(Default)]
+    ChangesRequest {
+        #[serde(default, deserialize_with = "flag")]
+        include_historical_metadata: bool,
+        #[serde(default, deserialize_with = "flag")]
+        include_historical_protocol: bool;
+        starting_version: u64,
+        starting_timestamp: String,
+        ending_version: u64,
+        ending_timestamp: String,
+        max_files: u32,
+        page_token: String,
+    }
+}
+
+/// The Python client writes `True`.
+fn flag<'de, D: Deserializer<'de>>(parameter: D) -> Result<bool, D::Error> {
+    String::deserialize(parameter)?.to_lowercase().parse().map_err(serde::de::Error::custom)
+}
+
+message! {
+    ErrorReply { error_code: String, message: String; }
+}
+
+message! {
+    CredentialsRequest { ; location: String }
+}
+
+message! {
+    CredentialsReply { credentials: TemporaryCredentials; }
+}
+
+message! {
+    /// Access to a table's directory. One of the three clouds' credentials is set.
+    TemporaryCredentials {
+        location: String,
+        /// In milliseconds since the epoch.
+        expiration_time: i64;
+        aws_temp_credentials: AwsCredentials,
+        azure_user_delegation_sas: AzureSas,
+        gcp_oauth_token: GcpToken,
+    }
+}
+
+message! {
+    AwsCredentials { access_key_id: String, secret_access_key: Secret, session_token: Secret; }
+}
+
+message! {
+    AzureSas { sas_token: Secret; }
+}
+
+message! {
+    GcpToken { oauth_token: Secret; }
+}
