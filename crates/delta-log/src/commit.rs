@@ -1,0 +1,127 @@
+use deltatap_core::{Error, Result, Version};
+use object_store::ObjectMeta;
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{Add, Cdc, FileAction, Metadata, Protocol, Remove, Txn};
+
+/// One version's actions.
+#[derive(Debug, Clone)]
+pub struct Commit {
+    pub version: Version,
+    /// The in-commit timestamp, or else the log file's time.
+    pub timestamp: i64,
+    pub protocol: Option<Protocol>,
+    pub metadata: Option<Metadata>,
+    /// All of them, in the log's order.
+    pub files: Vec<FileAction>,
+    pub txns: Vec<Txn>,
+    /// The `commitInfo`, which is free-form. Null if there is none.
+    pub info: Value,
+    pub(crate) file: ObjectMeta,
+}
+
+/// The actions of a commit or of a piece of a checkpoint.
+#[derive(Default)]
+pub(crate) struct Actions {
+    pub protocol: Option<Protocol>,
+    pub metadata: Option<Metadata>,
+    pub files: Vec<FileAction>,
+    pub txns: Vec<Txn>,
+    pub info: Value,
+    pub sidecars: Vec<Sidecar>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Sidecar {
+    pub path: String,
+    pub size_in_bytes: u64,
+}
+
+/// Other kinds of action are ignored, as the protocol asks.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Line {
+    protocol: Option<Protocol>,
+    meta_data: Option<Metadata>,
+    add: Option<Add>,
+    remove: Option<Remove>,
+    cdc: Option<Cdc>,
+    txn: Option<Txn>,
+    commit_info: Option<Value>,
+    sidecar: Option<Sidecar>,
+}
+
+impl Actions {
+    pub(crate) fn parse(json: &[u8]) -> Result<Self> {
+        let mut actions = Self::default();
+        let json = json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(json);
+        for line in serde_json::Deserializer::from_slice(json).into_iter::<Line>() {
+            let line = line.map_err(|cause| match cause.is_eof() {
+                true => unfinished(),
+                false => Error::failed("the log is damaged").caused_by(cause).help("restore the file from a backup"),
+            })?;
+            actions.protocol = line.protocol.or(actions.protocol);
+            actions.metadata = line.meta_data.or(actions.metadata);
+            actions.info = line.commit_info.unwrap_or(actions.info);
+            actions.files.extend(line.add.map(FileAction::Add));
+            actions.files.extend(line.remove.map(FileAction::Remove));
+            actions.files.extend(line.cdc.map(FileAction::Cdc));
+            actions.txns.extend(line.txn);
+            actions.sidecars.extend(line.sidecar);
+        }
+        Ok(actions)
+    }
+}
+
+/// A table that is being copied shows its files before they are whole.
+fn unfinished() -> Error {
+    Error::transient("the log file is cut short").help("if nothing is still writing it, restore it from a backup")
+}
+
+impl Commit {
+    pub(crate) fn parse(version: Version, file: ObjectMeta, json: &[u8]) -> Result<Self> {
+        if json.is_empty() {
+            return Err(unfinished());
+        }
+        let Actions { protocol, metadata, files, txns, info, .. } = Actions::parse(json)?;
+        let timestamp = info["inCommitTimestamp"].as_i64().unwrap_or(file.last_modified.timestamp_millis());
+        Ok(Self { version, timestamp, protocol, metadata, files, txns, info, file })
+    }
+
+    /// The files that say which rows changed: the change files if there are any, or else the
+    /// [`data_changes`](Self::data_changes), unless a merge rewrote them without changing a row.
+    pub fn changes(&self) -> impl Iterator<Item = &FileAction> {
+        let is_cdc = |file: &FileAction| matches!(file, FileAction::Cdc(_));
+        let has_cdc = self.files.iter().any(is_cdc);
+        let only_cdc = has_cdc || self.is_empty_merge();
+        self.files.iter().filter(move |file| if only_cdc { is_cdc(file) } else { changes_data(file) })
+    }
+
+    /// The adds and removes, without those that only rearrange rows.
+    pub fn data_changes(&self) -> impl Iterator<Item = &FileAction> {
+        self.files.iter().filter(|file| changes_data(file))
+    }
+
+    fn is_empty_merge(&self) -> bool {
+        let is_zero = |metric| {
+            let count = &self.info["operationMetrics"][metric];
+            count == "0" || count == 0
+        };
+        self.info["operation"] == "MERGE"
+            && [
+                ["numTargetRowsInserted", "numTargetRowsUpdated", "numTargetRowsDeleted"],
+                ["num_target_rows_inserted", "num_target_rows_updated", "num_target_rows_deleted"],
+            ]
+            .into_iter()
+            .any(|metrics| metrics.into_iter().all(is_zero))
+    }
+}
+
+fn changes_data(file: &FileAction) -> bool {
+    matches!(
+        file,
+        FileAction::Add(Add { data_change: true, .. }) | FileAction::Remove(Remove { data_change: true, .. })
+    )
+}

@@ -1,0 +1,24 @@
+//! Reads the transaction log of a Delta table: its state at any version, and what each commit changed.
+//!
+//! Times are milliseconds since 1970, as in the log.
+
+mod actions;
+mod checkpoint;
+mod commit;
+mod deletion_vector;
+mod features;
+mod listing;
+mod log;
+mod schema;
+mod snapshot;
+mod time_travel;
+
+pub use self::{
+    actions::{Action, Add, Cdc, FileAction, Format, Metadata, PartitionValues, Protocol, Remove, Txn},
+    commit::Commit,
+    deletion_vector::DeletionVector,
+    features::READER_FEATURES,
+    log::DeltaLog,
+    schema::{ColumnMapping, DeltaType, Field, Schema},
+    snapshot::{Header, Snapshot},
+};

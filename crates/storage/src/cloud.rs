@@ -1,0 +1,175 @@
+//! Builds the S3, Azure and Google stores.
+//!
+//! Credentials in the options are never mixed with those in the environment, which may be another account's.
+
+use std::{env, str::FromStr, sync::Arc, time::Duration};
+
+use deltatap_core::{Context, Error, Result};
+use object_store::{
+    BackoffConfig, ClientOptions, ObjectStore, RetryConfig,
+    aws::{AmazonS3Builder, AmazonS3ConfigKey as S3Key},
+    azure::{AzureConfigKey as AzureKey, MicrosoftAzureBuilder},
+    client::{HttpClient, HttpConnector},
+    gcp::{GoogleCloudStorageBuilder, GoogleConfigKey as GoogleKey},
+    signer::Signer,
+};
+use url::Url;
+
+use crate::{StorageOptions, errors::safe_text, options::parse_key};
+
+const S3_NAMES: &[&str] =
+    &["region", "endpoint", "access_key_id", "secret_access_key", "session_token", "skip_signature"];
+const AZURE_NAMES: &[&str] = &[
+    "connection_string",
+    "account_name",
+    "account_key",
+    "sas_token",
+    "client_id",
+    "client_secret",
+    "tenant_id",
+    "endpoint",
+];
+const GOOGLE_NAMES: &[&str] = &["service_account", "service_account_key", "application_credentials", "bearer_token"];
+
+/// Short, because the runtime retries whatever still fails.
+const RETRY: RetryConfig = RetryConfig {
+    backoff: BackoffConfig { init_backoff: Duration::from_millis(100), max_backoff: Duration::from_secs(2), base: 2.0 },
+    max_retries: 3,
+    retry_timeout: Duration::from_secs(20),
+};
+
+pub(crate) type Stores = (Arc<dyn ObjectStore>, Arc<dyn Signer>);
+
+#[derive(Debug)]
+struct OurClient(HttpClient);
+
+impl HttpConnector for OurClient {
+    fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(self.0.clone())
+    }
+}
+
+pub(crate) fn open(url: &Url, options: &StorageOptions, context: &Context) -> Result<Stores> {
+    let client = deltatap_net::http_client(context.ca_file.as_deref())
+        .map_err(|cause| Error::config("cannot set up HTTPS").caused_by(cause).help("check `tls.ca_file`"))?;
+    let client = OurClient(HttpClient::new(client));
+    let url = url.as_str();
+    let built = match url.split(':').next() {
+        Some("s3") => s3(options)?.with_url(url).with_retry(RETRY).with_http_connector(client).build().map(both),
+        Some("gs") => {
+            google(options, context)?.with_url(url).with_retry(RETRY).with_http_connector(client).build().map(both)
+        }
+        _ => azure(options)?.with_url(url).with_retry(RETRY).with_http_connector(client).build().map(both),
+    };
+    built.map_err(|cause| {
+        Error::config(format!("cannot open {url}: {}", safe_text(&cause))).help("check the URL and `storage`")
+    })
+}
+
+fn both<S: ObjectStore + Signer>(store: S) -> Stores {
+    let store = Arc::new(store);
+    (store.clone(), store)
+}
+
+fn settings<K: FromStr>(options: &StorageOptions, common: &[&str]) -> Result<Vec<(K, String)>> {
+    options.entries().map(|(name, value)| Ok((parse_key(&name, common)?, value.to_owned()))).collect()
+}
+
+fn s3(options: &StorageOptions) -> Result<AmazonS3Builder> {
+    let mut settings = settings::<S3Key>(options, S3_NAMES)?;
+    // Otherwise AWS_ENDPOINT_URL_S3 would win over the option.
+    if let Some((_, endpoint)) = settings.iter().find(|(key, _)| *key == S3Key::Endpoint) {
+        settings.insert(0, (S3Key::S3Endpoint, endpoint.clone()));
+    }
+    let mut builder = AmazonS3Builder::from_env();
+    if settings.iter().any(|(key, _)| *key == S3Key::AccessKeyId) {
+        let place = [S3Key::Region, S3Key::Endpoint, S3Key::S3Endpoint];
+        settings.splice(..0, place.into_iter().filter_map(|key| Some((key, builder.get_config_value(&key)?))));
+        builder = AmazonS3Builder::new();
+    }
+    Ok(settings.into_iter().fold(builder, |builder, (key, value)| builder.with_config(key, value)))
+}
+
+fn google(options: &StorageOptions, context: &Context) -> Result<GoogleCloudStorageBuilder> {
+    use GoogleKey::{ApplicationCredentials, BearerToken, ServiceAccount, ServiceAccountKey};
+    let settings = settings::<GoogleKey>(options, GOOGLE_NAMES)?;
+    let has_credentials = settings
+        .iter()
+        .any(|(key, _)| matches!(key, ApplicationCredentials | BearerToken | ServiceAccount | ServiceAccountKey));
+    let builder =
+        if has_credentials { GoogleCloudStorageBuilder::new() } else { GoogleCloudStorageBuilder::from_env() };
+    Ok(settings.into_iter().fold(builder, |builder, (key, value)| match key {
+        ServiceAccount | ApplicationCredentials => builder.with_config(key, context.path(value).to_string_lossy()),
+        _ => builder.with_config(key, value),
+    }))
+}
+
+fn azure(options: &StorageOptions) -> Result<MicrosoftAzureBuilder> {
+    use AzureKey::{AccessKey, AccountName, ClientSecret, Endpoint, SasKey, Token, UseEmulator};
+    let mut settings = Vec::new();
+    for (name, value) in options.entries() {
+        if matches!(name.as_str(), "connection_string" | "azure_storage_connection_string") {
+            settings.splice(..0, connection_string(value).map_err(|error| error.at(name).at("storage"))?);
+        } else {
+            settings.push((parse_key(&name, AZURE_NAMES)?, value.to_owned()));
+        }
+    }
+    let mut builder = MicrosoftAzureBuilder::from_env();
+    if settings.iter().any(|(key, _)| matches!(key, AccessKey | SasKey | Token | ClientSecret | UseEmulator)) {
+        let place = [AccountName, Endpoint, AzureKey::ClientId, AzureKey::AuthorityId, AzureKey::AuthorityHost];
+        settings.splice(..0, place.into_iter().filter_map(|key| Some((key, builder.get_config_value(&key)?))));
+        builder = MicrosoftAzureBuilder::new();
+    } else if let Ok(text) = env::var("AZURE_STORAGE_CONNECTION_STRING") {
+        settings.splice(..0, connection_string(&text).map_err(|error| error.about("AZURE_STORAGE_CONNECTION_STRING"))?);
+    }
+    Ok(settings.into_iter().fold(builder, |builder, (key, value)| builder.with_config(key, value)))
+}
+
+fn connection_string(text: &str) -> Result<Vec<(AzureKey, String)>> {
+    let get = |wanted: &str| {
+        let mut pairs = text.split(';').filter_map(|pair| pair.split_once('='));
+        pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim().to_owned())
+    };
+    let endpoint = get("BlobEndpoint").map(|url| url.trim_end_matches('/').to_owned()).or_else(|| {
+        let protocol = get("DefaultEndpointsProtocol").unwrap_or("https".into());
+        Some(format!("{protocol}://{}.blob.{}", get("AccountName")?, get("EndpointSuffix")?))
+    });
+    // A string with a shared access signature names its account only in the endpoint.
+    let account = get("AccountName")
+        .or_else(|| Some(Url::parse(endpoint.as_ref()?).ok()?.host_str()?.split('.').next()?.to_owned()));
+    let emulator = get("UseDevelopmentStorage");
+    if account.is_none() && emulator.is_none() {
+        return Err(Error::config("the connection string has neither AccountName nor BlobEndpoint")
+            .help("copy all of it from the storage account's access keys"));
+    }
+    let settings = [
+        (AzureKey::AccountName, account),
+        (AzureKey::AccessKey, get("AccountKey")),
+        (AzureKey::SasKey, get("SharedAccessSignature")),
+        (AzureKey::Endpoint, endpoint),
+        (AzureKey::UseEmulator, emulator),
+    ];
+    Ok(settings.into_iter().filter_map(|(key, value)| Some((key, value?))).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_connection_string_gives_the_account_its_key_and_its_endpoint() {
+        let text = "DefaultEndpointsProtocol=https;accountname=acme;AccountKey=a2V5==;EndpointSuffix=example.test;";
+        let builder = azure(&StorageOptions::default().with("connection_string", text)).unwrap();
+        let value = |key| builder.get_config_value(&key).unwrap();
+        assert_eq!(value(AzureKey::AccountName), "acme");
+        assert_eq!(value(AzureKey::AccessKey), "a2V5==");
+        assert_eq!(value(AzureKey::Endpoint), "https://acme.blob.example.test");
+    }
+
+    #[test]
+    fn a_misspelt_option_is_refused_with_the_nearest_name() {
+        let error = s3(&StorageOptions::default().with("AWS_REGOIN", "eu-west-1")).unwrap_err();
+        assert_eq!(error.remedy(), Some("did you mean `region`?"));
+        assert!(s3(&StorageOptions::default().with("timeout", "1s")).is_err());
+    }
+}
