@@ -1,0 +1,78 @@
+//! Arithmetic that fails on overflow and on division by zero. DataFusion's wraps, or gives infinity.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{ArrayRef, AsArray, Datum},
+    compute::kernels::numeric,
+    datatypes::{DataType, Float64Type},
+    error::ArrowError,
+};
+use datafusion_common::{
+    DFSchema, Result, ScalarValue,
+    tree_node::{Transformed, TransformedResult, TreeNode},
+};
+use datafusion_expr::{
+    BinaryExpr, ColumnarValue, Expr, ExprSchemable, Operator, Volatility, binary_expr, create_udf, lit,
+};
+
+type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
+
+/// `expr` must have had its types coerced.
+pub(super) fn make_checked(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    expr.transform_up(|expr| {
+        let data_type = expr.get_type(schema)?;
+        let (left, op, right) = match &expr {
+            Expr::BinaryExpr(BinaryExpr { left, op, right }) => ((**left).clone(), *op, (**right).clone()),
+            Expr::Negative(inner) if data_type.is_integer() => {
+                (lit(ScalarValue::new_zero(&data_type)?), Operator::Minus, (**inner).clone())
+            }
+            _ => return Ok(Transformed::no(expr)),
+        };
+        let kernel: Kernel = match op {
+            Operator::Plus if data_type.is_integer() => numeric::add,
+            Operator::Minus if data_type.is_integer() => numeric::sub,
+            Operator::Multiply if data_type.is_integer() => numeric::mul,
+            Operator::Divide if data_type == DataType::Float64 => divide_floats,
+            _ => return Ok(Transformed::no(expr)),
+        };
+        let evaluate = move |arguments: &[ColumnarValue]| {
+            let sides = ColumnarValue::values_to_arrays(arguments)?;
+            Ok(ColumnarValue::Array(kernel(&sides[0], &sides[1])?))
+        };
+        let inputs = vec![left.get_type(schema)?, right.get_type(schema)?];
+        let function = create_udf(&op.to_string(), inputs, data_type, Volatility::Immutable, Arc::new(evaluate));
+        Ok(Transformed::yes(function.call(vec![left, right])))
+    })
+    .data()
+}
+
+fn divide_floats(dividend: &dyn Datum, divisor: &dyn Datum) -> Result<ArrayRef, ArrowError> {
+    let [dividend, divisor] = [dividend, divisor].map(|side| side.get().0.as_primitive::<Float64Type>());
+    let divide = |a: f64, b: f64| if b == 0.0 { Err(ArrowError::DivideByZero) } else { Ok(a / b) };
+    Ok(Arc::new(arrow::compute::try_binary::<_, _, _, Float64Type>(dividend, divisor, divide)?))
+}
+
+/// Keeps `b <> 0 AND a / b > 1` from failing, by computing a right side only for the rows that need it.
+pub(super) fn short_circuit(expr: Expr) -> Result<Expr> {
+    let may_fail = |part: &Expr| {
+        Ok(match part {
+            Expr::BinaryExpr(binary) => binary.op.is_numerical_operators(),
+            other => matches!(other, Expr::ScalarFunction(_) | Expr::Cast(_)),
+        })
+    };
+    expr.transform_up(|expr| match &expr {
+        // A left side that is itself guarded must appear once, or a long chain would double at each step.
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right })
+            if right.exists(may_fail)? =>
+        {
+            let (decisive, right) = (lit(*op == Operator::Or), (**right).clone());
+            let unknown = binary_expr(lit(ScalarValue::Boolean(None)), *op, right.clone());
+            let neutral = lit(*op == Operator::And);
+            let mut guarded = datafusion_expr::case((**left).clone());
+            Ok(Transformed::yes(guarded.when(decisive.clone(), decisive).when(neutral, right).otherwise(unknown)?))
+        }
+        _ => Ok(Transformed::no(expr)),
+    })
+    .data()
+}

@@ -1,0 +1,149 @@
+//! Binds a chain of queries to a table's schema, as expressions over the table's own columns.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion_common::{
+    Column, DFSchema, DataFusionError,
+    tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion},
+};
+use datafusion_expr::{Expr, ExprSchemable, Volatility, simplify::SimplifyContext};
+use datafusion_optimizer::simplify_expressions::ExprSimplifier;
+use datafusion_sql::{
+    planner::{PlannerContext, SqlToRel},
+    sqlparser::ast::{self, SelectItem},
+};
+use deltatap_core::{Error, Result, find_column};
+
+use super::{Query, arithmetic, catalog::CATALOG, names, spark_functions, spark_types};
+
+pub(super) struct Bound {
+    /// A row passes if all hold. Each sees only the rows that passed those before it.
+    pub(super) filters: Vec<Expr>,
+    /// One for each field of `schema`.
+    pub(super) outputs: Vec<Expr>,
+    pub(super) schema: SchemaRef,
+}
+
+impl Bound {
+    /// The table as it is.
+    pub(super) fn table(table: &Schema) -> Self {
+        let outputs = table.fields().iter().map(|field| Expr::Column(Column::new_unqualified(field.name())));
+        let fields = table.fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
+        Self {
+            filters: Vec::new(),
+            outputs: outputs.collect(),
+            schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+        }
+    }
+
+    /// Applies `query` to what this gives.
+    pub(super) fn then(mut self, query: &Query) -> Result<Self> {
+        if let Some(sql) = &query.filter {
+            self.filters.push(self.condition(sql).map_err(|error| error.at("where"))?);
+        }
+        if !query.select.is_empty() {
+            let (fields, outputs): (Vec<_>, _) =
+                self.select(&query.select).map_err(|e| e.at("select"))?.into_iter().unzip();
+            (self.schema, self.outputs) = (Arc::new(Schema::new(fields)), outputs);
+        }
+        Ok(self)
+    }
+
+    fn condition(&self, sql: &ast::Expr) -> Result<Expr> {
+        match self.expression(sql)? {
+            (condition, DataType::Boolean) => Ok(condition),
+            _ => Err(Error::config(format!("`{sql}` is not a condition")).help("compare it with something")),
+        }
+    }
+
+    fn select(&self, items: &[SelectItem]) -> Result<Vec<(Field, Expr)>> {
+        let mut columns: Vec<(Field, Expr)> = Vec::new();
+        for item in items {
+            match item {
+                SelectItem::Wildcard(options) => columns.extend(self.all_except(options.opt_except.as_ref())?),
+                SelectItem::UnnamedExpr(sql) => columns.push(self.column(self.default_name(sql)?, sql)?),
+                SelectItem::ExprWithAlias { expr, alias } => columns.push(self.column(alias.value.clone(), expr)?),
+                other => return Err(Error::config(format!("cannot select `{other}`")).help("name each column")),
+            }
+        }
+        let mut seen = std::collections::HashSet::new();
+        match columns.iter().find(|(field, _)| !seen.insert(field.name().to_lowercase())) {
+            Some((field, _)) => Err(Error::config(format!("two columns are called `{}`", field.name()))
+                .help("rename one with `AS`, or leave one out with `* EXCEPT (name)`")),
+            None if columns.is_empty() => Err(Error::config("no column is selected")),
+            None => Ok(columns),
+        }
+    }
+
+    fn all_except(&self, except: Option<&ast::ExceptSelectItem>) -> Result<Vec<(Field, Expr)>> {
+        let names = except.iter().flat_map(|list| [&list.first_element].into_iter().chain(&list.additional_elements));
+        let left_out = names.map(|name| find_column(&self.schema, &name.value)).collect::<Result<Vec<_>>>()?;
+        let kept = (0..self.outputs.len()).filter(|index| !left_out.contains(index));
+        Ok(kept.map(|index| (self.schema.field(index).clone(), self.outputs[index].clone())).collect())
+    }
+
+    /// A column or a struct's field keeps its name as the table spells it.
+    fn default_name(&self, sql: &ast::Expr) -> Result<String> {
+        let mut resolved = sql.clone();
+        names::resolve(&mut resolved, &self.schema)?;
+        Ok(match resolved {
+            ast::Expr::Identifier(name) => name.value,
+            ast::Expr::CompoundIdentifier(mut path) => path.pop().expect("a path has parts").value,
+            _ => sql.to_string(),
+        })
+    }
+
+    fn column(&self, name: String, sql: &ast::Expr) -> Result<(Field, Expr)> {
+        let (expr, computed) = self.expression(sql)?;
+        let delivered = spark_types::delivered_type(&computed);
+        let expr = if delivered == computed { expr } else { datafusion_expr::cast(expr, delivered.clone()) };
+        Ok((Field::new(name, delivered, true), expr))
+    }
+
+    fn expression(&self, sql: &ast::Expr) -> Result<(Expr, DataType)> {
+        let mut resolved = sql.clone();
+        names::resolve(&mut resolved, &self.schema)?;
+        spark_functions::translate(&mut resolved)?;
+        let unusable = |cause| unusable(sql, &cause);
+        let schema = Arc::new(DFSchema::try_from(self.schema.clone()).map_err(unusable)?);
+        let planned = SqlToRel::new(&*CATALOG).sql_to_expr(resolved, &schema, &mut PlannerContext::new());
+        let planned = planned.map_err(unusable)?;
+        refuse_varying(&planned)?;
+        self.finish(planned, &schema).map_err(unusable)
+    }
+
+    fn finish(&self, planned: Expr, schema: &Arc<DFSchema>) -> datafusion_common::Result<(Expr, DataType)> {
+        let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
+        let coerced = spark_types::assign(planned, schema, |part| simplifier.coerce(part, schema))?;
+        let simplified = simplifier.simplify(arithmetic::make_checked(coerced, schema)?)?;
+        let data_type = simplified.get_type(schema.as_ref())?;
+        let over_table = simplified.transform_up(|expr| match &expr {
+            Expr::Column(column) => Ok(Transformed::yes(self.outputs[schema.index_of_column(column)?].clone())),
+            _ => Ok(Transformed::no(expr)),
+        });
+        Ok((over_table.data()?, data_type))
+    }
+}
+
+fn refuse_varying(expr: &Expr) -> Result<()> {
+    let mut varying = None;
+    let _ = expr.apply(|part| {
+        if let Expr::ScalarFunction(call) = part
+            && call.func.signature().volatility != Volatility::Immutable
+        {
+            varying = Some(call.name().to_owned());
+        }
+        Ok(TreeNodeRecursion::Continue)
+    });
+    varying.map_or(Ok(()), |name| {
+        Err(Error::config(format!("`{name}()` varies from call to call, so a replay or a delete would not match"))
+            .help("use a fixed value, or compute it where the rows are read, for example in a view"))
+    })
+}
+
+fn unusable(sql: &ast::Expr, cause: &DataFusionError) -> Error {
+    let reason = cause.find_root().message().lines().take(2).collect::<Vec<_>>().join(" ");
+    Error::config(format!("cannot use `{sql}`: {reason}"))
+        .help("check the function's name and the types of the values; `CAST(value AS type)` converts one")
+}

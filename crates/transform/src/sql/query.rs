@@ -1,0 +1,113 @@
+//! Parses SQL, before any schema is known.
+
+use std::ops::ControlFlow;
+
+use aws_lc_rs::digest::{Context, SHA256};
+use datafusion_sql::sqlparser::{
+    ast::{Expr, SelectItem, Visit, Visitor},
+    parser::{Parser, ParserError},
+    tokenizer::{Token, Tokenizer},
+};
+use deltatap_core::{Error, Result};
+
+use super::{dialect::Spark, on_large_stack};
+
+const MAX_BYTES: usize = 256 << 10;
+const MAX_DEPTH: usize = 200;
+
+/// One `where` and the `select` that follows it.
+#[derive(Debug, Clone, Default)]
+pub struct Query {
+    pub(super) filter: Option<Expr>,
+    /// Empty for every column.
+    pub(super) select: Vec<SelectItem>,
+    /// The SQL without its spacing, comments and letter case.
+    words: Vec<String>,
+}
+
+impl Query {
+    /// Each of `select` may hold several items, with commas between.
+    pub fn parse(filter: Option<&str>, select: &[String]) -> Result<Self> {
+        let mut query = Self::default();
+        if let Some(sql) = filter {
+            query.words.push("where".into());
+            query.filter = Some(query.read(sql, |parser| parser.parse_expr()).map_err(|error| error.at("where"))?);
+        }
+        for sql in select {
+            query.words.push(if query.select.is_empty() { "select" } else { "," }.into());
+            let items = query.read(sql, |parser| parser.parse_comma_separated(Parser::parse_select_item));
+            query.select.extend(items.map_err(|error| error.at("select"))?);
+        }
+        Ok(query)
+    }
+
+    /// Keeps the rows for which `condition` does not hold.
+    pub fn excluding(condition: &str) -> Result<Self> {
+        let mut query = Self { words: vec!["unless".into()], ..Self::default() };
+        let condition = query.read(condition, |parser| parser.parse_expr())?;
+        query.filter = Some(Expr::IsNotTrue(Box::new(condition)));
+        Ok(query)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.words.is_empty()
+    }
+
+    fn read<T: Visit + Send>(&mut self, sql: &str, rule: fn(&mut Parser<'_>) -> Result<T, ParserError>) -> Result<T> {
+        if sql.len() > MAX_BYTES {
+            return Err(Error::config(format!("the SQL is longer than {} KiB", MAX_BYTES >> 10))
+                .help("ask the provider to share a view that does this work"));
+        }
+        let tokens = Tokenizer::new(&Spark, sql).tokenize_with_location().map_err(|error| invalid(error.into()))?;
+        self.words.extend(tokens.iter().filter_map(|token| match &token.token {
+            Token::Whitespace(_) => None,
+            Token::Word(word) => Some(word.value.to_lowercase()),
+            other => Some(other.to_string()),
+        }));
+        on_large_stack(|| {
+            let mut parser = Parser::new(&Spark).with_tokens_with_locations(tokens);
+            let parsed = rule(&mut parser).map_err(invalid)?;
+            parser.expect_token(&Token::EOF).map_err(invalid)?;
+            match parsed.visit(&mut Depth(0)) {
+                ControlFlow::Continue(()) => Ok(parsed),
+                ControlFlow::Break(()) => {
+                    Err(Error::config(format!("the SQL nests more than {MAX_DEPTH} levels deep"))
+                        .help("write a long chain of `OR`s as `column IN (...)`"))
+                }
+            }
+        })
+    }
+}
+
+/// Stays the same unless the meaning of `queries` may have changed. It is stored in positions.
+pub fn digest(queries: &[Query]) -> String {
+    let mut hash = Context::new(&SHA256);
+    for word in queries.iter().flat_map(|query| &query.words) {
+        hash.update(word.as_bytes());
+        hash.update(&[0]);
+    }
+    hex::encode(&hash.finish().as_ref()[..8])
+}
+
+fn invalid(error: ParserError) -> Error {
+    let reason = error.to_string().replace("sql parser error: ", "").replace("EOF", "the end");
+    Error::config(format!("cannot read the SQL: {reason}")).help(
+        "write it as in Spark, without the word WHERE or SELECT: 'text' in single quotes, `odd names` in backticks",
+    )
+}
+
+struct Depth(usize);
+
+impl Visitor for Depth {
+    type Break = ();
+
+    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.0 += 1;
+        if self.0 > MAX_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+    }
+
+    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
+        self.0 -= 1;
+        ControlFlow::Continue(())
+    }
+}

@@ -1,0 +1,119 @@
+//! Spark's functions that DataFusion lacks or defines otherwise, written in terms of those it has.
+
+use datafusion_sql::sqlparser::{
+    ast::{BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator, Value, ValueWithSpan},
+    parser::Parser,
+};
+use deltatap_core::{Error, Result};
+
+use super::{dialect::Spark, names::rewrite_all};
+
+/// Name, number of arguments, definition.
+const DEFINITIONS: &[(&str, usize, &str)] = &[
+    ("if", 3, "CASE WHEN ?1 THEN ?2 ELSE ?3 END"),
+    ("isnull", 1, "?1 IS NULL"),
+    ("isnotnull", 1, "?1 IS NOT NULL"),
+    ("log", 1, "ln(?1)"),
+    ("size", 1, "CAST(cardinality(?1) AS INT)"),
+    ("startswith", 2, "starts_with(?1, ?2)"),
+    ("endswith", 2, "ends_with(?1, ?2)"),
+    ("regexp_replace", 3, "regexp_replace(?1, ?2, ?3, 'g')"),
+    ("date", 1, "CAST(?1 AS DATE)"),
+    ("to_date", 1, "CAST(?1 AS DATE)"),
+    ("to_timestamp", 1, "CAST(?1 AS TIMESTAMP)"),
+    ("year", 1, "date_part('year', ?1)"),
+    ("quarter", 1, "date_part('quarter', ?1)"),
+    ("month", 1, "date_part('month', ?1)"),
+    ("day", 1, "date_part('day', ?1)"),
+    ("dayofmonth", 1, "date_part('day', ?1)"),
+    ("dayofweek", 1, "date_part('dow', ?1) + 1"),
+    ("hour", 1, "date_part('hour', ?1)"),
+    ("minute", 1, "date_part('minute', ?1)"),
+    ("second", 1, "date_part('second', ?1)"),
+    ("timestamp_seconds", 1, "CAST(?1 AS TIMESTAMP)"),
+    ("timestamp_millis", 1, r#"arrow_cast(CAST(?1 AS BIGINT) * 1000, 'Timestamp(Microsecond, Some("UTC"))')"#),
+    ("timestamp_micros", 1, r#"arrow_cast(CAST(?1 AS BIGINT), 'Timestamp(Microsecond, Some("UTC"))')"#),
+    ("unix_seconds", 1, "CAST(?1 AS BIGINT)"),
+    ("unix_timestamp", 1, "CAST(CAST(?1 AS TIMESTAMP) AS BIGINT)"),
+    ("unix_millis", 1, "CAST(floor(unix_micros(?1) / 1000.0) AS BIGINT)"),
+    ("unix_micros", 1, "arrow_cast(CAST(?1 AS TIMESTAMP), 'Int64')"),
+];
+
+/// Functions that both have under one name, with results that differ silently.
+const REFUSED: &[(&str, &str)] = &[
+    ("date_format", "use `to_char(value, '%Y-%m-%d')`, with strftime's patterns"),
+    ("from_unixtime", "use `timestamp_seconds(value)`"),
+    ("element_at", "use `map['key']` or `array[0]`"),
+];
+
+pub(super) fn translate(expr: &mut Expr) -> Result<()> {
+    rewrite_all(expr, |part| {
+        if let Some(translated) = translation(part)? {
+            *part = translated;
+        }
+        Ok(())
+    })
+}
+
+fn translation(expr: &Expr) -> Result<Option<Expr>> {
+    let translated = match expr {
+        Expr::Function(function) => {
+            let name = function.name.to_string().to_lowercase();
+            return call(&name, &plain_arguments(&function.args));
+        }
+        // As two comparisons, each bound is read as the type of the value.
+        Expr::Between { expr, negated, low, high } => {
+            negate(*negated, fill("?1 >= ?2 AND ?1 <= ?3", &[expr, low, high]))
+        }
+        Expr::RLike { negated, expr, pattern, .. } => negate(*negated, fill("regexp_like(?1, ?2)", &[expr, pattern])),
+        Expr::UnaryOp { op: UnaryOperator::BangNot, expr } => negate(true, (**expr).clone()),
+        _ => return Ok(None),
+    };
+    Ok(Some(translated))
+}
+
+fn call(name: &str, arguments: &[&Expr]) -> Result<Option<Expr>> {
+    if let Some((_, remedy)) = REFUSED.iter().find(|(refused, _)| *refused == name) {
+        return Err(Error::config(format!("the function `{name}` is not supported")).help(*remedy));
+    }
+    if name == "concat" {
+        // Null if any part is null.
+        let join = |left, right| Expr::BinaryOp {
+            left: Box::new(left),
+            op: BinaryOperator::StringConcat,
+            right: Box::new(right),
+        };
+        return Ok(arguments.iter().map(|part| fill("CAST(?1 AS STRING)", &[part])).reduce(join));
+    }
+    let definition = DEFINITIONS.iter().find(|(known, count, _)| *known == name && *count == arguments.len());
+    Ok(definition.map(|(_, _, template)| fill(template, arguments)))
+}
+
+fn plain_arguments(arguments: &FunctionArguments) -> Vec<&Expr> {
+    let FunctionArguments::List(list) = arguments else { return Vec::new() };
+    let plain = list.args.iter().map(|argument| match argument {
+        FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
+        _ => None,
+    });
+    plain.collect::<Option<_>>().unwrap_or_default()
+}
+
+fn fill(template: &str, arguments: &[&Expr]) -> Expr {
+    let parsed = Parser::new(&Spark).try_with_sql(template).and_then(|mut parser| parser.parse_expr());
+    let mut filled = parsed.expect("the definitions are valid SQL");
+    let substitute = |part: &mut Expr| {
+        if let Expr::Value(ValueWithSpan { value: Value::Placeholder(name), .. }) = part {
+            let number: usize = name[1..].parse().expect("placeholders are numbered");
+            *part = arguments[number - 1].clone();
+        }
+        Ok(())
+    };
+    translate(&mut filled)
+        .and_then(|()| rewrite_all(&mut filled, substitute))
+        .expect("definitions use no refused name");
+    filled
+}
+
+fn negate(negated: bool, expr: Expr) -> Expr {
+    if negated { Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(expr) } } else { expr }
+}

@@ -1,0 +1,163 @@
+//! Where Spark's typing rules differ from DataFusion's.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
+use datafusion_common::{
+    DFSchema, Result, ScalarValue,
+    tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion},
+};
+use datafusion_expr::{
+    BinaryExpr, Expr, ExprSchemable, GetFieldAccess, Operator, binary_expr, cast, lit,
+    planner::{ExprPlanner, PlannerResult, RawFieldAccessExpr, TypePlanner},
+    try_cast,
+};
+use datafusion_functions::math::expr_fn::floor;
+use datafusion_sql::sqlparser::ast;
+use deltatap_core::change::UTC;
+
+const MICROS_PER_SECOND: i64 = 1_000_000;
+
+#[derive(Debug)]
+pub(super) struct SparkTypes;
+
+fn timestamp(zone: Option<&str>) -> DataType {
+    DataType::Timestamp(TimeUnit::Microsecond, zone.map(Into::into))
+}
+
+impl TypePlanner for SparkTypes {
+    fn plan_type_field(&self, sql_type: &ast::DataType) -> Result<Option<FieldRef>> {
+        let data_type = match sql_type.to_string().to_lowercase().as_str() {
+            "timestamp" | "timestamp_ltz" => timestamp(Some(UTC)),
+            "timestamp_ntz" => timestamp(None),
+            "short" => DataType::Int16,
+            "byte" => DataType::Int8,
+            "binary" => DataType::Binary,
+            "decimal" => DataType::Decimal128(10, 0),
+            _ => return Ok(None),
+        };
+        Ok(Some(Arc::new(Field::new("", data_type, true))))
+    }
+}
+
+impl ExprPlanner for SparkTypes {
+    /// Spark counts an array's elements from 0.
+    fn plan_field_access(
+        &self,
+        mut raw: RawFieldAccessExpr,
+        schema: &DFSchema,
+    ) -> Result<PlannerResult<RawFieldAccessExpr>> {
+        if let (GetFieldAccess::ListIndex { key }, DataType::List(_)) =
+            (&mut raw.field_access, raw.expr.get_type(schema)?)
+        {
+            **key = (**key).clone() + lit(1i64);
+        }
+        Ok(PlannerResult::Original(raw))
+    }
+}
+
+/// Gives each operation's operands the types that Spark would, innermost first. `coerce` applies DataFusion's rules.
+pub(super) fn assign(expr: Expr, schema: &DFSchema, coerce: impl Fn(Expr) -> Result<Expr>) -> Result<Expr> {
+    expr.transform_up(|expr| {
+        let mut operands = Vec::new();
+        expr.apply_children(|operand| {
+            operands.push(operand.get_type(schema)?);
+            Ok(TreeNodeRecursion::Continue)
+        })?;
+        let rewritten = match &expr {
+            Expr::Cast(to) => cast_in_seconds(&to.expr, &operands[0], to.field.data_type(), cast),
+            Expr::TryCast(to) => cast_in_seconds(&to.expr, &operands[0], to.field.data_type(), try_cast),
+            Expr::BinaryExpr(BinaryExpr { left, op: Operator::Divide, right }) => divide(left, right, &operands),
+            _ => None,
+        };
+        let typed = match rewritten {
+            Some(rewritten) => rewritten,
+            None => unify_operands(expr, &operands, schema)?,
+        };
+        coerce(typed).map(Transformed::yes)
+    })
+    .data()
+}
+
+/// DataFusion would turn floats into decimals, and timestamps into nanoseconds. Neither holds every value.
+fn unify_operands(expr: Expr, operands: &[DataType], schema: &DFSchema) -> Result<Expr> {
+    let compares = match &expr {
+        Expr::BinaryExpr(binary) => binary.op != Operator::StringConcat,
+        other => matches!(other, Expr::InList(_)),
+    };
+    let time = operands.iter().find(|operand| compares && matches!(operand, DataType::Timestamp(..)));
+    let has_float = operands.iter().any(DataType::is_floating);
+    expr.map_children(|operand| {
+        Ok(match (operand.get_type(schema)?, time) {
+            (DataType::Decimal128(..), _) if has_float => Transformed::yes(cast(operand, DataType::Float64)),
+            (DataType::Utf8 | DataType::Date32, Some(time)) => Transformed::yes(cast(operand, time.clone())),
+            _ => Transformed::no(operand),
+        })
+    })
+    .data()
+}
+
+/// Spark's `/` never truncates.
+fn divide(left: &Expr, right: &Expr, operands: &[DataType]) -> Option<Expr> {
+    let (left, right) = (left.clone(), right.clone());
+    match (digits(&left, &operands[0]), digits(&right, &operands[1])) {
+        (Some(dividend), Some(divisor)) if operands.iter().any(DataType::is_decimal) => {
+            Some(divide_decimals(left, dividend, right, divisor))
+        }
+        _ if operands.iter().all(DataType::is_numeric) => {
+            Some(cast(left, DataType::Float64) / cast(right, DataType::Float64))
+        }
+        _ => None,
+    }
+}
+
+/// The precision and scale that hold every value of an exact number.
+fn digits(expr: &Expr, data_type: &DataType) -> Option<(i8, i8)> {
+    Some(match (expr, data_type) {
+        (Expr::Literal(ScalarValue::Int64(Some(number)), _), _) => (number.unsigned_abs().max(1).ilog10() as i8 + 1, 0),
+        (_, DataType::Decimal128(precision, scale)) => (*precision as i8, *scale),
+        (_, DataType::Int8 | DataType::Int16) => (5, 0),
+        (_, DataType::Int32) => (10, 0),
+        (_, DataType::Int64) => (20, 0),
+        _ => return None,
+    })
+}
+
+/// Divides to Spark's scale and rounds. Arrow keeps four more decimals than the dividend has, and truncates.
+fn divide_decimals(left: Expr, (p1, s1): (i8, i8), right: Expr, (p2, s2): (i8, i8)) -> Expr {
+    let whole_digits = p1 - s1 + s2;
+    let scale = (s1 + p2 + 1).min(38 - whole_digits).max(6);
+    let precision = (whole_digits + scale).min(38) as u8;
+    let wide = |side, scale| cast(side, DataType::Decimal256(76, scale));
+    let quotient = binary_expr(wide(left, s1.max(scale - 3)), Operator::Divide, wide(right, s2));
+    cast(quotient, DataType::Decimal128(precision, scale))
+}
+
+/// Spark casts between numbers and timestamps in seconds, where Arrow takes the timestamp's own unit.
+fn cast_in_seconds(value: &Expr, from: &DataType, to: &DataType, convert: fn(Expr, DataType) -> Expr) -> Option<Expr> {
+    match (from, to) {
+        (number, DataType::Timestamp(..)) if number.is_numeric() => {
+            let seconds = convert(value.clone(), DataType::Decimal128(20, 6));
+            Some(convert(convert(seconds * lit(MICROS_PER_SECOND), DataType::Int64), to.clone()))
+        }
+        (DataType::Timestamp(_, zone), number) if number.is_numeric() => {
+            let micros = cast(cast(value.clone(), timestamp(zone.as_deref())), DataType::Int64);
+            let seconds = cast(micros, DataType::Decimal128(19, 0)) * lit(ScalarValue::Decimal128(Some(1), 6, 6));
+            Some(convert(if number.is_integer() { floor(seconds) } else { seconds }, to.clone()))
+        }
+        _ => None,
+    }
+}
+
+/// The type in which a computed column goes to sinks, which is one that Delta tables have where there is one.
+pub(super) fn delivered_type(computed: &DataType) -> DataType {
+    match computed {
+        DataType::Null | DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
+        DataType::BinaryView | DataType::LargeBinary => DataType::Binary,
+        DataType::UInt8 | DataType::UInt16 | DataType::UInt32 | DataType::UInt64 => DataType::Int64,
+        DataType::Date64 => DataType::Date32,
+        DataType::Timestamp(_, zone) => timestamp(zone.as_ref().map(|_| UTC)),
+        DataType::Dictionary(_, values) => delivered_type(values),
+        other => other.clone(),
+    }
+}

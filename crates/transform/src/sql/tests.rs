@@ -1,0 +1,186 @@
+use std::sync::Arc;
+
+use arrow::{
+    array::RecordBatch,
+    datatypes::{DataType, Field, Schema, TimeUnit},
+    json::ReaderBuilder,
+    util::display::{ArrayFormatter, FormatOptions},
+};
+use deltatap_core::{
+    Comparison, ErrorKind, Literal, Predicate, Result,
+    change::{Changes, UTC, change_schema},
+};
+
+use super::*;
+
+fn table() -> Schema {
+    let field = |name: &str, data_type| Field::new(name, data_type, true);
+    Schema::new(vec![
+        field("id", DataType::Int64),
+        field("siteName", DataType::Utf8),
+        field("odd name.x", DataType::Int32),
+        field("amount", DataType::Decimal128(12, 2)),
+        field("value", DataType::Float64),
+        field("at", DataType::Timestamp(TimeUnit::Microsecond, Some(UTC.into()))),
+        field("home", DataType::Struct(vec![field("zipCode", DataType::Utf8)].into())),
+        field("tags", DataType::List(Arc::new(field("element", DataType::Utf8)))),
+    ])
+}
+
+const ROWS: &str = r#"
+{"id": 7, "siteName": "it's", "odd name.x": 2, "amount": "20.00", "value": 0.1, "at": "2026-03-01T10:20:30.5Z",
+ "home": {"zipCode": "N1"}, "tags": ["a", "b"], "_change_type": "insert", "_commit_version": 1}
+{"id": 9223372036854775807, "odd name.x": 0, "amount": "0.01", "value": 1e300, "at": "9999-12-31T00:00:00Z",
+ "_change_type": "insert", "_commit_version": 1}"#;
+
+fn query(filter: &str, select: &str) -> Result<Query> {
+    Query::parse((!filter.is_empty()).then_some(filter), &Vec::from_iter((!select.is_empty()).then(|| select.into())))
+}
+
+fn run(queries: &[Query]) -> Result<RecordBatch> {
+    let transform = Transform::compile(queries, &table())?;
+    let scanned = change_schema(&table().project(&transform.scan().columns)?);
+    let rows = ReaderBuilder::new(scanned).build(ROWS.as_bytes())?.next().unwrap()?;
+    Changes::of(&transform.apply(&rows)?).data()
+}
+
+fn values(filter: &str, select: &str) -> Result<String> {
+    let rows = run(&[query(filter, select)?])?;
+    let column = ArrayFormatter::try_new(rows.column(0), &FormatOptions::new().with_null("NULL"))?;
+    Ok((0..rows.num_rows()).map(|row| column.value(row).to_string()).collect::<Vec<_>>().join(" "))
+}
+
+#[test]
+fn expressions_give_what_spark_gives() {
+    let wrong: Vec<_> = [
+        ("SITENAME", "it's"),
+        ("`odd name.x` + 1", "3"),
+        ("id / 2", "3.5"),
+        ("amount / 3", "6.666667"),
+        ("amount / id", "2.85714285714285714285714"),
+        ("amount * 100", "2000.00"),
+        ("value * 1.5", "0.15000000000000002"),
+        ("-id % 4", "-3"),
+        ("HOME.zipcode", "N1"),
+        ("tags[0]", "a"),
+        ("size(tags)", "2"),
+        ("array_contains(tags, \"b\")", "true"),
+        ("concat(siteName, NULL)", "NULL"),
+        ("concat(id, '-', upper(siteName))", "7-IT'S"),
+        ("siteName = 'it\\'s'", "true"),
+        ("siteName RLIKE '^\\\\w+'", "true"),
+        ("regexp_replace('banana', 'a', 'o')", "bonono"),
+        ("substring(siteName, 1, 2)", "it"),
+        ("if(id BETWEEN 1 AND 7, 'in', 'out')", "in"),
+        ("coalesce(NULL, id)", "7"),
+        ("id <=> NULL", "false"),
+        ("id > '10'", "false"),
+        ("round(log(100), 2)", "4.61"),
+        ("CAST(id AS STRING)", "7"),
+        ("CAST(id AS TIMESTAMP)", "1970-01-01T00:00:07Z"),
+        ("CAST(at AS LONG)", "1772360430"),
+        ("unix_millis(at)", "1772360430500"),
+        ("timestamp_millis(1772360430500)", "2026-03-01T10:20:30.500Z"),
+        ("date_trunc('MINUTE', at)", "2026-03-01T10:20:00Z"),
+        ("at + INTERVAL 1 DAY", "2026-03-02T10:20:30.500Z"),
+        ("to_date(at)", "2026-03-01"),
+        ("year(at) * 100 + dayofweek(at)", "202601"),
+    ]
+    .into_iter()
+    .map(|(select, expected)| (select, expected, values("id = 7", select)))
+    .filter(|(_, expected, got)| got.as_deref().ok() != Some(expected))
+    .collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
+}
+
+#[test]
+fn filters_compare_extreme_values_exactly() {
+    for filter in [
+        "value = 0.1",
+        "value IN (0.1, 0.2, 0.3, 0.4)",
+        "value BETWEEN 0.05 AND 400",
+        "CASE WHEN id = 7 THEN 0.5 ELSE value END < 1",
+        "at < '2027-01-01'",
+        "at < DATE '2027-01-01'",
+        "at IN ('2026-03-01 10:20:30.5', '2020-01-01')",
+        "at < TIMESTAMP '2026-03-01 10:20:31'",
+        "amount > 0.011",
+        "`odd name.x` <> 0 AND id / `odd name.x` > 1",
+        "!(`odd name.x` = 0 OR amount / `odd name.x` < 1)",
+    ] {
+        assert_eq!(values(filter, "id").unwrap_or_else(|error| error.to_string()), "7", "{filter}");
+    }
+}
+
+#[test]
+fn overflow_and_division_by_zero_stop_and_name_the_column() {
+    for select in [
+        "id + 1",
+        "id * 2",
+        "-(-id - 1)",
+        "9223372036854775807 + 1",
+        "CAST(id AS INT)",
+        "id / `odd name.x`",
+        "amount / `odd name.x`",
+        "CAST(id AS DECIMAL(38, 0)) * 12000000000000000000",
+    ] {
+        let error = values("", &format!("{select} AS big")).expect_err(select);
+        assert!(error.kind() == ErrorKind::Data && error.to_string().contains("`big`"), "{select}: {error:?}");
+    }
+}
+
+#[test]
+fn mistakes_are_named_with_their_key() {
+    let long_chain = vec!["id = 1"; 20_000].join(" OR ");
+    for (filter, select, expected) in [
+        ("at > now()", "", "`now()` varies"),
+        ("", "current_date", "varies"),
+        ("", "random()", "varies"),
+        ("sitname = 'x'", "", "did you mean `siteName`"),
+        ("\"siteName\" = 'x'", "", "backticks"),
+        ("id", "", "not a condition"),
+        ("id = 1 garbage", "", "found: garbage"),
+        ("id IN (SELECT 1 FROM other)", "", "other tables"),
+        ("", "id, value AS ID", "two columns"),
+        ("", "sum(id)", "sum"),
+        ("", "date_format(at, 'yyyy')", "to_char"),
+        (&long_chain, "", "levels deep"),
+    ] {
+        let error = values(filter, select).expect_err(expected);
+        assert!(error.kind() == ErrorKind::Config && format!("{error:#}").contains(expected), "{error:?}");
+        assert_eq!(error.key_path(), [if filter.is_empty() { "select" } else { "where" }]);
+    }
+}
+
+#[test]
+fn a_sinks_query_reads_the_pipelines_output_and_only_used_columns_are_scanned() {
+    let queries = [
+        query("id < 100", "* EXCEPT (value), amount * 100 AS cents").unwrap(),
+        query("cents > 10 AND siteName IS NOT NULL", "ID, cents").unwrap(),
+    ];
+    let transform = Transform::compile(&queries, &table()).unwrap();
+    let small = Predicate::Compare { column: "id".into(), comparison: Comparison::Lt, value: Literal::Int(100) };
+    assert_eq!(transform.scan().columns, [0, 1, 3]);
+    assert_eq!(transform.scan().predicate, Some(Predicate::And(vec![small, Predicate::IsNotNull("siteName".into())])));
+    let rows = run(&queries).unwrap();
+    assert_eq!((rows.num_rows(), rows.schema().field(0).name().as_str()), (1, "id"));
+}
+
+#[test]
+fn only_what_the_filter_implies_is_pushed_down() {
+    let pushed = |filter| Transform::compile(&[query(filter, "").unwrap()], &table()).unwrap().scan().predicate.clone();
+    let above =
+        |column: &str, value| Some(Predicate::Compare { column: column.into(), comparison: Comparison::Gt, value });
+    assert_eq!(pushed("5 < `odd name.x` AND length(siteName) = 2"), above("odd name.x", Literal::Int(5)));
+    assert_eq!(pushed("amount > 1.5"), above("amount", Literal::Decimal(150)));
+    assert_eq!(pushed("value > 400"), above("value", Literal::Float(400.0)));
+    assert_eq!(pushed("at > '1970-01-01 00:00:01'"), above("at", Literal::Timestamp(1_000_000)));
+    assert_eq!(pushed("id > 5 OR length(siteName) = 2"), None);
+}
+
+#[test]
+fn the_digest_ignores_spacing_and_case_but_not_values() {
+    let of = |filter, select| digest(&[query(filter, select).unwrap()]);
+    assert_eq!(of("siteName='A'", "id,value"), of(" SITENAME = 'A' -- note", "`id`, value"));
+    assert_ne!(of("siteName = 'A'", ""), of("siteName = 'a'", ""));
+}
