@@ -43,7 +43,7 @@ pub struct Position {
     pub sequence: u64,
     /// The kind of source, which is the one that can read `cursor`.
     pub source: String,
-    /// The source table's own id.
+    /// The source table's own id. Empty once [`released`](Self::released).
     pub table_id: String,
     pub recipe: Recipe,
     /// `None` after a reset: the target's rows are this stream's, but it starts again.
@@ -52,6 +52,22 @@ pub struct Position {
 
 impl Position {
     pub const FORMAT: u32 = 1;
+
+    /// After this, the stream starts again and may replace the rows that it wrote.
+    #[must_use]
+    pub fn reset(self) -> Self {
+        Self { cursor: None, ..self }
+    }
+
+    /// After this, the stream is as good as new: it has no progress, and no claim to the target's rows.
+    #[must_use]
+    pub fn released(self) -> Self {
+        Self { table_id: String::new(), ..self.reset() }
+    }
+
+    pub fn is_released(&self) -> bool {
+        self.table_id.is_empty()
+    }
 
     pub fn to_json(&self) -> String {
         serde_json::to_string(self).expect("a position has only string keys")
@@ -68,7 +84,7 @@ pub fn read_stored<T: DeserializeOwned>(what: &str, newest: u32, json: &[u8]) ->
     struct Header {
         format: u32,
     }
-    let damaged = |cause| Error::failed(format!("{what} is damaged")).caused_by(cause).help("restore it from a backup");
+    let damaged = |cause| Error::data(format!("{what} is damaged")).caused_by(cause).help("restore it from a backup");
     let Header { format } = serde_json::from_slice(json).map_err(damaged)?;
     if format > newest {
         return Err(Error::failed(format!("{what} has format {format}, and this deltatap reads up to {newest}"))

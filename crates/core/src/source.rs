@@ -88,6 +88,9 @@ pub struct PlanRequest<'a> {
     pub scan_for: ScanFor<'a>,
     /// How many bytes of files to aim for in a part. A part holds whole files and whole versions.
     pub part_bytes: u64,
+    /// How many parts of a snapshot will be read at once. Unless it is small, a snapshot is best cut into a multiple
+    /// of this many equal parts.
+    pub parallelism: usize,
 }
 
 /// The next stretch of a table's history. It never spans a change of schema.
@@ -118,6 +121,8 @@ pub struct Part {
     pub versions: RangeInclusive<Version>,
     /// The size of the files to read. Zero promises that there are no rows.
     pub bytes: u64,
+    /// The rows in those files, if statistics say. It is only for showing progress.
+    pub row_count: Option<u64>,
     /// [Change rows](crate::change) of the scan's columns. Nothing is fetched until this is polled. Versions come in
     /// order, and a snapshot's rows always come in the same order.
     pub rows: Rows,
