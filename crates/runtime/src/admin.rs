@@ -1,0 +1,87 @@
+//! Looks at a stream, or resets it, without running it.
+
+use deltatap_core::{Epoch, Layout, Result, Scan, Table, Version};
+
+use crate::{
+    Stream,
+    progress::{Found, Progress},
+    resume::{self, Facts, Resume},
+};
+
+/// What a run would do.
+pub struct Checked {
+    pub table: Table,
+    pub scan: Scan,
+    pub layout: Layout,
+    /// Where it would start, in words.
+    pub start: String,
+    /// What the sink would do to its target first, such as DDL.
+    pub preparation: Vec<String>,
+}
+
+/// How far a stream has got.
+#[derive(Debug, Clone, Copy)]
+pub struct Standing {
+    /// Whether it has any progress, if only a part of its snapshot.
+    pub started: bool,
+    /// The last version delivered whole.
+    pub version: Option<Version>,
+}
+
+impl Stream {
+    /// Fails as a run would at its start. It writes nothing and fences nobody.
+    pub async fn check(&self) -> Result<Checked> {
+        let source = &self.feed.source;
+        let table = source.describe().await?;
+        let bound = self.shape.bind(&table.schema)?;
+        let (ours, found) = (self.blank_position(&table), self.inspect().await?);
+        let start = match resume::decide(&Facts { id: &self.id, policy: &self.policy, ours: &ours, found: &found })? {
+            Resume::From(cursor) => match source.version(&cursor)? {
+                Some(version) => format!("resumes after version {version}"),
+                None => "resumes its first load".into(),
+            },
+            Resume::Begin => match source.version(&source.begin(self.policy.start, &table).await?)? {
+                Some(version) => format!("starts with the changes after version {version}"),
+                None if self.policy.start == Default::default() => "starts with a snapshot".into(),
+                None => "starts with the changes from its `start`".into(),
+            },
+            Resume::Reload => "replaces the target's rows with a snapshot".into(),
+            Resume::Adopt(old) => format!("takes over the progress of {old}"),
+        };
+        let preparation = self.sink.check(&bound.layout).await?;
+        Ok(Checked { table, scan: bound.transform.scan().clone(), layout: bound.layout, start, preparation })
+    }
+
+    /// It writes nothing and fences nobody.
+    pub async fn standing(&self) -> Result<Standing> {
+        let cursor = self.inspect().await?.target.position.and_then(|position| position.cursor);
+        let version = cursor.as_ref().map(|cursor| self.feed.source.version(cursor)).transpose()?.flatten();
+        Ok(Standing { started: cursor.is_some(), version })
+    }
+
+    /// Makes the next run start again, and shuts out any that is running. No row is touched.
+    pub async fn reset(&self, epoch: Epoch) -> Result<()> {
+        let (mut progress, found) = Progress::open(self, &self.id, epoch).await?;
+        if let Some(position) = found.target.position {
+            progress
+                .commit(None, if found.target.target_gone { position.released() } else { position.reset() })
+                .await?;
+        }
+        progress.clear_checkpoint().await
+    }
+
+    async fn inspect(&self) -> Result<Found> {
+        let record = self.checkpoint.read(&self.id).await?;
+        self.with_former_names(Found::new(self, self.sink.inspect(&self.id).await?, &record)).await
+    }
+
+    /// A sink that holds no positions knows of no other streams, so `renamed_from` is looked up in the checkpoint.
+    pub(crate) async fn with_former_names(&self, mut found: Found) -> Result<Found> {
+        if !self.sink.capabilities().holds_position {
+            for id in self.policy.former_ids(&self.id).into_iter().filter(|id| *id != self.id) {
+                found.target.others.extend(self.checkpoint.read(&id).await?.position.map(|position| (id, position)));
+            }
+        }
+        Ok(found)
+    }
+}

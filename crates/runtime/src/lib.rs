@@ -1,0 +1,31 @@
+//! Moves micro-batches from a source to a sink, exactly once.
+//!
+//! The unit is a [`Stream`]: one table into one sink. Streams advance independently. There is one recovery path: drop
+//! the writer, back off, open again, and resume from what the sink holds.
+
+mod admin;
+mod checkpoint;
+mod delivery;
+mod feed;
+mod progress;
+mod recovery;
+mod resume;
+mod session;
+mod shape;
+mod status;
+mod stream;
+
+pub use self::{
+    admin::{Checked, Standing},
+    checkpoint::{Checkpoint, take_epoch},
+    feed::Feed,
+    shape::{OnChange, Shape},
+    status::{Phase, Status},
+    stream::{Batching, OnExisting, OnHistoryLost, Policy, Run, Stream},
+};
+
+/// A short name that stays the same for the same `parts`.
+fn fingerprint(parts: &impl serde::Serialize) -> String {
+    let json = serde_json::to_vec(parts).expect("the parts have only string keys");
+    hex::encode(&aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &json).as_ref()[..16])
+}

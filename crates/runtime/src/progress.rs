@@ -1,0 +1,105 @@
+//! An open writer and the stream's stored position, kept in step with the checkpoint.
+
+use std::sync::Arc;
+
+use deltatap_core::{Advance, Cursor, Epoch, Error, Position, Result, Staged, StreamId, TargetState, Writer};
+use tokio::sync::RwLock;
+
+use crate::{Checkpoint, Stream, checkpoint::Record};
+
+pub(crate) struct Progress {
+    /// Shared with the tasks that stage batches.
+    pub(crate) writer: Arc<RwLock<Box<dyn Writer>>>,
+    checkpoint: Checkpoint,
+    id: StreamId,
+    record: Record,
+    sink_holds_position: bool,
+}
+
+/// What the sink and the checkpoint knew when a stream was opened.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Found {
+    /// With the checkpoint's position, for a sink that holds none.
+    pub(crate) target: TargetState,
+    pub(crate) checkpointed: Option<Position>,
+}
+
+impl Found {
+    pub(crate) fn new(stream: &Stream, mut target: TargetState, record: &Record) -> Self {
+        if !stream.sink.capabilities().holds_position {
+            target.position.clone_from(&record.position);
+        }
+        Self { target, checkpointed: record.position.clone() }
+    }
+}
+
+impl Progress {
+    /// Opens `id`, which is the stream's own or a former name of it, and shuts out earlier runs.
+    pub(crate) async fn open(stream: &Stream, id: &StreamId, epoch: Epoch) -> Result<(Self, Found)> {
+        let mut record = stream.checkpoint.read(id).await?;
+        let (writer, target) = stream.sink.open(id, epoch).await?;
+        let found = Found::new(stream, target, &record);
+        (record.epoch, record.position) = (epoch, found.target.position.clone());
+        let progress = Self {
+            writer: Arc::new(RwLock::new(writer)),
+            checkpoint: stream.checkpoint.clone(),
+            id: id.clone(),
+            record,
+            sink_holds_position: stream.sink.capabilities().holds_position,
+        };
+        if !progress.sink_holds_position {
+            progress.save().await?;
+        }
+        Ok((progress, found))
+    }
+
+    pub(crate) fn began(&self) -> Option<&Cursor> {
+        self.record.began.as_ref()
+    }
+
+    /// The end of the batch that an earlier run may have delivered.
+    pub(crate) fn unsettled(&self) -> Option<&Cursor> {
+        self.record.delivering.as_ref()
+    }
+
+    /// Gives up replaying that batch exactly.
+    pub(crate) fn forget_unsettled(&mut self) {
+        self.record.delivering = None;
+    }
+
+    /// Forgets all that the sink does not hold.
+    pub(crate) async fn clear_checkpoint(&mut self) -> Result<()> {
+        (self.record.began, self.record.delivering) = (None, None);
+        self.save().await
+    }
+
+    /// Call before a batch that ends at `cursor` is staged.
+    pub(crate) async fn announce(&mut self, cursor: &Cursor) -> Result<()> {
+        if self.sink_holds_position {
+            return Ok(());
+        }
+        self.record.delivering = Some(cursor.clone());
+        self.save().await
+    }
+
+    /// Commits `to`, as the next in sequence, together with `staged` rows if there are any.
+    pub(crate) async fn commit(&mut self, staged: Option<Box<dyn Staged>>, to: Position) -> Result<()> {
+        let from = self.record.position.as_ref().map_or(0, |position| position.sequence);
+        let to = Position { sequence: from + 1, ..to };
+        let advance = Advance { from, to: to.clone() };
+        match staged {
+            Some(staged) => staged.commit(advance).await?,
+            None => self.writer.read().await.advance(advance).await?,
+        }
+        (self.record.position, self.record.delivering) = (Some(to), None);
+        self.save().await
+    }
+
+    pub(crate) async fn save(&self) -> Result<()> {
+        // Not atomic, so a replaced process may deliver one more batch. Such a sink is at least once anyway.
+        if !self.sink_holds_position && self.checkpoint.read(&self.id).await?.epoch > self.record.epoch {
+            return Err(Error::replaced());
+        }
+        self.checkpoint.write(&self.record).await
+    }
+}

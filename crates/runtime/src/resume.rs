@@ -1,0 +1,196 @@
+//! Decides where a stream resumes, or why it must not. Whenever the facts disagree, it stops rather than guesses.
+
+use deltatap_core::{Cursor, Error, Mode, Position, Recipe, Result, StreamId};
+
+use crate::{OnExisting, Policy, progress::Found};
+
+const RESET: &str = "run `deltatap reset` on this pipeline to start again";
+
+pub(crate) struct Facts<'a> {
+    pub(crate) id: &'a StreamId,
+    pub(crate) policy: &'a Policy,
+    /// What this run would store: its source, table and recipe.
+    pub(crate) ours: &'a Position,
+    pub(crate) found: &'a Found,
+}
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Resume {
+    From(Cursor),
+    /// Start as the pipeline file says.
+    Begin,
+    /// Put a snapshot in place of the target's rows.
+    Reload,
+    /// Take over the progress of the stream that this one was called before.
+    Adopt(StreamId),
+}
+
+pub(crate) fn decide(facts: &Facts<'_>) -> Result<Resume> {
+    let target = &facts.found.target;
+    match &target.position {
+        Some(stored @ Position { cursor: Some(cursor), .. }) => {
+            if target.target_gone {
+                return Err(Error::failed("the stream has progress, but the target that it filled is gone")
+                    .help(format!("restore the target, or {RESET}")));
+            }
+            continues(stored, facts.ours).map(|()| Resume::From(cursor.clone()))
+        }
+        _ => decide_start(facts),
+    }
+}
+
+/// Whether a stream with our settings may go on from `stored`.
+fn continues(stored: &Position, ours: &Position) -> Result<()> {
+    if stored.source != ours.source {
+        return Err(Error::config(format!("the source's type was `{}`, and is now `{}`", stored.source, ours.source))
+            .help(format!("change it back, or {RESET}")));
+    }
+    if stored.table_id != ours.table_id {
+        let message = format!("the table was replaced: its id was {}, and is now {}", stored.table_id, ours.table_id);
+        return Err(Error::failed(message).help(format!("its old versions mean nothing now; {RESET}")));
+    }
+    match changed_setting(&stored.recipe, &ours.recipe) {
+        Some(setting) => Err(Error::config(format!("{setting} changed since the target's rows were written"))
+            .help(format!("change it back, or {RESET}"))),
+        None => Ok(()),
+    }
+}
+
+fn changed_setting(was: &Recipe, is: &Recipe) -> Option<&'static str> {
+    match is.mode {
+        mode if mode != was.mode => Some("`mode`"),
+        Mode::Mirror if was.key != is.key => Some("`key`"),
+        Mode::Mirror if was.order_by != is.order_by => Some("`order_by`"),
+        Mode::Mirror if was.transform != is.transform => Some("`where`, `select` or `delete_when`"),
+        _ => None,
+    }
+}
+
+fn decide_start(facts: &Facts<'_>) -> Result<Resume> {
+    let (target, is_mirror) = (&facts.found.target, facts.ours.recipe.mode == Mode::Mirror);
+    let others = || target.others.iter().filter(|(_, position)| position.cursor.is_some());
+    let same_source = |position: &Position| position.table_id == facts.ours.table_id;
+    if let Some((old, _)) = others().find(|(id, at)| same_source(at) && facts.policy.was_called(facts.id, id)) {
+        return Ok(Resume::Adopt(old.clone()));
+    }
+    for (other, position) in others() {
+        let exclusive = is_mirror || position.recipe.mode == Mode::Mirror;
+        if same_source(position) && (exclusive || !facts.policy.shared) {
+            let or_share = if exclusive { "" } else { "; if both should write here, set `shared: true`" };
+            return Err(Error::config(format!("the stream {other} already delivers this table to this target"))
+                .help(format!("if it was renamed, set `renamed_from: {}/{}`{or_share}", other.pipeline, other.sink)));
+        }
+        if exclusive {
+            return Err(Error::config(format!(
+                "the stream {other} writes to this target, and a mirror cannot share one"
+            ))
+            .help("give each its own target, or run `deltatap reset` on the other pipeline if it is retired"));
+        }
+    }
+    if !target.has_rows {
+        return Ok(Resume::Begin);
+    }
+    let was_our_mirror = |position: &Position| !position.is_released() && position.recipe.mode == Mode::Mirror;
+    let rows_are_ours = !target.target_gone && target.position.as_ref().is_some_and(was_our_mirror);
+    if is_mirror && (rows_are_ours || facts.policy.on_existing == OnExisting::Replace) {
+        return Ok(Resume::Reload);
+    }
+    if target.position.is_none() && facts.found.checkpointed.as_ref().is_some_and(|at| at.cursor.is_some()) {
+        return Err(Error::failed("the checkpoint has progress, but the target has rows and no record of it").help(
+            "restore the target's progress together with its rows; or empty the target, which is then filled again",
+        ));
+    }
+    if is_mirror {
+        return Err(Error::config("the target already has rows that this mirror did not write")
+            .help("choose an empty target, or set `on_existing: replace` to replace its rows with the table's"));
+    }
+    Ok(Resume::Begin)
+}
+
+#[cfg(test)]
+mod tests {
+    use deltatap_core::TargetState;
+
+    use super::*;
+
+    fn id(sink: &str) -> StreamId {
+        StreamId { pipeline: "orders".into(), sink: sink.into(), table: "s.d.t".into() }
+    }
+
+    fn position(mode: Mode) -> Position {
+        let recipe = Recipe { mode, key: vec!["id".into()], order_by: Vec::new(), transform: "a".into() };
+        let (source, table_id) = ("sharing".into(), "one".into());
+        Position { format: 1, sequence: 3, source, table_id, recipe, cursor: Some(Cursor::encode(&7)) }
+    }
+
+    /// Decides for a target that has rows, after `arrange` has changed the facts.
+    fn outcome(mode: Mode, arrange: impl FnOnce(&mut Found, &mut Position, &mut Policy)) -> String {
+        let mut found = Found { target: TargetState { has_rows: true, ..TargetState::default() }, checkpointed: None };
+        let (mut ours, mut policy) = (position(mode), Policy::default());
+        arrange(&mut found, &mut ours, &mut policy);
+        match decide(&Facts { id: &id("new"), policy: &policy, ours: &ours, found: &found }) {
+            Ok(resume) => format!("{resume:?}"),
+            Err(error) => format!("{error:#}"),
+        }
+    }
+
+    #[track_caller]
+    fn expect(mode: Mode, expected: &str, arrange: impl FnOnce(&mut Found, &mut Position, &mut Policy)) {
+        let outcome = outcome(mode, arrange);
+        assert!(outcome.contains(expected), "{outcome}");
+    }
+
+    #[test]
+    fn the_sink_overrules_the_checkpoint() {
+        expect(Mode::Append, "From(Cursor(Number(7)))", |found, ours, _| {
+            found.target.position = Some(ours.clone());
+            found.checkpointed = Some(Position { cursor: Some(Cursor::encode(&9)), ..ours.clone() });
+        });
+        expect(Mode::Append, "Begin", |found, ours, _| {
+            (found.checkpointed, found.target.has_rows) = (Some(ours.clone()), false);
+        });
+    }
+
+    #[test]
+    fn progress_that_no_longer_fits_stops_the_stream() {
+        let after = |mode, expected, change: fn(&mut Found, &mut Position)| {
+            expect(mode, expected, |found, ours, _| {
+                found.target.position = Some(ours.clone());
+                change(found, ours);
+            });
+        };
+        after(Mode::Append, "is gone", |found, _| found.target.target_gone = true);
+        after(Mode::Append, "was replaced", |_, ours| ours.table_id = "two".into());
+        after(Mode::Append, "`mode` changed", |_, ours| ours.recipe.mode = Mode::Changes);
+        after(Mode::Append, "no record of it", |found, _| found.checkpointed = found.target.position.take());
+        after(Mode::Append, "From", |_, ours| ours.recipe.transform = "b".into());
+        after(Mode::Mirror, "`select` or", |_, ours| ours.recipe.transform = "b".into());
+        after(Mode::Mirror, "`key` changed", |_, ours| ours.recipe.key.clear());
+    }
+
+    #[test]
+    fn a_mirror_replaces_only_its_own_rows_unless_told() {
+        expect(Mode::Mirror, "on_existing: replace", |_, _, _| {});
+        expect(Mode::Mirror, "Reload", |_, _, policy| policy.on_existing = OnExisting::Replace);
+        expect(Mode::Mirror, "Reload", |found, ours, _| found.target.position = Some(ours.clone().reset()));
+        expect(Mode::Mirror, "did not write", |found, ours, _| found.target.position = Some(ours.clone().released()));
+        expect(Mode::Append, "Begin", |_, _, _| {});
+    }
+
+    #[test]
+    fn a_table_is_not_delivered_twice_under_two_names() {
+        let beside = |mode, expected, change: fn(&mut Position, &mut Policy)| {
+            expect(mode, expected, |found, ours, policy| {
+                found.target.others.push((id("old"), ours.clone()));
+                change(ours, policy);
+            });
+        };
+        beside(Mode::Append, "renamed_from: orders/old", |_, _| {});
+        beside(Mode::Append, "Begin", |_, policy| policy.shared = true);
+        beside(Mode::Append, "Begin", |ours, _| ours.table_id = "two".into());
+        beside(Mode::Mirror, "already delivers", |_, policy| policy.shared = true);
+        beside(Mode::Mirror, "cannot share", |ours, _| ours.table_id = "two".into());
+        beside(Mode::Mirror, "Adopt", |_, policy| policy.renamed_from = Some("old".into()));
+        beside(Mode::Mirror, "Adopt", |_, policy| policy.renamed_from = Some("orders/old".into()));
+    }
+}

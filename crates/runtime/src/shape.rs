@@ -1,0 +1,163 @@
+//! Turns a table's change rows into one of the few kinds of write that sinks know.
+
+use std::sync::Arc;
+
+use arrow::{array::RecordBatch, datatypes::SchemaRef};
+use deltatap_core::{
+    ChangeType, Contents, Error, Layout, Mode, Recipe, Result, Rows, Write,
+    change::{CHANGE_COLUMNS, Changes, change_schema},
+    find_column,
+};
+use deltatap_sort::{Regroup, SORT_MEMORY, regroup};
+use deltatap_transform::{
+    changes::{self, Effect, InOrder, Net, Pair, Winners},
+    sql::{self, Query, Transform},
+};
+use futures::{StreamExt, TryStreamExt, future::ready};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+/// What a stream makes of a table's changes.
+#[derive(Debug, Clone)]
+pub struct Shape {
+    pub mode: Mode,
+    /// Applied one after another.
+    pub queries: Vec<Query>,
+    pub key: Vec<String>,
+    pub order_by: Vec<String>,
+    /// Empty for every type.
+    pub only: Vec<ChangeType>,
+    pub on_change: OnChange,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnChange {
+    /// Stop the stream.
+    #[default]
+    Stop,
+    /// Leave out the updated and deleted rows.
+    Skip,
+}
+
+/// A shape, bound to one schema of the table.
+pub(crate) struct Bound {
+    shape: Shape,
+    pub(crate) table: SchemaRef,
+    pub(crate) transform: Transform,
+    pub(crate) layout: Layout,
+}
+
+impl Shape {
+    pub fn new(mode: Mode) -> Self {
+        let on_change = OnChange::default();
+        Self { mode, queries: Vec::new(), key: Vec::new(), order_by: Vec::new(), only: Vec::new(), on_change }
+    }
+
+    pub(crate) fn recipe(&self) -> Recipe {
+        let folded = |names: &[String]| names.iter().map(|name| name.to_lowercase()).collect();
+        let transform = sql::digest(&self.queries);
+        Recipe { mode: self.mode, key: folded(&self.key), order_by: folded(&self.order_by), transform }
+    }
+
+    /// The rows of a stretch of changes as an ordered sink would get them, and their schema.
+    pub fn preview(&self, table: &SchemaRef, rows: Rows) -> Result<(SchemaRef, Rows)> {
+        let bound = Arc::new(self.bind(table)?);
+        Ok((bound.layout.schema.clone(), bound.write(Contents::Changes, Placement::ORDERED, rows)?.1))
+    }
+
+    pub(crate) fn bind(&self, table: &SchemaRef) -> Result<Bound> {
+        let transform = Transform::compile(&self.queries, table)?;
+        let data = transform.schema();
+        let indices = |setting: &str, names: &[String]| {
+            let found = names.iter().map(|name| find_column(data, name));
+            found.collect::<Result<Vec<_>>>().map_err(|error| error.at(setting))
+        };
+        let (key, order_by) = (indices("key", &self.key)?, indices("order_by", &self.order_by)?);
+        let schema = if self.mode == Mode::Changes {
+            if let Some(name) = CHANGE_COLUMNS.into_iter().find(|name| find_column(data, name).is_ok()) {
+                return Err(Error::config(format!(
+                    "the table has a column `{name}`, and `mode: changes` adds one too"
+                ))
+                .help(format!("rename it: `select: \"* EXCEPT ({name}), {name} AS source{name}\"`")));
+            }
+            change_schema(data)
+        } else {
+            data.clone()
+        };
+        let layout = Layout { mode: self.mode, schema, key, order_by };
+        Ok(Bound { shape: self.clone(), table: table.clone(), transform, layout })
+    }
+}
+
+/// How one batch stands to the sink and to the other batches of its plan.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Placement {
+    pub(crate) ordered: bool,
+    pub(crate) last: bool,
+}
+
+impl Placement {
+    const ORDERED: Self = Self { ordered: true, last: true };
+}
+
+impl Bound {
+    pub(crate) fn write(
+        self: &Arc<Self>,
+        contents: Contents,
+        placement: Placement,
+        rows: Rows,
+    ) -> Result<(Write, Rows)> {
+        let (layout, ranked) = (&self.layout, !self.layout.order_by.is_empty());
+        let rows = self.map(rows, move |bound, batch| match contents {
+            Contents::Upserts if !ranked => bound.transform.apply_or_delete(batch),
+            _ => bound.transform.apply(batch),
+        });
+        let (write, effect) = match (layout.mode, contents) {
+            (Mode::Append, _) => {
+                let skip = self.shape.on_change == OnChange::Skip;
+                return Ok((Write::Append, self.map(rows, move |_, batch| changes::inserts(batch, skip))));
+            }
+            (Mode::Changes, _) => return Ok((Write::Append, self.changes(contents, placement, rows)?)),
+            (Mode::Mirror, Contents::Snapshot) if !ranked => {
+                let keyed = |bound: &Self, batch: &RecordBatch| {
+                    changes::require_keys(batch, &bound.layout.key).and_then(|()| Changes::of(batch).data())
+                };
+                return Ok((Write::Load { last: placement.last }, self.map(rows, keyed)));
+            }
+            (Mode::Mirror, Contents::Snapshot | Contents::Upserts) => (Write::Merge, Effect::Upserts),
+            (Mode::Mirror, Contents::Changes) => (Write::Merge, Effect::Changes),
+            (Mode::Mirror, Contents::Reload) => (Write::Replace, Effect::Replacement),
+        };
+        Ok((
+            write,
+            if ranked { sorted(rows, Winners::new(layout, effect)?) } else { sorted(rows, Net::new(layout, effect)?) },
+        ))
+    }
+
+    fn changes(self: &Arc<Self>, contents: Contents, placement: Placement, rows: Rows) -> Result<Rows> {
+        let rows = match contents {
+            Contents::Changes if !self.layout.key.is_empty() => sorted(rows, Pair::new(&self.layout)?),
+            Contents::Changes if placement.ordered => sorted(rows, InOrder::new(self.layout.schema.clone())?),
+            _ => rows,
+        };
+        if self.shape.only.is_empty() {
+            return Ok(rows);
+        }
+        Ok(self.map(rows, |bound, batch| changes::only(batch, &bound.shape.only)))
+    }
+
+    /// Applies `step` to each batch, and drops the batches that it empties.
+    fn map(
+        self: &Arc<Self>,
+        rows: Rows,
+        step: impl Fn(&Self, &RecordBatch) -> Result<RecordBatch> + Send + 'static,
+    ) -> Rows {
+        let bound = self.clone();
+        rows.map(move |batch| step(&bound, &batch?)).try_filter(|batch| ready(batch.num_rows() > 0)).boxed()
+    }
+}
+
+fn sorted(rows: Rows, job: impl Regroup) -> Rows {
+    regroup(rows, job, SORT_MEMORY)
+}

@@ -1,0 +1,211 @@
+//! One table into one sink, through any number of sessions.
+
+use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+
+use deltatap_core::{
+    ByteSize, Epoch, Error, ErrorKind, Interval, Mode, Position, Result, Sink, Start, StreamId, Table, Version,
+};
+use deltatap_net::Backoff;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use tokio::{sync::watch, time::Instant};
+use tokio_util::sync::CancellationToken;
+use tracing::{Instrument, info_span, warn};
+
+use crate::{
+    Checkpoint, Feed, Phase, Shape, Status,
+    recovery::{self, Failure, Recovery},
+    session::Session,
+};
+
+/// How long a batch under way may take to finish once the process is asked to stop. Abandoning it is safe.
+const GRACE: Duration = Duration::from_secs(2);
+const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
+/// A session that lasted this long was healthy, even if the table was idle.
+const HEALTHY_AFTER: Duration = Duration::from_secs(600);
+
+pub struct Stream {
+    pub id: StreamId,
+    pub feed: Arc<Feed>,
+    pub sink: Arc<dyn Sink>,
+    pub checkpoint: Checkpoint,
+    pub shape: Shape,
+    pub policy: Policy,
+    pub status: watch::Sender<Status>,
+}
+
+/// Where a stream starts, how it batches, and which surprises it may settle by itself.
+#[derive(Debug, Clone, Default)]
+pub struct Policy {
+    pub start: Start,
+    pub batch: Batching,
+    pub on_history_lost: OnHistoryLost,
+    pub on_existing: OnExisting,
+    pub shared: bool,
+    /// `pipeline/sink`, or whichever of the two changed.
+    pub renamed_from: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Batching {
+    /// The least time between batches once the stream has caught up. Longer gives fewer, larger commits.
+    pub every: Option<Interval>,
+    /// The size of source files to aim for in one batch (default 256MB). A batch holds whole files and versions.
+    pub max_size: Option<ByteSize>,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnHistoryLost {
+    /// Stop the stream.
+    #[default]
+    Stop,
+    /// Let a mirror reload the table and drop its stale rows, in one atomic step.
+    Resync,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnExisting {
+    /// Stop the stream.
+    #[default]
+    Stop,
+    /// Replace them with the table's rows, in one atomic step.
+    Replace,
+}
+
+/// What all the streams of one process share.
+#[derive(Debug, Clone)]
+pub struct Run {
+    pub epoch: Epoch,
+    /// Catch up to the version that is current at the start, and end.
+    pub once: bool,
+    pub stop: CancellationToken,
+}
+
+/// What a stream remembers from one session to the next. None of it is needed to be right.
+#[derive(Default)]
+pub(crate) struct Memory {
+    /// The table's version when the run first saw it.
+    pub(crate) first_head: Option<Version>,
+    /// Go no further in one batch, while a bad row is being narrowed down.
+    pub(crate) ceiling: Option<Version>,
+    /// The batch of changes that is under way.
+    pub(crate) versions: Option<RangeInclusive<Version>>,
+    /// Reloads started since the last commit. Above zero, the next session reloads.
+    pub(crate) reloads: u32,
+    pub(crate) ever_opened: bool,
+    /// When the present run of failures began.
+    pub(crate) failing_since: Option<Instant>,
+}
+
+impl Policy {
+    /// The pipeline and sink names that `renamed_from` may stand for.
+    pub(crate) fn former_ids(&self, id: &StreamId) -> Vec<StreamId> {
+        let named =
+            |pipeline: &str, sink: &str| StreamId { pipeline: pipeline.into(), sink: sink.into(), ..id.clone() };
+        match self.renamed_from.as_deref().map(|name| name.split_once('/').ok_or(name)) {
+            Some(Ok((pipeline, sink))) => vec![named(pipeline, sink)],
+            Some(Err(name)) => vec![named(&id.pipeline, name), named(name, &id.sink)],
+            None => Vec::new(),
+        }
+    }
+
+    /// The table's name is left out, since a provider may rename a table or a user move one.
+    pub(crate) fn was_called(&self, id: &StreamId, other: &StreamId) -> bool {
+        self.former_ids(id).iter().any(|former| former.pipeline == other.pipeline && former.sink == other.sink)
+    }
+}
+
+impl Stream {
+    /// Runs until `run` is stopped, or has caught up if it is `once`, or meets an error that needs a person.
+    pub async fn run(&self, run: &Run) -> Result<()> {
+        let span = info_span!("stream", id = %self.id);
+        let out_of_grace = async {
+            run.stop.cancelled().await;
+            tokio::time::sleep(GRACE).await;
+        };
+        let outcome = tokio::select! {
+            outcome = self.run_sessions(run).instrument(span) => outcome,
+            () = out_of_grace => Ok(()),
+        };
+        self.set_phase(outcome.as_ref().map_or_else(|error| Phase::Failed(format!("{error:#}")), |()| Phase::Finished));
+        outcome
+    }
+
+    async fn run_sessions(&self, run: &Run) -> Result<()> {
+        let (mut memory, mut backoff, mut last_warning) = (Memory::default(), BACKOFF, String::new());
+        loop {
+            let began = Instant::now();
+            let Err(error) = Session::run(self, run, &mut memory).await else { return Ok(()) };
+            if memory.failing_since.is_none() || began.elapsed() > HEALTHY_AFTER {
+                (memory.failing_since, backoff, last_warning) = (Some(Instant::now()), BACKOFF, String::new());
+            }
+            match recovery::decide(&self.failure(&error, run, &mut memory)) {
+                Recovery::Stop => return Err(self.with_resync_remedy(error)),
+                Recovery::Narrow(ceiling) => memory.ceiling = Some(ceiling),
+                Recovery::Reload => {
+                    warn!("{error}; reloading the table");
+                    memory.reloads += 1;
+                }
+                Recovery::Retry => {
+                    let warning = format!("{error:#}");
+                    // `--once` is about to report an address that never answered, and once is enough.
+                    if warning != last_warning && (memory.ever_opened || !run.once) {
+                        warn!("will keep trying: {warning}");
+                    }
+                    self.status.send_modify(|status| status.retries += 1);
+                    self.set_phase(Phase::Retrying(warning.clone()));
+                    last_warning = warning;
+                    let pause = tokio::time::sleep(backoff.next_delay(error.retry_after()));
+                    if run.stop.run_until_cancelled(pause).await.is_none() {
+                        return Ok(());
+                    }
+                }
+            }
+        }
+    }
+
+    fn failure(&self, error: &Error, run: &Run, memory: &mut Memory) -> Failure {
+        Failure {
+            kind: error.kind(),
+            versions: memory.versions.take(),
+            may_resync: self.shape.mode == Mode::Mirror && self.policy.on_history_lost == OnHistoryLost::Resync,
+            reloads: memory.reloads,
+            once: run.once,
+            ever_opened: memory.ever_opened,
+            failing_for: memory.failing_since.map_or(Duration::ZERO, |since| since.elapsed()),
+        }
+    }
+
+    /// Only here is it known which way out of lost history the stream has.
+    fn with_resync_remedy(&self, error: Error) -> Error {
+        match (error.kind(), self.shape.mode, self.policy.on_history_lost) {
+            (ErrorKind::HistoryLost, Mode::Mirror, OnHistoryLost::Stop) => {
+                error.help("set `on_history_lost: resync` on the source, and the mirror reloads the table")
+            }
+            (ErrorKind::HistoryLost, Mode::Append | Mode::Changes, _) => error.help(
+                "ask the provider to restore that history, or set a `start` that the table still has (such as \
+                 `snapshot`) and run `deltatap reset`; only a mirror can resync by itself",
+            ),
+            _ => error,
+        }
+    }
+
+    pub(crate) fn set_phase(&self, phase: Phase) {
+        self.status.send_modify(|status| status.phase = phase);
+    }
+
+    /// What this stream stores while it follows `table`, less the sequence and the cursor.
+    pub(crate) fn blank_position(&self, table: &Table) -> Position {
+        Position {
+            format: Position::FORMAT,
+            sequence: 0,
+            source: self.feed.source.kind().into(),
+            table_id: table.id.clone(),
+            recipe: self.shape.recipe(),
+            cursor: None,
+        }
+    }
+}
