@@ -1,4 +1,5 @@
 //! The conformance suite that every sink runs, faults and test services
 
+pub mod conformance;
 pub mod corpus;
 pub mod services;

@@ -1,0 +1,141 @@
+//! A table in memory with a fixed history: a snapshot in three parts, then three versions.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
+
+use arrow::{
+    array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray},
+    datatypes::{DataType, Field, Schema, SchemaRef},
+};
+use async_trait::async_trait;
+use deltatap_core::{
+    ChangeType::{self, Delete, Insert, UpdatePostimage, UpdatePreimage},
+    Contents, Cursor, Mode, Part, Plan, PlanRequest, Result, Rows, Source, Start, Table, Version,
+    change::{UTC, change_schema},
+};
+use futures::StreamExt;
+
+type Change = (ChangeType, i64, &'static str);
+
+const SNAPSHOT_PARTS: usize = 3;
+
+/// The snapshot's parts, and then one batch for each version.
+const BATCHES: [&[Change]; 6] = [
+    &[(Insert, 1, "a"), (Insert, 2, "b")],
+    &[(Insert, 3, "c"), (Insert, 4, "d")],
+    &[(Insert, 5, "e"), (Insert, 6, "f")],
+    &[(UpdatePostimage, 1, "g"), (UpdatePreimage, 1, "a"), (Insert, 7, "h"), (Delete, 2, "b")],
+    &[
+        (UpdatePreimage, 3, "c"),
+        (UpdatePostimage, 4, "c"),
+        (UpdatePreimage, 4, "d"),
+        (UpdatePostimage, 8, "d"),
+        (Insert, 9, "i"),
+    ],
+    &[(Insert, 2, "j"), (Delete, 7, "h")],
+];
+
+pub(super) const COMMITS: usize = BATCHES.len();
+pub(super) const LAST_VERSION: u64 = (COMMITS - SNAPSHOT_PARTS) as u64;
+
+pub(super) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
+    Arc::new(Schema::new(vec![Field::new("id", DataType::Int64, true), Field::new("value", DataType::Utf8, true)]))
+});
+
+/// The table at version `head`. Its cursor is the number of batches read.
+pub(super) struct Script {
+    pub(super) head: u64,
+}
+
+/// What a target holds once the table has been delivered up to `head`, sorted. `append` skips updates and deletes.
+pub(super) fn expected(mode: Mode, head: u64) -> Vec<(i64, String)> {
+    let batches = &BATCHES[..SNAPSHOT_PARTS + head as usize];
+    let row = |change: &Change| (change.1, change.2.to_owned());
+    let mut rows: Vec<_> = match mode {
+        Mode::Changes => batches.concat().iter().map(row).collect(),
+        Mode::Append => batches.concat().iter().filter(|change| change.0 == Insert).map(row).collect(),
+        Mode::Mirror => {
+            let mut live = BTreeMap::new();
+            for batch in batches {
+                live.retain(|id, _| !batch.iter().any(|change| change.0.retracts() && change.1 == *id));
+                live.extend(batch.iter().filter(|change| !change.0.retracts()).map(row));
+            }
+            live.into_iter().collect()
+        }
+    };
+    rows.sort();
+    rows
+}
+
+fn version_of(batch: usize) -> Version {
+    Version((batch + 1).saturating_sub(SNAPSHOT_PARTS) as u64)
+}
+
+/// One Arrow batch a row, so that a fault can fall between two.
+pub(super) fn rows(batch: usize) -> Rows {
+    let version = version_of(batch).0 as i64;
+    let rows = BATCHES[batch].iter().map(move |(change, id, value)| {
+        let columns: Vec<ArrayRef> = vec![
+            Arc::new(Int64Array::from(vec![*id])),
+            Arc::new(StringArray::from(vec![*value])),
+            Arc::new(StringArray::from(vec![change.as_str()])),
+            Arc::new(Int64Array::from(vec![version])),
+            Arc::new(TimestampMicrosecondArray::from(vec![version * 1_000_000]).with_timezone(UTC)),
+        ];
+        Ok(RecordBatch::try_new(change_schema(&SCHEMA), columns)?)
+    });
+    futures::stream::iter(rows).boxed()
+}
+
+#[async_trait]
+impl Source for Script {
+    fn kind(&self) -> &'static str {
+        "script"
+    }
+
+    fn table(&self) -> &str {
+        "script"
+    }
+
+    fn default_poll(&self) -> Duration {
+        Duration::from_millis(10)
+    }
+
+    async fn head(&self) -> Result<Version> {
+        Ok(Version(self.head))
+    }
+
+    async fn describe(&self) -> Result<Table> {
+        Ok(Table { id: "script".into(), version: Version(self.head), schema: SCHEMA.clone() })
+    }
+
+    async fn begin(&self, _: Start, _: &Table) -> Result<Cursor> {
+        Ok(Cursor::encode(&0))
+    }
+
+    async fn plan(&self, request: PlanRequest<'_>) -> Result<Option<Plan>> {
+        let next: usize = request.after.decode()?;
+        if version_of(next) > request.head {
+            return Ok(None);
+        }
+        let is_snapshot = next < SNAPSHOT_PARTS;
+        let end = if is_snapshot { SNAPSHOT_PARTS } else { next + 1 };
+        let part = |batch| Part {
+            cursor: Cursor::encode(&(batch + 1)),
+            versions: version_of(batch)..=version_of(batch),
+            bytes: 1,
+            row_count: None,
+            rows: rows(batch),
+        };
+        let contents = if is_snapshot { Contents::Snapshot } else { Contents::Changes };
+        Ok(Some(Plan { schema: SCHEMA.clone(), contents, parts: (next..end).map(part).collect() }))
+    }
+
+    fn version(&self, cursor: &Cursor) -> Result<Option<Version>> {
+        let read: usize = cursor.decode()?;
+        Ok((read >= SNAPSHOT_PARTS).then(|| version_of(read - 1)))
+    }
+}
