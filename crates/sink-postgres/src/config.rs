@@ -1,0 +1,98 @@
+//! The options of `type: postgres`.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    num::NonZeroU16,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
+
+use deltatap_core::{Context, Error, Options, Result, Secret, Sink, SinkFactory};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::Deserialize;
+
+use crate::{
+    connect::{Pool, Server},
+    names::TableName,
+    sink::{PostgresSink, Settings},
+};
+
+const DEFAULT_CONNECTIONS: u16 = 8;
+const DEFAULT_PROGRESS_TABLE: &str = "_deltatap_progress";
+
+/// Writes rows to a Postgres table, exactly once.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct PostgresConfig {
+    /// Connection URL, such as `postgres://loader:password@localhost/sales`, or libpq's `key=value` form.
+    url: Secret,
+    /// The table, such as `public.orders`. As in SQL, a name is in lower case unless it is in double quotes. A table
+    /// that does not exist is created.
+    table: String,
+    /// Indexes to add, each a column or a list of columns. A mirror builds them after its first load.
+    #[serde(default)]
+    index: Vec<Vec<String>>,
+    /// The letter case of the columns that deltatap creates. The default is `keep`.
+    #[serde(default)]
+    column_case: ColumnCase,
+    /// The most connections to open, shared by all sinks with the same `url` and limit. The default is 8.
+    max_connections: Option<NonZeroU16>,
+    /// The table that holds each stream's position. The default is `_deltatap_progress` in the schema of `table`.
+    progress_table: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ColumnCase {
+    /// As in the source. Queries must quote a name that has capitals.
+    #[default]
+    Keep,
+    /// In lower case, so that queries need no quotes.
+    Lower,
+}
+
+/// Makes the sinks of `type: postgres`, which share their connections.
+#[derive(Default)]
+pub struct PostgresFactory {
+    pools: Mutex<HashMap<PoolKey, Arc<Pool>>>,
+}
+
+#[derive(PartialEq, Eq, Hash)]
+struct PoolKey {
+    url: String,
+    certificate_files: Vec<PathBuf>,
+    size: u16,
+}
+
+impl SinkFactory for PostgresFactory {
+    fn kind(&self) -> &'static str {
+        "postgres"
+    }
+
+    fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
+        PostgresConfig::json_schema(generator)
+    }
+
+    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Sink>> {
+        let PostgresConfig { url, table, index, column_case, max_connections, progress_table } = options.parse()?;
+        let table = TableName::parse(&table).map_err(|error| error.at("table"))?;
+        let progress_table = match progress_table {
+            Some(name) => TableName::parse(&name).map_err(|error| error.at("progress_table"))?,
+            None => table.sibling(DEFAULT_PROGRESS_TABLE),
+        };
+        if progress_table == table {
+            return Err(Error::config("`table` is the progress table").help("choose another table").at("table"));
+        }
+        if index.iter().any(Vec::is_empty) {
+            return Err(Error::config("an index has no columns").help("name its columns").at("index"));
+        }
+        let server = Server::new(url.expose(), context).map_err(|error| error.at("url"))?;
+        let size = max_connections.map_or(DEFAULT_CONNECTIONS, NonZeroU16::get);
+        let key = PoolKey { url: url.expose().into(), certificate_files: server.certificate_files().to_vec(), size };
+        let pool = match self.pools.lock().expect("no holder panics").entry(key) {
+            Entry::Occupied(shared) => shared.get().clone(),
+            Entry::Vacant(place) => place.insert(Arc::new(Pool::new(server, size.into()))).clone(),
+        };
+        Ok(Arc::new(PostgresSink { pool, settings: Arc::new(Settings { table, progress_table, index, column_case }) }))
+    }
+}

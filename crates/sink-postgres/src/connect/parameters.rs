@@ -1,0 +1,197 @@
+//! Connection strings as libpq reads them. Errors quote none of the text, since any of it may be a stray password.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use deltatap_core::{Error, Result, nearest};
+use percent_encoding::percent_decode_str;
+use tokio_postgres::Config;
+
+use crate::names::join;
+
+const KNOWN: [&str; 22] = [
+    "application_name",
+    "channel_binding",
+    "connect_timeout",
+    "dbname",
+    "host",
+    "hostaddr",
+    "keepalives",
+    "keepalives_count",
+    "keepalives_idle",
+    "keepalives_interval",
+    "load_balance_hosts",
+    "options",
+    "password",
+    "port",
+    "sslcert",
+    "sslkey",
+    "sslmode",
+    "sslnegotiation",
+    "sslrootcert",
+    "target_session_attrs",
+    "tcp_user_timeout",
+    "user",
+];
+/// Providers add these for other clients.
+const IGNORED: [&str; 4] = ["client_encoding", "connection_limit", "pgbouncer", "supa"];
+const DEFAULTS: [(&str, &str); 7] = [
+    ("application_name", "deltatap"),
+    ("connect_timeout", "10"),
+    ("host", "localhost"),
+    ("keepalives_count", "3"),
+    ("keepalives_idle", "30"),
+    ("keepalives_interval", "10"),
+    ("tcp_user_timeout", "120000"),
+];
+
+pub(super) struct Parameters(BTreeMap<&'static str, String>);
+
+impl Parameters {
+    pub(super) fn parse(text: &str) -> Result<Self> {
+        let mut parameters = Self(DEFAULTS.into_iter().map(|(key, value)| (key, value.into())).collect());
+        let text = text.trim();
+        match text.split_once("://").map(|(scheme, rest)| (scheme.to_lowercase(), rest)) {
+            Some((scheme, rest)) if scheme == "postgres" || scheme == "postgresql" => parameters.read_url(rest)?,
+            _ => parameters.read_pairs(text)?,
+        }
+        Ok(parameters)
+    }
+
+    fn read_url(&mut self, url: &str) -> Result<()> {
+        let before_path = url.split('/').next().unwrap_or_default();
+        let (login, rest) = before_path.rfind('@').map_or(("", url), |at| (&url[..at], &url[at + 1..]));
+        let (user, password) = login.split_once(':').unwrap_or((login, ""));
+        let (rest, query) = rest.split_once('?').unwrap_or((rest, ""));
+        let (servers, database) = rest.split_once('/').unwrap_or((rest, ""));
+        if database.contains('@') {
+            return Err(malformed());
+        }
+        let servers = servers.split(',').map(|server| match server.rsplit_once(':') {
+            Some((host, port)) if !port.ends_with(']') => (host, port),
+            _ => (server, "5432"),
+        });
+        let hosts = join(",", servers.clone().map(|(host, _)| host.trim_matches(['[', ']']).into()));
+        let ports = join(",", servers.map(|(_, port)| port.into()));
+        let parts = [("user", user), ("password", password), ("host", &hosts), ("port", &ports), ("dbname", database)];
+        let pairs = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('='));
+        for pair in parts.into_iter().map(Some).chain(pairs) {
+            let (key, value) = pair.ok_or_else(malformed)?;
+            self.set(key, percent_decode_str(value).decode_utf8().map_err(|_| malformed())?.into())?;
+        }
+        Ok(())
+    }
+
+    fn read_pairs(&mut self, mut text: &str) -> Result<()> {
+        loop {
+            let (key, rest) = text.split_once('=').ok_or_else(malformed)?;
+            let rest = rest.trim_start();
+            let in_quotes = rest.starts_with('\'');
+            let mut chars = rest[usize::from(in_quotes)..].chars();
+            let mut value = String::new();
+            loop {
+                match chars.next() {
+                    None if in_quotes => return Err(malformed()),
+                    None => break,
+                    Some('\'') if in_quotes => break,
+                    Some(c) if c.is_whitespace() && !in_quotes => break,
+                    Some('\\') => value.extend(chars.next()),
+                    Some(c) => value.push(c),
+                }
+            }
+            self.set(key.trim(), value)?;
+            text = chars.as_str().trim_start();
+            if text.is_empty() {
+                return Ok(());
+            }
+        }
+    }
+
+    fn set(&mut self, key: &str, value: String) -> Result<()> {
+        let key = key.to_lowercase();
+        let (key, value) = if key == "ssl" && value == "true" { ("sslmode", "require".into()) } else { (&*key, value) };
+        match KNOWN.into_iter().find(|known| *known == key) {
+            Some(known) if !value.is_empty() => _ = self.0.insert(known, value),
+            Some(_) => {}
+            None if IGNORED.contains(&key) || (key == "gssencmode" && value != "require") => {}
+            None if key.contains([':', '/', ' ']) => return Err(malformed()),
+            None => {
+                let guess = nearest(key, KNOWN).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default();
+                return Err(Error::config("the connection string has an unknown parameter")
+                    .help(format!("{guess}the parameters are: {}", KNOWN.join(", "))));
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn take(&mut self, key: &str) -> Option<String> {
+        self.0.remove(key)
+    }
+
+    pub(super) fn address(&self) -> String {
+        let part = |key| self.0.get(key).map(String::as_str);
+        let database = part("dbname").or(part("user")).unwrap_or_default();
+        format!("{}:{}/{database}", part("host").unwrap_or_default(), part("port").unwrap_or("5432"))
+    }
+
+    pub(super) fn into_config(mut self) -> Result<Config> {
+        // The driver has its own name for one of libpq's parameters, and its own unit for another.
+        let count = self.take("keepalives_count").unwrap_or_default();
+        self.0.insert("keepalives_retries", count);
+        let millis = self.take("tcp_user_timeout").unwrap_or_default().parse().map_err(|_| malformed())?;
+        let escape = |value: &str| value.replace('\\', "\\\\").replace('\'', "\\'");
+        let pairs = join(" ", self.0.iter().map(|(key, value)| format!("{key}='{}'", escape(value))));
+        let mut config: Config = pairs.parse().map_err(|cause| malformed().caused_by(cause))?;
+        config.tcp_user_timeout(Duration::from_millis(millis));
+        Ok(config)
+    }
+}
+
+fn malformed() -> Error {
+    Error::config("this is not a Postgres connection string")
+        .help("write `postgres://user:password@host:5432/database`, with `/` in a password as %2F and `%` as %25")
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio_postgres::config::{ChannelBinding, Host};
+
+    use super::*;
+
+    fn config(text: &str) -> Result<Config> {
+        Parameters::parse(text)?.into_config()
+    }
+
+    #[test]
+    fn both_forms_read_the_same() {
+        let url = "postgresql://me%40corp:p%2F@s+'s#?@[::1]:6432/my%20db?options=-c%20a%3Db&channel_binding=require";
+        let pairs = r"host=::1 port = 6432 user=me@corp password='p/@s+\'s#?' dbname='my db' options=-c\ a=b
+                      channel_binding=require";
+        let read = config(url).unwrap();
+        assert_eq!(read, config(pairs).unwrap());
+        assert_eq!(read.get_password(), Some(&b"p/@s+'s#?"[..]));
+        assert_eq!((read.get_hosts(), read.get_ports()), (&[Host::Tcp("::1".into())][..], &[6432][..]));
+        assert_eq!((read.get_options(), read.get_channel_binding()), (Some("-c a=b"), ChannelBinding::Require));
+    }
+
+    #[test]
+    fn a_url_may_name_several_hosts_or_a_socket() {
+        assert_eq!(config("postgres://a:1,b/db").unwrap().get_ports(), [1, 5432]);
+        assert_eq!(config("postgres:///db?host=/run/pg").unwrap().get_hosts(), [Host::Unix("/run/pg".into())]);
+    }
+
+    #[test]
+    fn a_mistake_never_shows_the_password() {
+        for text in [
+            "postgres://me:12/hunter2@host/db",
+            "postgres://me:hunter2/db",
+            "mysql://me:hunter2@host/db?a=b",
+            "password=a hunter2=b",
+            "password='hunter2",
+            "hunter2",
+            "",
+        ] {
+            let error = config(text).unwrap_err();
+            assert!(!format!("{error:?}").contains("hunter2"), "{error:?}");
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Connections shared by many streams, each held for one transaction.
+//!
+//! Invariant: a stream takes all the connections that it may need at once, as a [`Lease`], and never waits for more
+//! while it holds any. So staged parts that wait for their turn to commit cannot deadlock the pool.
+
+use std::sync::{Arc, Mutex};
+
+use deltatap_core::{Error, ErrorKind, Result};
+use serde::de::DeserializeOwned;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_postgres::{Client, SimpleQueryMessage};
+
+use super::{Connection, Server};
+use crate::{error::classify, names::literal};
+
+/// Settings last for the transaction alone, so they hold behind a pooler too. A role's time limits are lifted because
+/// a load that outlasts one would be retried for ever.
+const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0;
+    SET LOCAL lock_timeout = '10s'; SET LOCAL jit = off; SET LOCAL client_min_messages = error;
+    SELECT set_config('transaction_timeout', '0', true) WHERE current_setting('transaction_timeout', true) <> '0';
+    SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
+
+pub(crate) struct Pool {
+    server: Server,
+    size: usize,
+    permits: Arc<Semaphore>,
+    idle: Mutex<Vec<Connection>>,
+}
+
+/// The right to a number of connections.
+pub(crate) struct Lease {
+    pool: Arc<Pool>,
+    _permits: OwnedSemaphorePermit,
+}
+
+/// Rolls back when dropped, by closing its connection.
+pub(crate) struct Transaction {
+    connection: Connection,
+    lease: Arc<Lease>,
+}
+
+impl Pool {
+    pub(crate) fn new(server: Server, size: usize) -> Self {
+        Self { server, size, permits: Arc::new(Semaphore::new(size)), idle: Mutex::default() }
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        self.size
+    }
+
+    pub(crate) fn address(&self) -> &str {
+        &self.server.address
+    }
+
+    pub(crate) async fn lease(self: &Arc<Self>, connections: usize) -> Arc<Lease> {
+        let permits = self.permits.clone().acquire_many_owned(connections as u32).await;
+        Arc::new(Lease { pool: self.clone(), _permits: permits.expect("the semaphore is never closed") })
+    }
+
+    fn take_idle(&self) -> Option<Connection> {
+        self.idle.lock().expect("no holder panics").pop()
+    }
+}
+
+impl Lease {
+    /// Starts a transaction, during which the connection shows as `name` in `pg_stat_activity`.
+    pub(crate) async fn begin(self: &Arc<Self>, name: &str) -> Result<Transaction> {
+        let begin = format!("{BEGIN}; SET LOCAL application_name = {}", literal(name));
+        loop {
+            let (connection, was_idle) = match self.pool.take_idle() {
+                Some(connection) => (connection, true),
+                None => (self.pool.server.connect().await?, false),
+            };
+            let transaction = Transaction { connection, lease: self.clone() };
+            match transaction.run(&begin).await {
+                // The server may have closed it while it lay in the pool.
+                Err(error) if was_idle && error.kind() == ErrorKind::Transient => {}
+                outcome => return outcome.map(|()| transaction),
+            }
+        }
+    }
+}
+
+impl Transaction {
+    pub(crate) fn client(&self) -> &Client {
+        &self.connection.client
+    }
+
+    pub(crate) fn lease(&self) -> Arc<Lease> {
+        self.lease.clone()
+    }
+
+    /// Runs any number of statements in one round trip.
+    pub(crate) async fn run(&self, sql: &str) -> Result<()> {
+        self.client().batch_execute(sql).await.map_err(classify)
+    }
+
+    /// Runs statements of which at most one returns a row, and reads that row's one cell as JSON.
+    pub(crate) async fn fetch<T: DeserializeOwned>(&self, sql: &str) -> Result<Option<T>> {
+        let messages = self.client().simple_query(sql).await.map_err(classify)?;
+        let cell = messages.iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.get(0),
+            _ => None,
+        });
+        let unexpected = |cause| Error::failed("the server's answer is not what PostgreSQL gives").caused_by(cause);
+        cell.map(serde_json::from_str).transpose().map_err(unexpected)
+    }
+
+    pub(crate) async fn holds(&self, condition: &str) -> Result<bool> {
+        Ok(self.fetch(&format!("SELECT to_json({condition})")).await? == Some(true))
+    }
+
+    pub(crate) async fn commit(self) -> Result<()> {
+        self.run("COMMIT").await?;
+        self.lease.pool.idle.lock().expect("no holder panics").push(self.connection);
+        Ok(())
+    }
+}

@@ -1,0 +1,155 @@
+//! The statements that make a table fit a layout. They only ever add and widen.
+
+use std::collections::HashMap;
+
+use deltatap_core::{Error, Layout, Mode, Result, find_column};
+
+use crate::{
+    catalog::Relation,
+    config::ColumnCase,
+    connect::Transaction,
+    names::{TableName, check_name, join, literal, quote},
+    progress::ColumnTypes,
+    sink::Settings,
+    types::{natural, widens},
+};
+
+/// The advisory lock held while creating, since `IF NOT EXISTS` fails in a race. It spells "deltatap".
+const CREATING: i64 = i64::from_be_bytes(*b"deltatap");
+
+pub(crate) async fn exists(transaction: &Transaction, table: &TableName) -> Result<bool> {
+    transaction.holds(&format!("{} IS NOT NULL", table.regclass())).await
+}
+
+/// The statement that creates the table's schema, if that is missing.
+pub(crate) async fn missing_schema(transaction: &Transaction, table: &TableName) -> Result<Option<String>> {
+    let Some(schema) = &table.schema else { return Ok(None) };
+    let found = format!("EXISTS (SELECT FROM pg_namespace WHERE nspname = {})", literal(schema));
+    Ok((!transaction.holds(&found).await?).then(|| format!("CREATE SCHEMA {}", quote(schema))))
+}
+
+/// Creates a table and its schema, unless someone else just has.
+pub(crate) async fn create(transaction: &Transaction, table: &TableName, statement: &str) -> Result<()> {
+    // Locking a catalog makes the session forget that it did not find the name a moment ago.
+    transaction.run(&format!("SELECT pg_advisory_xact_lock({CREATING}); SELECT FROM pg_namespace LIMIT 0")).await?;
+    if let Some(create_schema) = missing_schema(transaction, table).await? {
+        transaction.run(&create_schema).await?;
+    }
+    if exists(transaction, table).await? { Ok(()) } else { transaction.run(statement).await }
+}
+
+/// The table that a layout asks for.
+pub(crate) struct Design {
+    pub(crate) table: TableName,
+    pub(crate) columns: Vec<Wanted>,
+    /// Empty outside a mirror.
+    pub(crate) key: Vec<usize>,
+    indexes: Vec<Vec<usize>>,
+}
+
+pub(crate) struct Wanted {
+    pub(crate) name: String,
+    type_name: String,
+}
+
+impl Design {
+    /// Columns take their names from `existing` where it has them.
+    pub(crate) fn new(settings: &Settings, layout: &Layout, existing: Option<&Relation>) -> Result<Self> {
+        let mut columns = Vec::new();
+        let mut sources = HashMap::new();
+        for field in layout.schema.fields() {
+            let name = match (existing.and_then(|relation| relation.column(field.name())), settings.column_case) {
+                (Some(column), _) => column.name.clone(),
+                (None, ColumnCase::Keep) => field.name().clone(),
+                (None, ColumnCase::Lower) => field.name().to_lowercase(),
+            };
+            check_name(&name)?;
+            if let Some(other) = sources.insert(name.clone(), field.name()) {
+                return Err(Error::config(format!("`{other}` and `{}` would share the column `{name}`", field.name()))
+                    .help("rename one of them in `select`"));
+            }
+            columns.push(Wanted { name, type_name: natural(field.data_type()) });
+        }
+        let find = |name: &String| find_column(&layout.schema, name).map_err(|error| error.at("index"));
+        let indexes = settings.index.iter().map(|index| index.iter().map(find).collect()).collect::<Result<_>>()?;
+        let key = if layout.mode == Mode::Mirror { layout.key.clone() } else { Vec::new() };
+        Ok(Self { table: settings.table.clone(), columns, key, indexes })
+    }
+
+    pub(crate) fn types(&self) -> ColumnTypes {
+        self.columns.iter().map(|column| (column.name.clone(), column.type_name.clone())).collect()
+    }
+
+    pub(crate) fn names(&self, columns: &[usize]) -> Vec<&str> {
+        columns.iter().map(|&index| self.columns[index].name.as_str()).collect()
+    }
+
+    pub(crate) fn create_statement(&self) -> String {
+        let columns = self.columns.iter().enumerate().map(|(index, Wanted { name, type_name })| {
+            // Declared now, it saves a scan when the key is built.
+            format!("{} {type_name}{}", quote(name), if self.key.contains(&index) { " NOT NULL" } else { "" })
+        });
+        format!("CREATE TABLE {} ({})", self.table, join(", ", columns))
+    }
+
+    /// Adds missing columns, and widens those whose source type has grown since `before`. A column that the user made
+    /// narrower than its source stays so.
+    pub(crate) fn alterations(&self, relation: &Relation, before: &ColumnTypes) -> Vec<String> {
+        let alteration = |Wanted { name, type_name }: &Wanted| {
+            let action = match relation.column(name) {
+                None => format!("ADD COLUMN IF NOT EXISTS {} {type_name}", quote(name)),
+                Some(column) if before.get(name)? != type_name && widens(&column.type_name, type_name) => {
+                    format!("ALTER COLUMN {} TYPE {type_name}", quote(name))
+                }
+                Some(_) => return None,
+            };
+            Some(format!("ALTER TABLE {} {action}", self.table))
+        };
+        self.columns.iter().filter_map(alteration).collect()
+    }
+
+    /// Builds the key and the indexes that the table lacks.
+    pub(crate) fn missing_indexes(&self, relation: Option<&Relation>) -> Vec<String> {
+        let table = &self.table;
+        let existing = relation.map_or(&[][..], |relation| &relation.indexes);
+        let list = |names: &[&str]| join(", ", names.iter().map(|name| quote(name)));
+        let mut statements = Vec::new();
+        let key = self.names(&self.key);
+        if !key.is_empty() && !existing.iter().any(|index| index.enforces(&key)) {
+            statements.push(if existing.iter().any(|index| index.primary) {
+                format!("CREATE UNIQUE INDEX ON {table} ({})", list(&key))
+            } else {
+                format!("ALTER TABLE {table} ADD PRIMARY KEY ({})", list(&key))
+            });
+        }
+        for wanted in self.indexes.iter().map(|index| self.names(index)) {
+            if wanted != key && !existing.iter().any(|index| index.complete && index.columns == wanted) {
+                statements.push(format!("CREATE INDEX ON {table} ({})", list(&wanted)));
+            }
+        }
+        statements
+    }
+
+    /// Refuses a table that could never be filled, before any rows are sent.
+    pub(crate) fn check_fit(&self, relation: &Relation, alterations: &[String]) -> Result<()> {
+        if !relation.is_table {
+            return Err(Error::config("it is not a table").help("name a table in `table`, not a view").at("table"));
+        }
+        for column in &relation.columns {
+            let (name, written) = (&column.name, self.columns.iter().any(|wanted| wanted.name == column.name));
+            if written && column.generated {
+                return Err(Error::config(format!("column `{name}` is generated")).help("leave it out of `select`"));
+            }
+            if !written && column.required && !relation.has_triggers {
+                return Err(Error::config(format!("column `{name}` is NOT NULL, and the source has no such column"))
+                    .help("give it a default, or supply it in `select`"));
+            }
+        }
+        let needed = [alterations, &self.missing_indexes(Some(relation))].concat();
+        if !relation.owned && !needed.is_empty() {
+            return Err(Error::unauthorized("the table must change, and only its owner may change it")
+                .help(format!("have the owner run: {}", needed.join("; "))));
+        }
+        Ok(())
+    }
+}

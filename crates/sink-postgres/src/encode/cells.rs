@@ -1,0 +1,110 @@
+//! One column of a batch, ready to be interleaved into rows.
+
+use arrow::{
+    array::{Array, ArrayRef, AsArray},
+    buffer::{Buffer, NullBuffer, ScalarBuffer},
+    datatypes::DataType,
+};
+use deltatap_core::Result;
+
+use super::{cast, misfit};
+
+/// Postgres holds no larger value.
+const LARGEST: i64 = (1 << 30) - 1;
+
+pub(crate) struct Cells {
+    nulls: Option<NullBuffer>,
+    values: Values,
+}
+
+/// Numbers are in the machine's byte order until they are written.
+pub(super) enum Values {
+    Two(ScalarBuffer<i16>),
+    Four(ScalarBuffer<i32>),
+    Eight(ScalarBuffer<i64>),
+    Bytes { offsets: ScalarBuffer<i64>, data: Buffer },
+}
+
+impl Cells {
+    pub(super) fn new(array: &dyn Array, values: Values) -> Self {
+        Self { nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0), values }
+    }
+
+    /// Text or binary as it is, without copying it.
+    pub(super) fn bytes(array: &ArrayRef) -> Result<Self> {
+        let array = cast(array, &DataType::LargeBinary)?;
+        let bytes = array.as_binary::<i64>();
+        Self::variable(bytes, bytes.offsets().inner().clone(), bytes.values().clone())
+    }
+
+    /// Calls `encode` for each row that is not null.
+    pub(super) fn build(array: &dyn Array, mut encode: impl FnMut(usize, &mut Vec<u8>) -> Result<()>) -> Result<Self> {
+        let nulls = array.logical_nulls();
+        let mut data = Vec::with_capacity(array.len() * 16);
+        let mut offsets = Vec::with_capacity(array.len() + 1);
+        offsets.push(0);
+        for row in 0..array.len() {
+            if nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row)) {
+                encode(row, &mut data)?;
+            }
+            offsets.push(data.len() as i64);
+        }
+        Self::variable(array, offsets.into(), Buffer::from_vec(data))
+    }
+
+    fn variable(array: &dyn Array, offsets: ScalarBuffer<i64>, data: Buffer) -> Result<Self> {
+        if data.len() as i64 > LARGEST && offsets.windows(2).any(|ends| ends[1] - ends[0] > LARGEST) {
+            return Err(misfit("is over 1 GB"));
+        }
+        Ok(Self::new(array, Values::Bytes { offsets, data }))
+    }
+
+    /// Whether `test` holds for the bytes of any value. It must hold for all the bytes together if it holds for some,
+    /// which lets one pass clear most columns.
+    pub(super) fn any_bytes(&self, test: impl Fn(&[u8]) -> bool) -> bool {
+        let Values::Bytes { offsets, data } = &self.values else { return false };
+        let rows = offsets.len() - 1;
+        let between = |from: usize, to: usize| &data[offsets[from] as usize..offsets[to] as usize];
+        test(between(0, rows)) && (0..rows).any(|row| !self.is_null(row) && test(between(row, row + 1)))
+    }
+
+    #[inline]
+    fn is_null(&self, row: usize) -> bool {
+        self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
+    }
+
+    /// Appends a value after its length, as both COPY and arrays want it.
+    #[inline]
+    pub(crate) fn write(&self, row: usize, out: &mut Vec<u8>) {
+        if self.is_null(row) {
+            return out.extend_from_slice(&(-1_i32).to_be_bytes());
+        }
+        match &self.values {
+            Values::Two(values) => sized::<2, 6>(values[row].to_be_bytes(), out),
+            Values::Four(values) => sized::<4, 8>(values[row].to_be_bytes(), out),
+            Values::Eight(values) => sized::<8, 12>(values[row].to_be_bytes(), out),
+            Values::Bytes { offsets, data } => {
+                let value = &data[offsets[row] as usize..offsets[row + 1] as usize];
+                out.extend_from_slice(&(value.len() as i32).to_be_bytes());
+                out.extend_from_slice(value);
+            }
+        }
+    }
+
+    /// Appends some rows as one array of one dimension.
+    pub(crate) fn write_array(&self, item_oid: u32, rows: impl ExactSizeIterator<Item = usize>, out: &mut Vec<u8>) {
+        let (dimensions, may_have_nulls, first_index) = (1, 1, 1);
+        for word in [dimensions, may_have_nulls, item_oid, rows.len() as u32, first_index] {
+            out.extend_from_slice(&word.to_be_bytes());
+        }
+        rows.for_each(|row| self.write(row, out));
+    }
+}
+
+#[inline]
+fn sized<const WIDTH: usize, const WITH_LENGTH: usize>(value: [u8; WIDTH], out: &mut Vec<u8>) {
+    let mut cell = [0; WITH_LENGTH];
+    cell[3] = WIDTH as u8;
+    cell[4..].copy_from_slice(&value);
+    out.extend_from_slice(&cell);
+}

@@ -1,0 +1,106 @@
+//! Arrow values in the binary forms that Postgres receives.
+//!
+//! Invariant: a value is sent only if the column will hold it exactly. Postgres itself would round a numeric or a
+//! timestamp, and cut trailing spaces, without a word.
+
+mod cells;
+mod number;
+mod temporal;
+mod text;
+
+use arrow::{
+    array::{Array, ArrayRef, AsArray, new_null_array},
+    compute::{CastOptions, cast_with_options},
+    datatypes::DataType,
+};
+use deltatap_core::{Error, MergeOp, Result};
+
+pub(crate) use self::cells::Cells;
+use crate::{catalog::Column, error::FIT, types::Kind};
+
+type Convert = Box<dyn Fn(&ArrayRef) -> Result<Cells> + Send + Sync>;
+
+/// Converts one column of the source for one column of the table.
+pub(crate) struct Encoder {
+    subject: String,
+    convert: Convert,
+}
+
+impl Encoder {
+    /// `None` if the column cannot take this type at all.
+    pub(crate) fn new(column: &Column, source: &DataType, kind: &Kind) -> Option<Self> {
+        Some(Self {
+            subject: format!("column `{}` ({})", column.name, column.type_name),
+            convert: choose(source, kind)?,
+        })
+    }
+
+    /// For the last column of a merge, which is staged as a `smallint`.
+    pub(crate) fn merge_op() -> Self {
+        Self { subject: MergeOp::COLUMN.into(), convert: Box::new(|ops| number::fixed(ops, &DataType::Int16)) }
+    }
+
+    pub(crate) fn encode(&self, array: &ArrayRef) -> Result<Cells> {
+        (self.convert)(array).map_err(|error| error.about(&self.subject).help(FIT))
+    }
+}
+
+fn choose(source: &DataType, kind: &Kind) -> Option<Convert> {
+    use DataType::*;
+    let is_text = matches!(source, Utf8 | LargeUtf8 | Utf8View);
+    let is_binary = matches!(source, Binary | LargeBinary | BinaryView | FixedSizeBinary(_));
+    let is_moment = matches!(source, Date32 | Date64 | Timestamp(..));
+    Some(match (source, kind.clone()) {
+        (Null, _) => Box::new(|array| Cells::bytes(&new_null_array(&LargeBinary, array.len()))),
+        (Dictionary(_, values), _) => after_cast(values.as_ref().clone(), choose(values, kind)?),
+        (RunEndEncoded(_, values), _) => after_cast(values.data_type().clone(), choose(values.data_type(), kind)?),
+        (Boolean, Kind::Boolean) => Box::new(|array| {
+            let values = array.as_boolean();
+            Cells::build(array, |row, out| {
+                out.push(values.value(row).into());
+                Ok(())
+            })
+        }),
+        (_, Kind::Number(to)) if source.is_numeric() => Box::new(move |array| number::fixed(array, &to)),
+        (_, Kind::Numeric { scale }) if source.is_numeric() => Box::new(move |array| number::numeric(array, scale)),
+        (_, Kind::Text { longest }) if is_text => Box::new(move |array| text::checked(Cells::bytes(array)?, longest)),
+        (_, Kind::Text { longest }) => Box::new(move |array| text::checked(text::rendered(array)?, longest)),
+        (_, Kind::Json) => Box::new(move |array| text::json(array, is_text, false)),
+        (_, Kind::Jsonb) => Box::new(move |array| text::json(array, is_text, true)),
+        (_, Kind::Uuid) if is_text => Box::new(text::uuid),
+        (_, Kind::Uuid) if is_binary => Box::new(Cells::bytes),
+        (_, Kind::Bytea) if is_binary || is_text => Box::new(Cells::bytes),
+        (_, Kind::Date) if is_moment => Box::new(temporal::date),
+        (_, Kind::Timestamp { step }) if is_moment => Box::new(move |array| temporal::timestamp(array, step)),
+        (Time32(_) | Time64(_), Kind::Time { step }) => Box::new(move |array| temporal::time(array, step)),
+        (Duration(_) | Interval(_), Kind::Interval) => Box::new(temporal::interval),
+        (List(field) | LargeList(field) | FixedSizeList(field, _), Kind::Array { item_oid, item }) => {
+            let items = choose(field.data_type(), &item)?;
+            after_cast(LargeList(field.clone()), Box::new(move |array| lists(array, item_oid, &items)))
+        }
+        _ => return None,
+    })
+}
+
+fn after_cast(to: DataType, convert: Convert) -> Convert {
+    Box::new(move |array| convert(&cast(array, &to)?))
+}
+
+/// A cast that fails where Arrow's default would give a null.
+fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+fn lists(array: &ArrayRef, item_oid: u32, items: &Convert) -> Result<Cells> {
+    let lists = array.as_list::<i64>();
+    // A list at a time, because the values between and beneath null lists need not be valid.
+    Cells::build(array, |row, out| {
+        let list = lists.value(row);
+        items(&list)?.write_array(item_oid, 0..list.len(), out);
+        Ok(())
+    })
+}
+
+fn misfit(why: &str) -> Error {
+    Error::data(format!("a value {why}"))
+}

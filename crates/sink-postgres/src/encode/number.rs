@@ -1,0 +1,122 @@
+//! Integers, floats and `numeric`.
+
+use std::fmt::{LowerExp, Write};
+
+use arrow::{
+    array::{Array, ArrayRef, AsArray},
+    buffer::ScalarBuffer,
+    compute,
+    datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Decimal256Type, Float32Type, Float64Type},
+};
+use deltatap_core::Result;
+
+use super::{Cells, cast, cells::Values, misfit};
+
+const NEGATIVE: u16 = 0x4000;
+const NAN: u16 = 0xC000;
+const INFINITY: u16 = 0xD000;
+const NEGATIVE_INFINITY: u16 = 0xF000;
+
+/// Numbers as the integer or float type `to`, if they come back from it unchanged.
+pub(super) fn fixed(array: &ArrayRef, to: &DataType) -> Result<Cells> {
+    let converted = compute::cast(array, to)?;
+    if array.data_type() != to && compute::cast(&converted, array.data_type())?.to_data() != array.to_data() {
+        return Err(misfit("is out of range or would be rounded"));
+    }
+    let data = converted.to_data();
+    let (bits, start, rows) = (data.buffers()[0].clone(), data.offset(), data.len());
+    let values = match to {
+        DataType::Int16 => Values::Two(ScalarBuffer::new(bits, start, rows)),
+        DataType::Int32 | DataType::Float32 => Values::Four(ScalarBuffer::new(bits, start, rows)),
+        _ => Values::Eight(ScalarBuffer::new(bits, start, rows)),
+    };
+    Ok(Cells::new(array, values))
+}
+
+/// Numbers as `numeric`, for a column that keeps `kept` decimal places.
+pub(super) fn numeric(array: &ArrayRef, kept: Option<i32>) -> Result<Cells> {
+    match *array.data_type() {
+        DataType::Float64 => floats::<Float64Type>(array, kept),
+        DataType::Float16 | DataType::Float32 => floats::<Float32Type>(&cast(array, &DataType::Float32)?, kept),
+        DataType::Decimal128(_, scale) => {
+            let values = array.as_primitive::<Decimal128Type>().values();
+            let mut digits = itoa::Buffer::new();
+            Cells::build(array, |row, out| {
+                let unscaled = match i64::try_from(values[row]) {
+                    Ok(small) => digits.format(small),
+                    Err(_) => digits.format(values[row]),
+                };
+                write_numeric(unscaled, scale.into(), kept, out)
+            })
+        }
+        DataType::Decimal256(_, scale) => {
+            let values = array.as_primitive::<Decimal256Type>().values();
+            Cells::build(array, |row, out| write_numeric(&values[row].to_string(), scale.into(), kept, out))
+        }
+        DataType::Decimal32(_, scale) | DataType::Decimal64(_, scale) => {
+            numeric(&cast(array, &DataType::Decimal128(38, scale))?, kept)
+        }
+        _ => numeric(&cast(array, &DataType::Decimal128(38, 0))?, kept),
+    }
+}
+
+/// A float stands for the shortest decimal that reads back as it.
+fn floats<T: ArrowPrimitiveType<Native: LowerExp>>(array: &ArrayRef, kept: Option<i32>) -> Result<Cells> {
+    let values = array.as_primitive::<T>().values();
+    let mut text = String::new();
+    Cells::build(array, |row, out| {
+        text.clear();
+        write!(text, "{:e}", values[row]).expect("a string takes any text");
+        let Some(e) = text.find('e') else {
+            let sign = match text.as_str() {
+                "inf" => INFINITY,
+                "-inf" => NEGATIVE_INFINITY,
+                _ => NAN,
+            };
+            write_words([0, 0, sign, 0], out);
+            return Ok(());
+        };
+        let exponent: i32 = text[e + 1..].parse().expect("an exponent is an integer");
+        text.truncate(e);
+        let places = text.find('.').map_or(0, |point| {
+            text.remove(point);
+            text.len() - point
+        });
+        write_numeric(&text, places as i32 - exponent, kept, out)
+    })
+}
+
+/// Writes the integer `unscaled`, divided by ten to the power of `scale`, in base 10,000.
+fn write_numeric(unscaled: &str, scale: i32, kept: Option<i32>, out: &mut Vec<u8>) -> Result<()> {
+    let (sign, digits) = match unscaled.as_bytes() {
+        [b'-', digits @ ..] => (NEGATIVE, digits),
+        digits => (0, digits),
+    };
+    let shown = scale.max(0) as u16;
+    let Some(last) = digits.iter().rposition(|&digit| digit != b'0') else {
+        write_words([0, 0, 0, shown], out);
+        return Ok(());
+    };
+    // The powers of ten of the first digit and of the last that is not zero.
+    let highest = digits.len() as i32 - 1 - scale;
+    let lowest = highest - last as i32;
+    if kept.is_some_and(|kept| -lowest > kept) {
+        return Err(misfit("has more decimal places than the column keeps"));
+    }
+    let weight = highest.div_euclid(4);
+    write_words([(weight - lowest.div_euclid(4) + 1) as u16, weight as u16, sign, shown], out);
+    let mut group = 0;
+    for (digit, power) in digits[..=last].iter().zip((lowest..highest + 1).rev()) {
+        let place = power.rem_euclid(4) as usize;
+        group += u16::from(digit - b'0') * [1, 10, 100, 1000][place];
+        if place == 0 || power == lowest {
+            write_words([group], out);
+            group = 0;
+        }
+    }
+    Ok(())
+}
+
+fn write_words<const COUNT: usize>(words: [u16; COUNT], out: &mut Vec<u8>) {
+    out.extend_from_slice(words.map(u16::to_be_bytes).as_flattened());
+}

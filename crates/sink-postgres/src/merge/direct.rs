@@ -1,0 +1,155 @@
+//! Merges a run of keys at a time: one DELETE through the key's index, then one COPY into the table itself.
+
+use std::error::Error;
+
+use arrow::{
+    array::{AsArray, RecordBatch},
+    compute::concat_batches,
+    datatypes::UInt8Type,
+};
+use bytes::BytesMut;
+use deltatap_core::{MergeOp, Result, Rows};
+use futures::{StreamExt, TryStreamExt, stream::Fuse};
+use tokio_postgres::{
+    Row,
+    types::{IsNull, ToSql, Type, to_sql_checked},
+};
+
+use super::{key_is_live, shown_key};
+use crate::{
+    connect::Transaction,
+    copy::{Copy, encode},
+    encode::Cells,
+    error::classify,
+    names::join,
+    target::Target,
+    types::{Kind, RealType},
+};
+
+/// A run this long hides the round trips, and its pages are still in the server's cache when the new rows come.
+const RUN_ROWS: usize = 16_384;
+const RUN_BYTES: usize = 4 << 20;
+
+/// The array types in which keys are sent, if all are built in. Other types may have their own idea of equality.
+pub(super) fn key_types(target: &Target) -> Option<Vec<Type>> {
+    let array_type = |real: &RealType| match real.kind {
+        Kind::Array { .. } => None,
+        _ => Type::from_oid(real.array_oid),
+    };
+    target.key().map(|column| array_type(&column.real)).collect()
+}
+
+pub(super) async fn merge(transaction: &Transaction, target: &Target, types: &[Type], rows: Rows) -> Result<()> {
+    // The planner sees one run, and would scan the whole table for each.
+    let plans = "SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off";
+    let mut rows = rows.fuse();
+    let ((), mut next) = futures::try_join!(transaction.run(plans), Run::read(target, &mut rows))?;
+    while let Some(run) = next {
+        ((), next) = futures::try_join!(run.apply(transaction, target, types), Run::read(target, &mut rows))?;
+    }
+    Ok(())
+}
+
+struct Run {
+    columns: Vec<Cells>,
+    ops: Vec<MergeOp>,
+}
+
+impl Run {
+    async fn read(target: &Target, rows: &mut Fuse<Rows>) -> Result<Option<Self>> {
+        let mut batches: Vec<RecordBatch> = Vec::new();
+        let (mut count, mut bytes) = (0, 0);
+        while count < RUN_ROWS && bytes < RUN_BYTES {
+            let Some(batch) = rows.try_next().await? else { break };
+            count += batch.num_rows();
+            bytes += batch.get_array_memory_size();
+            batches.push(batch);
+        }
+        let Some(first) = batches.first() else { return Ok(None) };
+        let batch = concat_batches(first.schema_ref(), &batches)?;
+        let ops = batch.column(target.columns.len()).as_primitive::<UInt8Type>().values();
+        let ops = ops.iter().map(|&op| MergeOp::ALL[usize::from(op)]).collect();
+        Ok(Some(Self { columns: encode(&target.encoders(), &batch)?, ops }))
+    }
+
+    async fn apply(&self, transaction: &Transaction, target: &Target, types: &[Type]) -> Result<()> {
+        let table = &target.design.table;
+        let leaving = self.rows(&[MergeOp::Upsert, MergeOp::Delete]);
+        let delete = format!("DELETE FROM {table} t {}", listed(target, "USING"));
+        let vacant = self.rows(&[MergeOp::Vacant]);
+        let find =
+            format!("SELECT {} #>> '{{}}' FROM {table} t {} LIMIT 1", shown_key(target, "t"), listed(target, ","));
+        let (live, _) = futures::try_join!(
+            self.with_keys(transaction, target, types, &find, &vacant),
+            self.with_keys(transaction, target, types, &delete, &leaving)
+        )?;
+        if let Some(row) = live.first() {
+            return Err(key_is_live(row.try_get(0).map_err(classify)?));
+        }
+        // The key's index refuses an insert of a key that is live.
+        let entering = self.rows(&[MergeOp::Insert, MergeOp::Upsert]);
+        if !entering.is_empty() {
+            let mut copy = Copy::start(transaction, &target.destination()).await?;
+            copy.write(&self.columns, entering.into_iter()).await?;
+            copy.finish().await?;
+        }
+        Ok(())
+    }
+
+    fn rows(&self, ops: &[MergeOp]) -> Vec<usize> {
+        (0..self.ops.len()).filter(|&row| ops.contains(&self.ops[row])).collect()
+    }
+
+    /// Runs `sql` with one array for each key column, unless there are no `rows`.
+    async fn with_keys(
+        &self,
+        transaction: &Transaction,
+        target: &Target,
+        types: &[Type],
+        sql: &str,
+        rows: &[usize],
+    ) -> Result<Vec<Row>> {
+        if rows.is_empty() {
+            return Ok(Vec::new());
+        }
+        let array = |&column: &usize| {
+            let mut array = Vec::new();
+            self.columns[column].write_array(target.columns[column].real.oid, rows.iter().copied(), &mut array);
+            Encoded(array)
+        };
+        let arrays: Vec<_> = target.design.key.iter().map(array).collect();
+        let parameters: Vec<_> = arrays.iter().map(|array| array as &(dyn ToSql + Sync)).zip(types.to_vec()).collect();
+        transaction.client().query_typed(sql, &parameters).await.map_err(classify)
+    }
+}
+
+/// The end of a statement that picks the rows of `t` whose keys are in the parameters, given the word for a join.
+fn listed(target: &Target, joiner: &str) -> String {
+    match target.design.key[..] {
+        // One index scan serves the whole array.
+        [only] => format!("WHERE t.{} = ANY($1)", target.columns[only].quoted),
+        _ => format!(
+            "{joiner} unnest({}) s({}) WHERE {}",
+            join(", ", (1..=target.design.key.len()).map(|number| format!("${number}"))),
+            join(", ", target.key().map(|column| column.quoted.clone())),
+            target.same_key("t", "s")
+        ),
+    }
+}
+
+/// A parameter that is already in its binary form.
+#[derive(Debug)]
+struct Encoded(Vec<u8>);
+
+impl ToSql for Encoded {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
+        out.extend_from_slice(&self.0);
+        Ok(IsNull::No)
+    }
+
+    fn accepts(_: &Type) -> bool {
+        true
+    }
+
+    to_sql_checked!();
+}

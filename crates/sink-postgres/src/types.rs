@@ -1,0 +1,172 @@
+//! Postgres types: those that deltatap chooses, and those that it finds.
+
+use arrow::datatypes::DataType;
+use deltatap_core::{Error, Result};
+use serde::Deserialize;
+use tokio_postgres::types::Type;
+
+use crate::{catalog::Column, connect::Transaction, names::join};
+
+/// The type of a new column, spelt as `format_type` spells it.
+pub(crate) fn natural(data_type: &DataType) -> String {
+    use DataType::*;
+    match data_type {
+        Boolean => "boolean",
+        Int8 | Int16 | UInt8 => "smallint",
+        Int32 | UInt16 => "integer",
+        Int64 | UInt32 => "bigint",
+        UInt64 => "numeric(20,0)",
+        Float16 | Float32 => "real",
+        Float64 => "double precision",
+        Decimal32(precision, scale)
+        | Decimal64(precision, scale)
+        | Decimal128(precision, scale)
+        | Decimal256(precision, scale) => {
+            return format!("numeric({},{})", i16::from(*precision) - i16::from(*scale.min(&0)), scale.max(&0));
+        }
+        Null | Utf8 | LargeUtf8 | Utf8View => "text",
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => "bytea",
+        Date32 | Date64 => "date",
+        Timestamp(_, Some(_)) => "timestamp with time zone",
+        Timestamp(_, None) => "timestamp without time zone",
+        Time32(_) | Time64(_) => "time without time zone",
+        Duration(_) | Interval(_) => "interval",
+        Dictionary(_, values) => return natural(values),
+        RunEndEncoded(_, values) => return natural(values.data_type()),
+        Struct(_) | Map(..) | Union(..) => "jsonb",
+        List(_) | LargeList(_) | FixedSizeList(..) | ListView(_) | LargeListView(_) => "jsonb",
+    }
+    .into()
+}
+
+/// Whether every value of one [`natural`] type is also a value of another.
+pub(crate) fn widens(from: &str, to: &str) -> bool {
+    // Digits before and after the point.
+    let digits = |name: &str| -> Option<(u32, u32)> {
+        let (precision, scale) = match name {
+            "smallint" => return Some((5, 0)),
+            "integer" => return Some((10, 0)),
+            "bigint" => return Some((19, 0)),
+            _ => name.strip_prefix("numeric(")?.strip_suffix(')')?.split_once(',')?,
+        };
+        let scale = scale.parse().ok()?;
+        Some((precision.parse::<u32>().ok()?.checked_sub(scale)?, scale))
+    };
+    match (from, to) {
+        ("smallint", "integer" | "bigint") | ("integer", "bigint") => true,
+        ("smallint" | "integer" | "real", "double precision") | ("date", "timestamp without time zone") => true,
+        _ if to.starts_with("numeric") => {
+            from != to && digits(from).zip(digits(to)).is_some_and(|(from, to)| from.0 <= to.0 && from.1 <= to.1)
+        }
+        _ => false,
+    }
+}
+
+/// A column's type, seen through any domains.
+#[derive(Debug, Clone)]
+pub(crate) struct RealType {
+    pub(crate) name: String,
+    pub(crate) oid: u32,
+    pub(crate) array_oid: u32,
+    pub(crate) kind: Kind,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) enum Kind {
+    Boolean,
+    /// An integer or a float, with the Arrow type of the same bits.
+    Number(DataType),
+    Numeric {
+        scale: Option<i32>,
+    },
+    /// Any type whose binary form is its text, which includes enums.
+    Text {
+        longest: Option<usize>,
+    },
+    Json,
+    Jsonb,
+    Uuid,
+    Bytea,
+    Date,
+    /// `step` is the column's precision in microseconds.
+    Timestamp {
+        step: i64,
+    },
+    Time {
+        step: i64,
+    },
+    Interval,
+    Array {
+        item_oid: u32,
+        item: Box<Kind>,
+    },
+    Other,
+}
+
+/// One step from a column's type towards a plain one: through a domain, or into an array.
+#[derive(Deserialize)]
+struct Step {
+    oid: u32,
+    array_oid: u32,
+    typmod: i32,
+    name: String,
+    is_domain: bool,
+    is_array: bool,
+    is_text: bool,
+}
+
+pub(crate) async fn resolve(transaction: &Transaction, columns: &[&Column]) -> Result<Vec<RealType>> {
+    let types =
+        columns.iter().enumerate().map(|(n, column)| format!("({n}, {}::oid, {})", column.type_oid, column.typmod));
+    let query = format!(
+        "WITH RECURSIVE step(n, oid, typmod, depth) AS (
+            SELECT *, 0 FROM (VALUES {}) given
+            UNION ALL
+            SELECT n, CASE typtype WHEN 'd' THEN typbasetype ELSE typelem END, greatest(typmod, typtypmod), depth + 1
+            FROM step JOIN pg_type USING (oid) WHERE typtype = 'd' OR typcategory = 'A')
+         SELECT json_agg(steps ORDER BY n) FROM (
+            SELECT n, json_agg(json_build_object(
+                'oid', oid::bigint, 'array_oid', typarray::bigint, 'typmod', typmod, 'name', format_type(oid, typmod),
+                'is_domain', typtype = 'd', 'is_array', typcategory = 'A',
+                'is_text', typtype = 'e' OR typname IN ('text', 'varchar', 'bpchar', 'citext', 'xml')) ORDER BY depth) steps
+            FROM step JOIN pg_type USING (oid) GROUP BY n) chains",
+        join(", ", types)
+    );
+    let chains: Vec<Vec<Step>> = transaction.fetch(&query).await?.unwrap_or_default();
+    let types: Vec<_> = chains.iter().filter_map(|steps| real_type(steps)).collect();
+    if types.len() != columns.len() {
+        return Err(Error::transient("a column's type was dropped while it was being read"));
+    }
+    Ok(types)
+}
+
+fn real_type(steps: &[Step]) -> Option<RealType> {
+    let (step, rest) = steps.split_first()?;
+    if step.is_domain {
+        return real_type(rest);
+    }
+    let limit = (step.typmod >= 4).then(|| step.typmod - 4);
+    let precision = 10_i64.pow(u32::try_from(step.typmod).map_or(0, |digits| 6_u32.saturating_sub(digits)));
+    let kind = match Type::from_oid(step.oid) {
+        _ if step.is_array => Kind::Array { item_oid: rest.first()?.oid, item: Box::new(real_type(rest)?.kind) },
+        _ if step.is_text => Kind::Text { longest: limit.map(|limit| limit as usize) },
+        Some(Type::BOOL) => Kind::Boolean,
+        Some(Type::INT2) => Kind::Number(DataType::Int16),
+        Some(Type::INT4) => Kind::Number(DataType::Int32),
+        Some(Type::INT8) => Kind::Number(DataType::Int64),
+        Some(Type::FLOAT4) => Kind::Number(DataType::Float32),
+        Some(Type::FLOAT8) => Kind::Number(DataType::Float64),
+        // The scale is the low 11 bits, with a sign.
+        Some(Type::NUMERIC) => Kind::Numeric { scale: limit.map(|limit| limit << 21 >> 21) },
+        Some(Type::JSON) => Kind::Json,
+        Some(Type::JSONB) => Kind::Jsonb,
+        Some(Type::UUID) => Kind::Uuid,
+        Some(Type::BYTEA) => Kind::Bytea,
+        Some(Type::DATE) => Kind::Date,
+        Some(Type::TIMESTAMP | Type::TIMESTAMPTZ) => Kind::Timestamp { step: precision },
+        Some(Type::TIME) => Kind::Time { step: precision },
+        Some(Type::INTERVAL) if step.typmod < 0 => Kind::Interval,
+        _ => Kind::Other,
+    };
+    Some(RealType { name: step.name.clone(), oid: step.oid, array_oid: step.array_oid, kind })
+}
