@@ -33,7 +33,7 @@ pub(crate) enum Credentials {
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) enum Grant {
     ClientSecret { client_id: String, secret: Secret, scope: Option<String> },
-    Jwt(JwtGrant),
+    Jwt(Box<JwtGrant>),
 }
 
 impl Profile {
@@ -114,7 +114,7 @@ fn credentials(fields: Fields, folder: &Path) -> Result<Credentials, String> {
             let key = auth.object("privateKey").or_else(|_| fields.object("privateKey"))?;
             Credentials::OAuth {
                 token_endpoint: auth.url("tokenEndpoint")?,
-                grant: Grant::Jwt(JwtGrant {
+                grant: Grant::Jwt(Box::new(JwtGrant {
                     client_id: auth.required("clientId")?,
                     issuer: auth.required("issuer")?,
                     audience: auth.required("audience")?,
@@ -122,7 +122,7 @@ fn credentials(fields: Fields, folder: &Path) -> Result<Credentials, String> {
                     key_file: folder.join(key.required("privateKeyFile")?),
                     key_id: key.required("keyId")?,
                     algorithm: key.optional("algorithm").map_or("RS256".into(), |name| name.to_uppercase()),
-                }),
+                })),
             }
         }
         Some(_) => {

@@ -14,6 +14,7 @@ message! {
         ending_version: u64,
         include_historical_protocol: bool,
         json_predicate_hints: String,
+        predicate_hints: Vec<String>,
         limit_hint: u64,
         max_files: u32,
         page_token: String,

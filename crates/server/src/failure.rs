@@ -1,0 +1,85 @@
+//! Error replies. Their codes and key phrases are the reference server's, because clients look for them.
+
+use std::fmt::Display;
+
+use axum::{
+    Json,
+    extract::{FromRequestParts, Query},
+    http::{StatusCode, request::Parts},
+    response::{IntoResponse, Response},
+};
+use deltatap_core::{Error, ErrorKind};
+use deltatap_sharing::wire::ErrorReply;
+use serde::de::DeserializeOwned;
+
+#[derive(Debug)]
+pub(crate) struct Failure {
+    status: StatusCode,
+    code: &'static str,
+    message: String,
+}
+
+impl Failure {
+    fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
+        Self { status, code, message: message.to_string() }
+    }
+
+    pub(crate) fn unauthenticated() -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "UNAUTHENTICATED", "the bearer token is missing or wrong")
+    }
+
+    pub(crate) fn forbidden(message: impl Display) -> Self {
+        Self::new(StatusCode::FORBIDDEN, "PERMISSION_DENIED", message)
+    }
+
+    pub(crate) fn not_found(subject: impl Display) -> Self {
+        Self::new(StatusCode::NOT_FOUND, "RESOURCE_DOES_NOT_EXIST", format!("{subject} does not exist"))
+    }
+
+    pub(crate) fn no_log() -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "RESOURCE_DOES_NOT_EXIST", "table files missing")
+    }
+
+    pub(crate) fn malformed(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "MALFORMED_REQUEST", message)
+    }
+
+    pub(crate) fn invalid(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "INVALID_PARAMETER_VALUE", message)
+    }
+
+    pub(crate) fn unsupported(message: impl Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, "UNSUPPORTED_OPERATION", message)
+    }
+}
+
+/// The details go to the provider's log alone, because they tell where tables are stored.
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        tracing::warn!(%error, "cannot answer a request");
+        match error.kind() {
+            ErrorKind::HistoryLost => Self::invalid("Cannot time travel to that point: the log has been truncated"),
+            ErrorKind::Transient => {
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, "TEMPORARILY_UNAVAILABLE", "cannot read the table just now")
+            }
+            _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "INTERNAL_ERROR", "cannot read the table"),
+        }
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        (self.status, Json(ErrorReply { error_code: self.code.into(), message: self.message })).into_response()
+    }
+}
+
+/// A request's query parameters, refused in the protocol's own shape if they do not parse.
+pub(crate) struct Parameters<T>(pub T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
+    type Rejection = Failure;
+
+    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Failure> {
+        Query::try_from_uri(&request.uri).map(|Query(parameters)| Self(parameters)).map_err(Failure::invalid)
+    }
+}

@@ -1,0 +1,79 @@
+use axum::{Json, extract::Path};
+use deltatap_sharing::{
+    Schema, Share, Table,
+    wire::{Listing, ShareReply},
+};
+use serde::Deserialize;
+
+use crate::{
+    access::Recipient,
+    failure::{Failure, Parameters},
+    table::ServedTable,
+};
+
+type Page<T> = Result<Json<Listing<T>>, Failure>;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Paging {
+    max_results: Option<usize>,
+    /// How many items came before.
+    page_token: Option<usize>,
+}
+
+pub(crate) async fn shares(recipient: Recipient, Parameters(paging): Parameters<Paging>) -> Page<Share> {
+    list(&recipient, &[], 1, paging, share_of)
+}
+
+pub(crate) async fn share(recipient: Recipient, Path(share): Path<String>) -> Result<Json<ShareReply>, Failure> {
+    Ok(Json(ShareReply { share: share_of(&recipient.tables(&[&share])?[0]) }))
+}
+
+pub(crate) async fn schemas(
+    recipient: Recipient,
+    Path(share): Path<String>,
+    Parameters(paging): Parameters<Paging>,
+) -> Page<Schema> {
+    let schema_of = |table: &ServedTable| Schema { name: table.name.schema.clone(), share: table.name.share.clone() };
+    list(&recipient, &[&share], 2, paging, schema_of)
+}
+
+pub(crate) async fn tables(
+    recipient: Recipient,
+    Path((share, schema)): Path<(String, String)>,
+    Parameters(paging): Parameters<Paging>,
+) -> Page<Table> {
+    list(&recipient, &[&share, &schema], 3, paging, table_of)
+}
+
+pub(crate) async fn all_tables(
+    recipient: Recipient,
+    Path(share): Path<String>,
+    Parameters(paging): Parameters<Paging>,
+) -> Page<Table> {
+    list(&recipient, &[&share], 3, paging, table_of)
+}
+
+/// One item for each distinct name of `depth` parts under `parent`.
+fn list<T>(
+    recipient: &Recipient,
+    parent: &[&str],
+    depth: usize,
+    paging: Paging,
+    describe: impl Fn(&ServedTable) -> T,
+) -> Page<T> {
+    let skipped = paging.page_token.unwrap_or(0);
+    let size = paging.max_results.unwrap_or(usize::MAX).min(recipient.app.listing_page_size);
+    let mut groups = recipient.tables(parent)?.chunk_by(|a, b| a.key[..depth] == b.key[..depth]).skip(skipped);
+    let items = groups.by_ref().take(size).map(|group| describe(&group[0])).collect();
+    Ok(Json(Listing { items, next_page_token: groups.next().map(|_| (skipped + size).to_string()) }))
+}
+
+fn share_of(table: &ServedTable) -> Share {
+    Share { name: table.name.share.clone(), ..Default::default() }
+}
+
+fn table_of(table: &ServedTable) -> Table {
+    let name = table.name.clone();
+    Table { name: name.table, schema: name.schema, share: name.share, id: Some(table.id.clone()), ..Default::default() }
+}
