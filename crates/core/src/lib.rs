@@ -24,5 +24,5 @@ pub use secret::Secret;
 pub use sink::{
     Advance, Capabilities, Layout, MergeOp, MicroBatch, Mode, Sink, SinkFactory, Staged, TargetState, Write, Writer,
 };
-pub use source::{Contents, Part, Plan, PlanRequest, ScanFor, Source, SourceFactory, Start, Table};
+pub use source::{Contents, Part, PlainFile, Plan, PlanRequest, ScanFor, Source, SourceFactory, Start, Table};
 pub use units::{ByteSize, Interval, Timestamp};

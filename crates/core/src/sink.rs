@@ -4,14 +4,14 @@
 //! the writer's epoch and the position that the writer expects. A crash keeps both or neither, and a replaced writer
 //! adds nothing.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Epoch, Options, Position, Result, Rows, StreamId};
+use crate::{Context, Epoch, Options, PlainFile, Position, Result, Rows, StreamId};
 
 /// Makes a [`Sink`] from an entry of a pipeline file's `sinks`.
 pub trait SinkFactory: Send + Sync {
@@ -44,6 +44,17 @@ pub trait Sink: Send + Sync {
     /// [`ErrorKind::Replaced`](crate::ErrorKind::Replaced) only if a higher epoch is stored. After a fault the same
     /// epoch opens again, and no commit of the dropped writer may land after that.
     async fn open(&self, stream: &StreamId, epoch: Epoch) -> Result<(Box<dyn Writer>, TargetState)>;
+
+    /// The default of `batch.every`, for a sink that small commits would litter.
+    fn batch_interval(&self) -> Option<Duration> {
+        None
+    }
+
+    /// Tidies the target, safely beside running writers, and says what it did. A run calls this every minute, so
+    /// unless `now` is set it should do nothing until its own schedule says so.
+    async fn maintain(&self, _now: bool) -> Result<Vec<String>> {
+        Ok(Vec::new())
+    }
 }
 
 /// Writes one stream. After any error the runtime drops it and opens another, so it need not retry.
@@ -60,6 +71,25 @@ pub trait Writer: Send + Sync {
 
     /// Takes in a batch without making it visible. Dropping the future or its result abandons the batch.
     async fn stage(&self, batch: MicroBatch) -> Result<Box<dyn Staged>>;
+
+    /// Stages an [`Append`](Write::Append) by copying its source files, or returns `None` to be given its rows. It is
+    /// asked only when the layout is the table's own schema. The files may still store it in other types or lack
+    /// columns, so their footers decide.
+    async fn stage_files(&self, _files: &[Arc<dyn PlainFile>]) -> Result<Option<Box<dyn Staged>>> {
+        Ok(None)
+    }
+
+    /// Whether the sink itself finds repeated keys in a [`Load`](Write::Load). If not, a snapshot comes as one `Load`
+    /// with unique keys, sorted by key.
+    fn checks_loaded_keys(&self) -> bool {
+        true
+    }
+
+    /// About how many bytes of Arrow data one commit may take, for a sink whose transactions time out. A larger
+    /// `Append` or `Load` is cut into several commits.
+    fn commit_limit(&self) -> Option<usize> {
+        None
+    }
 
     /// Commits a position with no rows. It may be called without [`prepare`](Self::prepare).
     async fn advance(&self, advance: Advance) -> Result<()>;

@@ -1,9 +1,14 @@
 //! Where changes come from.
 
-use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{
+    ops::{Range, RangeInclusive},
+    sync::Arc,
+    time::Duration,
+};
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
+use bytes::Bytes;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
 
@@ -126,4 +131,12 @@ pub struct Part {
     /// [Change rows](crate::change) of the scan's columns. Nothing is fetched until this is polled. Versions come in
     /// order, and a snapshot's rows always come in the same order.
     pub rows: Rows,
+}
+
+/// A Parquet file whose rows are all inserted, with no deletion vector, and no partition or renamed column.
+#[async_trait]
+pub trait PlainFile: Send + Sync {
+    fn size(&self) -> u64;
+
+    async fn read(&self, range: Range<u64>) -> Result<Bytes>;
 }
