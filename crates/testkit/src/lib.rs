@@ -2,4 +2,5 @@
 
 pub mod conformance;
 pub mod corpus;
+pub mod proxy;
 pub mod services;
