@@ -18,7 +18,7 @@ pub use change::{ChangeType, Rows};
 pub use error::{Error, ErrorKind, Result};
 pub use names::{find_column, nearest};
 pub use options::{Context, Options};
-pub use position::{Cursor, Epoch, Position, Recipe, StreamId, Version, read_stored};
+pub use position::{Cursor, Epoch, Position, Recipe, StreamId, Version, Within, read_stored};
 pub use scan::{Comparison, Literal, Predicate, Scan};
 pub use secret::Secret;
 pub use sink::{

@@ -48,6 +48,17 @@ pub struct Position {
     pub recipe: Recipe,
     /// `None` after a reset: the target's rows are this stream's, but it starts again.
     pub cursor: Option<Cursor>,
+    /// Set while a batch that follows `cursor` is being committed in slices.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub within: Option<Within>,
+}
+
+/// How far into a batch a stream has got. The batch's rows have a total order, so a replay can skip them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Within {
+    pub batch: String,
+    pub end: Cursor,
+    pub rows: u64,
 }
 
 impl Position {
@@ -56,7 +67,7 @@ impl Position {
     /// After this, the stream starts again and may replace the rows that it wrote.
     #[must_use]
     pub fn reset(self) -> Self {
-        Self { cursor: None, ..self }
+        Self { cursor: None, within: None, ..self }
     }
 
     /// After this, the stream is as good as new: it has no progress, and no claim to the target's rows.

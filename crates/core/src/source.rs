@@ -131,6 +131,8 @@ pub struct Part {
     /// [Change rows](crate::change) of the scan's columns. Nothing is fetched until this is polled. Versions come in
     /// order, and a snapshot's rows always come in the same order.
     pub rows: Rows,
+    /// The files that `rows` would be read from, if every one is plain and read whole. Otherwise empty.
+    pub plain_files: Vec<Arc<dyn PlainFile>>,
 }
 
 /// A Parquet file whose rows are all inserted, with no deletion vector, and no partition or renamed column.

@@ -10,7 +10,10 @@ use std::{
     },
 };
 
-use deltatap_core::{Contents, Cursor, Error, ErrorKind, MicroBatch, Part, Plan, Result, Rows, Staged, Version, Write};
+use deltatap_core::{
+    Contents, Cursor, Error, ErrorKind, MicroBatch, Mode, Part, PlainFile, Plan, Position, Result, Rows, Staged,
+    Version, Within, Write, Writer,
+};
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
@@ -20,16 +23,23 @@ use crate::{
     Phase, fingerprint,
     session::Session,
     shape::{Bound, Placement},
+    slices::Slices,
 };
 
-/// A part that is being read and staged.
+/// A part that is on its way to the sink.
 struct InFlight {
     cursor: Cursor,
     versions: RangeInclusive<Version>,
     began: Instant,
     rows: Arc<AtomicU64>,
-    /// Gives `None` if the part had no rows to write.
-    task: AbortOnDropHandle<Result<Option<Box<dyn Staged>>>>,
+    work: Work,
+}
+
+enum Work {
+    /// Being staged whole. The task gives `None` if there were no rows to write.
+    Whole(AbortOnDropHandle<Result<Option<Box<dyn Staged>>>>),
+    /// To be staged and committed in slices of this many bytes.
+    Sliced(MicroBatch, usize),
 }
 
 impl Session<'_> {
@@ -37,80 +47,120 @@ impl Session<'_> {
         let Plan { schema, contents, parts } = plan;
         let bound = self.bind(&schema)?;
         self.prepare(&bound.layout).await?;
-        let parallelism = match contents {
-            Contents::Snapshot if self.stages_in_parallel(&bound) => self.progress.writer.read().await.parallelism(),
-            _ => 1,
-        };
+        let capabilities = self.stream.sink.capabilities();
+        let writer = self.progress.writer.read().await;
+        let (checks_loaded_keys, parallelism) = (writer.checks_loaded_keys(), writer.parallelism());
+        drop(writer);
+
         let is_load = matches!(contents, Contents::Snapshot | Contents::Reload);
+        // Ranked rows are merged, and a sink without positions can have one batch unsettled at a time.
+        let in_parallel = contents == Contents::Snapshot && !bound.is_ranked() && capabilities.holds_position;
+        let needs_unique_keys = bound.layout.mode == Mode::Mirror && !bound.is_ranked() && !checks_loaded_keys;
+        let in_one = contents == Contents::Reload || (is_load && needs_unique_keys);
         if is_load {
             self.stream.set_phase(Phase::Loading { read: 0, total: parts.iter().map(|part| part.row_count).sum() });
         }
-        let mut waiting = VecDeque::from(if contents == Contents::Reload { join(parts) } else { parts });
+        let mut waiting = VecDeque::from(if in_one { join(parts) } else { parts });
         let mut in_flight: VecDeque<InFlight> = VecDeque::new();
         while !self.run.stop.is_cancelled() {
-            while in_flight.len() < parallelism
+            while (in_flight.is_empty() || (in_parallel && in_flight.len() < parallelism))
                 && let Some(part) = waiting.pop_front()
             {
                 let after = in_flight.back().map_or(&self.cursor, |earlier| &earlier.cursor).clone();
-                in_flight.push_back(self.start(&bound, contents, &after, part, waiting.is_empty()).await?);
+                let place = Placement { ordered: capabilities.ordered, checks_loaded_keys, last: waiting.is_empty() };
+                in_flight.push_back(self.start(&bound, contents, place, &after, part).await?);
             }
             let Some(next) = in_flight.pop_front() else { break };
             let versions = next.versions.clone();
-            self.memory.versions = (!is_load).then(|| versions.clone());
-            self.finish(next).await.map_err(|error| about_versions(error, &versions))?;
-            self.memory.versions = None;
+            if let Err(error) = self.finish(next).await {
+                // A batch that is partly committed can only be finished as it is.
+                self.memory.versions = (!is_load && self.progress.within().is_none()).then(|| versions.clone());
+                return Err(about_versions(error, &versions));
+            }
         }
         Ok(())
-    }
-
-    /// Ranked rows are merged, and a sink without positions can have one batch unsettled at a time.
-    fn stages_in_parallel(&self, bound: &Bound) -> bool {
-        bound.layout.order_by.is_empty() && self.stream.sink.capabilities().holds_position
     }
 
     async fn start(
         &mut self,
         bound: &Arc<Bound>,
         contents: Contents,
+        place: Placement,
         after: &Cursor,
         part: Part,
-        last: bool,
     ) -> Result<InFlight> {
-        let Part { cursor, versions, bytes, rows, .. } = part;
-        let capabilities = self.stream.sink.capabilities();
-        if bytes > 0 && !capabilities.holds_position {
+        let Part { cursor, versions, bytes, row_count, rows, plain_files } = part;
+        if bytes > 0 && !self.stream.sink.capabilities().holds_position {
             // A replay starts from the stored position, so the batch must too.
             self.save_cursor().await?;
             self.progress.announce(&cursor).await?;
         }
         let id = fingerprint(&(&self.blank.table_id, after, &cursor, &self.blank.recipe, &self.stream.shape.only));
-        let (write, rows) =
-            bound.write(contents, Placement { ordered: capabilities.ordered, last }, self.watch(rows))?;
+        let (write, rows) = bound.write(contents, place, self.watch(rows))?;
         let (count, rows) = counted(rows);
+        let batch = MicroBatch { id, write, rows };
         let writer = self.progress.writer.clone().read_owned().await;
-        let stage = async move {
-            // Waiting for the first rows here also keeps a sink's transaction from idling through a sort.
-            let mut rows = rows.peekable();
-            let is_empty = Pin::new(&mut rows).peek().await.is_none();
-            if is_empty && matches!(write, Write::Append | Write::Merge) {
-                return Ok(None);
+        let work = match writer.commit_limit() {
+            Some(limit) if matches!(write, Write::Append | Write::Load { .. }) => Work::Sliced(batch, limit),
+            _ => {
+                let (files, count) = (if bound.is_plain_copy() { plain_files } else { Vec::new() }, count.clone());
+                let task = async move {
+                    let Some(copied) = stage_files(&**writer, &files).await? else {
+                        return stage(&**writer, batch).await;
+                    };
+                    count.store(row_count.unwrap_or_default(), Ordering::Relaxed);
+                    Ok(Some(copied))
+                };
+                Work::Whole(AbortOnDropHandle::new(tokio::spawn(task.in_current_span())))
             }
-            writer.stage(MicroBatch { id, write, rows: rows.boxed() }).await.map(Some)
         };
-        let task = AbortOnDropHandle::new(tokio::spawn(stage.in_current_span()));
-        Ok(InFlight { cursor, versions, began: Instant::now(), rows: count, task })
+        Ok(InFlight { cursor, versions, began: Instant::now(), rows: count, work })
     }
 
-    async fn finish(&mut self, batch: InFlight) -> Result<()> {
-        let staged = batch.task.await.map_err(|cause| Error::failed("a batch ended early").caused_by(cause))??;
-        let Some(staged) = staged else { return self.skip_to(batch.cursor).await };
-        self.commit(Some(staged), batch.cursor).await?;
-        let rows = batch.rows.load(Ordering::Relaxed);
-        self.stream
-            .status
-            .send_modify(|status| (status.rows, status.commits) = (status.rows + rows, status.commits + 1));
-        info!(version = batch.versions.end().0, rows, ms = batch.began.elapsed().as_millis() as u64, "committed");
+    async fn finish(&mut self, part: InFlight) -> Result<()> {
+        let staged = match part.work {
+            Work::Whole(task) => {
+                task.await.map_err(|cause| Error::failed("a batch ended early").caused_by(cause))??
+            }
+            Work::Sliced(batch, limit) => self.commit_all_but_last_slice(batch, limit, &part.cursor).await?,
+        };
+        let Some(staged) = staged else { return self.skip_to(part.cursor).await };
+        self.commit(Some(staged), part.cursor).await?;
+        let rows = part.rows.load(Ordering::Relaxed);
+        self.stream.status.send_modify(|status| {
+            status.rows += rows;
+            status.commits += 1;
+        });
+        info!(version = part.versions.end().0, rows, ms = part.began.elapsed().as_millis() as u64, "committed");
         Ok(())
+    }
+
+    /// Returns the last slice, staged.
+    async fn commit_all_but_last_slice(
+        &mut self,
+        batch: MicroBatch,
+        limit: usize,
+        end: &Cursor,
+    ) -> Result<Option<Box<dyn Staged>>> {
+        let MicroBatch { id, write, rows } = batch;
+        let mut committed = match self.progress.within() {
+            Some(within) if within.batch != id => {
+                return Err(Error::config("`where`, `select`, `key` or `only` changed in the middle of a large batch")
+                    .help("change it back until the stream has caught up, or run `deltatap reset`"));
+            }
+            within => within.map_or(0, |within| within.rows),
+        };
+        let slices = Slices::new(rows, committed);
+        loop {
+            let slice = MicroBatch { id: format!("{id}-{committed}"), write, rows: slices.next(limit) };
+            let staged = stage(&**self.progress.writer.read().await, slice).await?;
+            let Some(rows) = slices.partway().await else { return Ok(staged) };
+            let within = Some(Within { batch: id.clone(), end: end.clone(), rows });
+            self.progress
+                .commit(staged, Position { cursor: Some(self.cursor.clone()), within, ..self.blank.clone() })
+                .await?;
+            (committed, self.memory.failing_since) = (rows, None);
+        }
     }
 
     /// Reports how far a snapshot has been read.
@@ -127,13 +177,28 @@ impl Session<'_> {
     }
 }
 
+async fn stage_files(writer: &dyn Writer, files: &[Arc<dyn PlainFile>]) -> Result<Option<Box<dyn Staged>>> {
+    if files.is_empty() { Ok(None) } else { writer.stage_files(files).await }
+}
+
+/// `None` if the batch has no rows and no effect without them.
+async fn stage(writer: &dyn Writer, batch: MicroBatch) -> Result<Option<Box<dyn Staged>>> {
+    // Waiting for the first rows here also keeps a sink's transaction from idling through a sort.
+    let mut rows = batch.rows.peekable();
+    let is_empty = Pin::new(&mut rows).peek().await.is_none();
+    if is_empty && matches!(batch.write, Write::Append | Write::Merge) {
+        return Ok(None);
+    }
+    writer.stage(MicroBatch { rows: rows.boxed(), ..batch }).await.map(Some)
+}
+
 fn counted(rows: Rows) -> (Arc<AtomicU64>, Rows) {
     let count = Arc::new(AtomicU64::new(0));
     let counter = count.clone();
     (count, rows.inspect_ok(move |batch| _ = counter.fetch_add(batch.num_rows() as u64, Ordering::Relaxed)).boxed())
 }
 
-/// The parts of one snapshot as a single part, since a reload must be atomic.
+/// The parts of one snapshot as a single part.
 fn join(parts: Vec<Part>) -> Vec<Part> {
     let Some(last) = parts.last() else { return parts };
     vec![Part {
@@ -141,6 +206,7 @@ fn join(parts: Vec<Part>) -> Vec<Part> {
         versions: last.versions.clone(),
         bytes: parts.iter().map(|part| part.bytes).sum(),
         row_count: None,
+        plain_files: Vec::new(),
         rows: futures::stream::iter(parts.into_iter().map(|part| part.rows).collect::<Vec<_>>()).flatten().boxed(),
     }]
 }

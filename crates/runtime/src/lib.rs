@@ -7,11 +7,13 @@ mod admin;
 mod checkpoint;
 mod delivery;
 mod feed;
+mod maintenance;
 mod progress;
 mod recovery;
 mod resume;
 mod session;
 mod shape;
+mod slices;
 mod status;
 mod stream;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use deltatap_core::{Advance, Cursor, Epoch, Error, Position, Result, Staged, StreamId, TargetState, Writer};
+use deltatap_core::{Advance, Cursor, Epoch, Error, Position, Result, Staged, StreamId, TargetState, Within, Writer};
 use tokio::sync::RwLock;
 
 use crate::{Checkpoint, Stream, checkpoint::Record};
@@ -59,10 +59,15 @@ impl Progress {
 
     /// The end of the batch that an earlier run may have delivered.
     pub(crate) fn unsettled(&self) -> Option<&Cursor> {
-        self.record.delivering.as_ref()
+        self.within().map(|within| &within.end).or(self.record.delivering.as_ref())
     }
 
-    /// Gives up replaying that batch exactly.
+    /// How much of that batch is committed, if it was being cut into slices.
+    pub(crate) fn within(&self) -> Option<&Within> {
+        self.record.position.as_ref()?.within.as_ref()
+    }
+
+    /// Gives up replaying a batch that was announced. One that is partly committed must still be finished.
     pub(crate) fn forget_unsettled(&mut self) {
         self.record.delivering = None;
     }

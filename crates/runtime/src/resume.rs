@@ -120,7 +120,7 @@ mod tests {
     fn position(mode: Mode) -> Position {
         let recipe = Recipe { mode, key: vec!["id".into()], order_by: Vec::new(), transform: "a".into() };
         let (source, table_id) = ("sharing".into(), "one".into());
-        Position { format: 1, sequence: 3, source, table_id, recipe, cursor: Some(Cursor::encode(&7)) }
+        Position { format: 1, sequence: 3, source, table_id, recipe, cursor: Some(Cursor::encode(&7)), within: None }
     }
 
     /// Decides for a target that has rows, after `arrange` has changed the facts.

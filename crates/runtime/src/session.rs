@@ -114,6 +114,7 @@ impl<'a> Session<'a> {
 
     async fn follow(&mut self, mut poll: Poll) -> Result<()> {
         let (stream, stop) = (self.stream, &self.run.stop);
+        let every = stream.policy.batch.every.map(|every| every.0).or(stream.sink.batch_interval());
         while !stop.is_cancelled() {
             stream.status.send_modify(|status| status.head = Some(poll.head));
             let head = self.limit(poll.head)?;
@@ -133,7 +134,7 @@ impl<'a> Session<'a> {
             if self.last_commit.is_none_or(|at| at.elapsed() >= IDLE_COMMIT_INTERVAL) {
                 self.save_cursor().await?;
             }
-            let due = self.last_commit.zip(stream.policy.batch.every).map(|(at, every)| at + every.0);
+            let due = self.last_commit.zip(every).map(|(at, every)| at + every);
             let next_poll = async {
                 if let Some(due) = due {
                     tokio::time::sleep_until(due).await;
@@ -169,7 +170,7 @@ impl<'a> Session<'a> {
         let request = PlanRequest {
             after: &self.cursor,
             head,
-            until: self.progress.unsettled(),
+            until: self.progress.unsettled().filter(|_| !self.reloading),
             scan_for: &scan_for,
             part_bytes: stream.policy.batch.max_size.map_or(DEFAULT_BATCH_BYTES, |size| size.0),
             parallelism: self.progress.writer.read().await.parallelism(),

@@ -90,61 +90,67 @@ impl Shape {
     }
 }
 
-/// How one batch stands to the sink and to the other batches of its plan.
+/// What shaping needs to know about a batch's sink, and about its place in its plan.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Placement {
     pub(crate) ordered: bool,
+    pub(crate) checks_loaded_keys: bool,
     pub(crate) last: bool,
 }
 
 impl Placement {
-    const ORDERED: Self = Self { ordered: true, last: true };
+    const ORDERED: Self = Self { ordered: true, checks_loaded_keys: true, last: true };
 }
 
 impl Bound {
-    pub(crate) fn write(
-        self: &Arc<Self>,
-        contents: Contents,
-        placement: Placement,
-        rows: Rows,
-    ) -> Result<(Write, Rows)> {
-        let (layout, ranked) = (&self.layout, !self.layout.order_by.is_empty());
+    /// Whether the sink is to hold the source's inserted rows just as they are.
+    pub(crate) fn is_plain_copy(&self) -> bool {
+        self.layout.mode == Mode::Append && self.shape.queries.iter().all(Query::is_empty)
+    }
+
+    pub(crate) fn is_ranked(&self) -> bool {
+        !self.layout.order_by.is_empty()
+    }
+
+    pub(crate) fn write(self: &Arc<Self>, contents: Contents, place: Placement, rows: Rows) -> Result<(Write, Rows)> {
         let rows = self.map(rows, move |bound, batch| match contents {
-            Contents::Upserts if !ranked => bound.transform.apply_or_delete(batch),
+            Contents::Upserts if !bound.is_ranked() => bound.transform.apply_or_delete(batch),
             _ => bound.transform.apply(batch),
         });
-        let (write, effect) = match (layout.mode, contents) {
-            (Mode::Append, _) => {
-                let skip = self.shape.on_change == OnChange::Skip;
-                return Ok((Write::Append, self.map(rows, move |_, batch| changes::inserts(batch, skip))));
-            }
-            (Mode::Changes, _) => return Ok((Write::Append, self.changes(contents, placement, rows)?)),
-            (Mode::Mirror, Contents::Snapshot) if !ranked => {
+        if self.layout.mode == Mode::Mirror {
+            return self.mirror(contents, place, rows);
+        }
+        let rows = match contents {
+            Contents::Changes if !self.layout.key.is_empty() => sorted(rows, Pair::new(&self.layout)?),
+            Contents::Changes if place.ordered => sorted(rows, InOrder::new(change_schema(self.transform.schema()))?),
+            _ => rows,
+        };
+        let rows = self.map(rows, |Self { shape, .. }, batch| match shape.mode {
+            Mode::Append => changes::inserts(batch, shape.on_change == OnChange::Skip),
+            _ if shape.only.is_empty() => Ok(batch.clone()),
+            _ => changes::only(batch, &shape.only),
+        });
+        Ok((Write::Append, rows))
+    }
+
+    fn mirror(self: &Arc<Self>, contents: Contents, place: Placement, rows: Rows) -> Result<(Write, Rows)> {
+        let (write, effect) = match contents {
+            Contents::Snapshot if self.is_ranked() => (Write::Merge, Effect::Upserts),
+            Contents::Snapshot if place.checks_loaded_keys => {
                 let keyed = |bound: &Self, batch: &RecordBatch| {
                     changes::require_keys(batch, &bound.layout.key).and_then(|()| Changes::of(batch).data())
                 };
-                return Ok((Write::Load { last: placement.last }, self.map(rows, keyed)));
+                return Ok((Write::Load { last: place.last }, self.map(rows, keyed)));
             }
-            (Mode::Mirror, Contents::Snapshot | Contents::Upserts) => (Write::Merge, Effect::Upserts),
-            (Mode::Mirror, Contents::Changes) => (Write::Merge, Effect::Changes),
-            (Mode::Mirror, Contents::Reload) => (Write::Replace, Effect::Replacement),
+            Contents::Snapshot => (Write::Load { last: true }, Effect::Replacement),
+            Contents::Upserts => (Write::Merge, Effect::Upserts),
+            Contents::Changes => (Write::Merge, Effect::Changes),
+            Contents::Reload => (Write::Replace, Effect::Replacement),
         };
-        Ok((
-            write,
-            if ranked { sorted(rows, Winners::new(layout, effect)?) } else { sorted(rows, Net::new(layout, effect)?) },
-        ))
-    }
-
-    fn changes(self: &Arc<Self>, contents: Contents, placement: Placement, rows: Rows) -> Result<Rows> {
-        let rows = match contents {
-            Contents::Changes if !self.layout.key.is_empty() => sorted(rows, Pair::new(&self.layout)?),
-            Contents::Changes if placement.ordered => sorted(rows, InOrder::new(self.layout.schema.clone())?),
-            _ => rows,
-        };
-        if self.shape.only.is_empty() {
-            return Ok(rows);
+        if self.is_ranked() {
+            return Ok((write, sorted(rows, Winners::new(&self.layout, effect)?)));
         }
-        Ok(self.map(rows, |bound, batch| changes::only(batch, &bound.shape.only)))
+        Ok((write, sorted(rows, Net::new(&self.layout, effect)?)))
     }
 
     /// Applies `step` to each batch, and drops the batches that it empties.

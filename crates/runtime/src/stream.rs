@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span, warn};
 
 use crate::{
-    Checkpoint, Feed, Phase, Shape, Status,
+    Checkpoint, Feed, Phase, Shape, Status, maintenance,
     recovery::{self, Failure, Recovery},
     session::Session,
 };
@@ -91,7 +91,7 @@ pub(crate) struct Memory {
     pub(crate) first_head: Option<Version>,
     /// Go no further in one batch, while a bad row is being narrowed down.
     pub(crate) ceiling: Option<Version>,
-    /// The batch of changes that is under way.
+    /// The batch of changes that the last session failed in, if it can be made smaller.
     pub(crate) versions: Option<RangeInclusive<Version>>,
     /// Reloads started since the last commit. Above zero, the next session reloads.
     pub(crate) reloads: u32,
@@ -121,13 +121,22 @@ impl Policy {
 impl Stream {
     /// Runs until `run` is stopped, or has caught up if it is `once`, or meets an error that needs a person.
     pub async fn run(&self, run: &Run) -> Result<()> {
-        let span = info_span!("stream", id = %self.id);
+        let work = async {
+            tokio::select! {
+                outcome = self.run_sessions(run) => outcome?,
+                never = maintenance::periodically(&*self.sink), if !run.once => match never {},
+            }
+            if run.once {
+                run.stop.run_until_cancelled(maintenance::if_due(&*self.sink)).await;
+            }
+            Ok(())
+        };
         let out_of_grace = async {
             run.stop.cancelled().await;
             tokio::time::sleep(GRACE).await;
         };
         let outcome = tokio::select! {
-            outcome = self.run_sessions(run).instrument(span) => outcome,
+            outcome = work.instrument(info_span!("stream", id = %self.id)) => outcome,
             () = out_of_grace => Ok(()),
         };
         self.set_phase(outcome.as_ref().map_or_else(|error| Phase::Failed(format!("{error:#}")), |()| Phase::Finished));
@@ -206,6 +215,7 @@ impl Stream {
             table_id: table.id.clone(),
             recipe: self.shape.recipe(),
             cursor: None,
+            within: None,
         }
     }
 }

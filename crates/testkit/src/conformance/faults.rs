@@ -96,6 +96,15 @@ impl Writer for Faulty<Box<dyn Writer>> {
         self.inner.parallelism()
     }
 
+    fn checks_loaded_keys(&self) -> bool {
+        self.inner.checks_loaded_keys()
+    }
+
+    /// A sink that takes slices gets the smallest, so that faults fall between them.
+    fn commit_limit(&self) -> Option<usize> {
+        self.inner.commit_limit().map(|_| 1)
+    }
+
     async fn stage(&self, mut batch: MicroBatch) -> Result<Box<dyn Staged>> {
         if self.trigger.fault == Fault::WhileReading && self.trigger.fires() {
             batch.rows = batch.rows.take(1).chain(stream::iter([Err(Error::failed(CRASH))])).boxed();

@@ -12,11 +12,11 @@ use super::{
     Rig,
     faults::{CRASH, Fault, Trigger},
     harness::{Harness, run_once},
-    script::{self, COMMITS, LAST_VERSION},
+    script::{self, LAST_VERSION},
 };
 
-/// The snapshot's first part, its last, and a batch of changes.
-const FAULTED_BATCHES: [usize; 3] = [0, 2, COMMITS - 2];
+/// The first commit, and then ones in the snapshot or among the changes, as the sink has the snapshot cut.
+const FAULTED_BATCHES: [usize; 3] = [0, 2, 3];
 
 /// Meets `fault` at each of several batches, each time with a new target, and then lets a new process finish.
 async fn survives<R: Rig>(fault: Fault) {
@@ -77,7 +77,7 @@ pub async fn a_lost_checkpoint_loses_and_repeats_nothing<R: Rig>() {
 fn first_commit() -> Advance {
     let recipe = Recipe { mode: Mode::Changes, key: Vec::new(), order_by: Vec::new(), transform: String::new() };
     let (source, table_id, cursor) = ("script".into(), "script".into(), Some(Cursor::encode(&1)));
-    Advance { from: 0, to: Position { format: Position::FORMAT, sequence: 1, source, table_id, recipe, cursor } }
+    Advance { from: 0, to: Position { format: Position::FORMAT, sequence: 1, source, table_id, recipe, cursor, within: None } }
 }
 
 /// Opens a writer of the `changes` mode, as a new process would.

@@ -38,8 +38,7 @@ const BATCHES: [&[Change]; 6] = [
     &[(Insert, 2, "j"), (Delete, 7, "h")],
 ];
 
-pub(super) const COMMITS: usize = BATCHES.len();
-pub(super) const LAST_VERSION: u64 = (COMMITS - SNAPSHOT_PARTS) as u64;
+pub(super) const LAST_VERSION: u64 = (BATCHES.len() - SNAPSHOT_PARTS) as u64;
 
 pub(super) static SCHEMA: LazyLock<SchemaRef> = LazyLock::new(|| {
     Arc::new(Schema::new(vec![Field::new("id", DataType::Int64, true), Field::new("value", DataType::Utf8, true)]))
@@ -128,6 +127,7 @@ impl Source for Script {
             versions: version_of(batch)..=version_of(batch),
             bytes: 1,
             row_count: None,
+            plain_files: Vec::new(),
             rows: rows(batch),
         };
         let contents = if is_snapshot { Contents::Snapshot } else { Contents::Changes };

@@ -23,6 +23,8 @@ pub struct Query {
     pub(super) select: Vec<SelectItem>,
     /// The SQL without its spacing, comments and letter case.
     words: Vec<String>,
+    /// The keys of the pipeline file that lead to this query.
+    section: Vec<String>,
 }
 
 impl Query {
@@ -49,7 +51,18 @@ impl Query {
         Ok(query)
     }
 
-    pub(super) fn is_empty(&self) -> bool {
+    /// Says where in the pipeline file the query stands, for errors that show only once a schema is known.
+    #[must_use]
+    pub fn within(self, section: &[&str]) -> Self {
+        Self { section: section.iter().map(ToString::to_string).collect(), ..self }
+    }
+
+    pub(super) fn blame(&self, error: Error) -> Error {
+        self.section.iter().rev().fold(error, Error::at)
+    }
+
+    /// Whether it has neither `where` nor `select`.
+    pub fn is_empty(&self) -> bool {
         self.words.is_empty()
     }
 

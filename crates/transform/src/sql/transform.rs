@@ -30,7 +30,9 @@ impl Transform {
     /// Each query reads what the one before it gives.
     pub fn compile(queries: &[Query], table: &Schema) -> Result<Self> {
         on_large_stack(|| {
-            let bound = queries.iter().filter(|query| !query.is_empty()).try_fold(Bound::table(table), Bound::then)?;
+            let mut queries = queries.iter().filter(|query| !query.is_empty());
+            let bound =
+                queries.try_fold(Bound::table(table), |bound, query| bound.then(query).map_err(|e| query.blame(e)))?;
             Self::from_bound(bound, table)
         })
     }
