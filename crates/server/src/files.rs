@@ -85,7 +85,7 @@ async fn send(file: &Location, range: Option<GetRange>) -> object_store::Result<
     let found = match (file.store().get_opts(file.prefix(), options).await, &range) {
         (Ok(found), _) => found,
         (Err(error), None) => return Err(error),
-        // Stores have no error of its own for a range past the end.
+        // Stores have no distinct error for a range past the end.
         (Err(error), Some(range)) => {
             let size = file.store().head(file.prefix()).await?.size;
             let refusal = (StatusCode::RANGE_NOT_SATISFIABLE, [(CONTENT_RANGE, format!("bytes */{size}"))]);
