@@ -1,6 +1,6 @@
 //! Who may see what.
 //!
-//! Invariant: a request reaches tables only through a [`Recipient`], which takes a valid token, or through a signed URL.
+//! Invariant: a request reaches a table only through a [`Recipient`], which takes a valid token, or by a signed URL.
 
 use std::sync::Arc;
 
