@@ -70,8 +70,8 @@ fn query(table: &TableName) -> String {
             'oid', c.oid::bigint, 'is_table', c.relkind IN ('r', 'p'), 'owned', pg_has_role(c.relowner, 'USAGE'),
             'has_triggers', c.relhastriggers,
             'watched', c.relhastriggers OR c.relhasrules OR c.relhassubclass OR c.relispartition
-                OR EXISTS (SELECT FROM pg_publication_tables p
-                           WHERE p.tablename = c.relname AND to_regnamespace(quote_ident(p.schemaname)) = c.relnamespace),
+                OR EXISTS (SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) published
+                           WHERE published.relid = c.oid),
             'columns', ARRAY(
                 SELECT json_build_object(
                     'name', attname, 'type_oid', atttypid::bigint, 'typmod', atttypmod,

@@ -38,6 +38,16 @@ pub(crate) async fn create(transaction: &Transaction, table: &TableName, stateme
     if exists(transaction, table).await? { Ok(()) } else { transaction.run(statement).await }
 }
 
+/// Runs statements that build indexes, in a transaction that may have changed the table.
+pub(crate) async fn build_now(transaction: &Transaction, indexes: &[String]) -> Result<()> {
+    if indexes.is_empty() {
+        return Ok(());
+    }
+    // An index cannot be built while deferred checks are pending. Later ones may wait for the commit.
+    let statements = indexes.join("; ");
+    transaction.run(&format!("SET CONSTRAINTS ALL IMMEDIATE; {statements}; SET CONSTRAINTS ALL DEFERRED")).await
+}
+
 /// The table that a layout asks for.
 pub(crate) struct Design {
     pub(crate) table: TableName,

@@ -3,13 +3,14 @@
 use std::{error::Error as _, io};
 
 use deltatap_core::{Error, ErrorKind};
+use deltatap_format::printable;
 use tokio_postgres::error::DbError;
+
+use crate::names::join;
 
 const REACH: &str = "check that Postgres is running, and the host and port in `url`";
 pub(crate) const FIT: &str =
     "change the column in Postgres, or convert or leave out the value with `select` or `where`";
-pub(crate) const UNIQUE: &str = "a mirror's `key` must identify one row: add columns to it, or set `order_by` to keep \
-                                 the latest; other unique constraints must hold in the source too";
 
 pub(crate) fn classify(error: tokio_postgres::Error) -> Error {
     if let Some(refusal) = error.as_db_error() {
@@ -45,12 +46,14 @@ pub(crate) fn is_tls(error: &tokio_postgres::Error) -> bool {
 fn refused(refusal: &DbError) -> Error {
     use ErrorKind::{Config, Data, Failed, Transient, Unauthorized};
     let code = refusal.code().code();
+    if let Some(key) = refusal.detail().filter(|_| code == "23505").and_then(clashing_key) {
+        return Error::repeated_key(&key).caused_by(refusal.message());
+    }
     let (kind, remedy) = match (code.get(..2).unwrap_or_default(), code) {
         ("28", _) => (Unauthorized, "check the user and password in `url`, and the server's pg_hba.conf"),
         (_, "42501") => (Unauthorized, "grant the privilege, or have an owner run what `deltatap check` prints"),
         (_, "3D000") => (Config, "create the database, or correct its name in `url`"),
         (_, "3F000") => (Config, "name a schema in `table`, such as `public.orders`"),
-        (_, "23505") => (Data, UNIQUE),
         ("22" | "23" | "P0", _) | (_, "54000") => (Data, FIT),
         (_, "55P03") => (Transient, "end the session that holds a lock on the table; pg_locks shows it"),
         (_, "25006") => (Transient, "point `url` at the primary server"),
@@ -59,15 +62,23 @@ fn refused(refusal: &DbError) -> Error {
         ("08" | "40" | "57" | "58", _) | (_, "25P03" | "55006") => (Transient, "if this lasts, see the server's log"),
         _ => (Failed, "see the server's log, which has the statement"),
     };
-    let mut message = format!("Postgres says: {}", refusal.message());
+    let mut message = format!("Postgres says: {}", printable(refusal.message()));
     // The detail of other refused values holds the whole row, which does not belong in a log.
     let shows_key = matches!(code, "23503" | "23505" | "23P01");
     if let Some(detail) = refusal.detail().filter(|_| shows_key || kind != Data) {
-        message = format!("{message}: {detail}");
+        message = format!("{message}: {}", printable(detail));
     }
     let copying = refusal.where_().into_iter().flat_map(str::lines).find(|line| line.starts_with("COPY "));
     if let Some((_, column)) = copying.and_then(|line| line.split_once(", column ")) {
         message = format!("column `{column}`: {message}");
     }
     Error::new(kind, message).help(remedy)
+}
+
+/// Turns `Key (id, region)=(7, eu) already exists.` into `id=7, region=eu`, unless a comma makes that ambiguous.
+fn clashing_key(detail: &str) -> Option<String> {
+    let (names, values) = detail.get(detail.find('(')? + 1..detail.rfind(')')?)?.split_once(")=(")?;
+    let (names, values): (Vec<_>, Vec<_>) = (names.split(", ").collect(), values.split(", ").collect());
+    let pairs = names.iter().zip(&values).map(|(name, value)| format!("{}={value}", name.trim_matches('"')));
+    (names.len() == values.len()).then(|| printable(&join(", ", pairs)).into_owned())
 }

@@ -42,7 +42,7 @@ struct Row {
     stream: StreamId,
     epoch: Epoch,
     position: Option<String>,
-    /// Null until something is committed to a table that exists.
+    /// Null until the stream has a table.
     same_target: Option<bool>,
 }
 
@@ -79,7 +79,7 @@ pub(crate) async fn read(transaction: &Transaction, settings: &Settings, stream:
 pub(crate) async fn latest_types(transaction: &Transaction, settings: &Settings) -> Result<ColumnTypes> {
     let Settings { table, progress_table, .. } = settings;
     let latest = format!(
-        "SELECT column_types FROM {progress_table} WHERE target = {} ORDER BY committed_at DESC LIMIT 1",
+        "SELECT column_types FROM {progress_table} WHERE target = {} ORDER BY committed_at DESC NULLS LAST LIMIT 1",
         table.regclass()
     );
     Ok(transaction.fetch(&latest).await?.unwrap_or_default())
@@ -157,16 +157,28 @@ impl Claim {
         self.expect_row::<bool>(transaction, &update).await.map(drop)
     }
 
-    /// Locks the row until the transaction ends, and returns the types recorded by the last [`Self::record_types`].
-    pub(crate) async fn lock(&self, transaction: &Transaction) -> Result<ColumnTypes> {
-        let lock =
-            format!("SELECT coalesce(column_types, '{{}}') FROM {} WHERE {} FOR UPDATE", self.table, self.is_ours());
+    /// Locks the row until the transaction ends, and returns the types last recorded for `target`.
+    pub(crate) async fn lock(&self, transaction: &Transaction, target: &TableName) -> Result<ColumnTypes> {
+        let lock = format!(
+            "SELECT coalesce(CASE WHEN target = {} THEN column_types END, '{{}}')
+             FROM {} WHERE {} FOR UPDATE",
+            target.regclass(),
+            self.table,
+            self.is_ours()
+        );
         self.expect_row(transaction, &lock).await
     }
 
-    pub(crate) async fn record_types(&self, transaction: &Transaction, types: &ColumnTypes) -> Result<()> {
-        let types = literal(&json!(types).to_string());
-        transaction.run(&format!("UPDATE {} SET column_types = {types} WHERE {}", self.table, self.is_ours())).await
+    /// Records the types for the table `oid`, which is the target of a stream that has not committed to another.
+    pub(crate) async fn record_types(&self, transaction: &Transaction, oid: u32, types: &ColumnTypes) -> Result<()> {
+        let record = format!(
+            "UPDATE {} SET column_types = {}, target = coalesce(CASE WHEN sequence > 0 THEN target END, {oid}::oid)
+             WHERE {}",
+            self.table,
+            literal(&json!(types).to_string()),
+            self.is_ours()
+        );
+        transaction.run(&record).await
     }
 
     pub(crate) async fn is_replaced(&self, transaction: &Transaction) -> Result<bool> {

@@ -65,6 +65,10 @@ impl Target {
         self.columns.iter().map(|column| &column.encoder).collect()
     }
 
+    pub(crate) fn key_list(&self) -> String {
+        join(", ", self.key().map(|column| column.quoted.clone()))
+    }
+
     pub(crate) fn column_list(&self) -> String {
         join(", ", self.columns.iter().map(|column| column.quoted.clone()))
     }

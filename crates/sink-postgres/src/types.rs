@@ -128,7 +128,8 @@ pub(crate) async fn resolve(transaction: &Transaction, columns: &[&Column]) -> R
             SELECT n, json_agg(json_build_object(
                 'oid', oid::bigint, 'array_oid', typarray::bigint, 'typmod', typmod, 'name', format_type(oid, typmod),
                 'is_domain', typtype = 'd', 'is_array', typcategory = 'A',
-                'is_text', typtype = 'e' OR typname IN ('text', 'varchar', 'bpchar', 'citext', 'xml')) ORDER BY depth) steps
+                'is_text', typtype = 'e' OR typname IN ('text', 'varchar', 'bpchar', 'citext', 'xml')
+                ) ORDER BY depth) steps
             FROM step JOIN pg_type USING (oid) GROUP BY n) chains",
         join(", ", types)
     );

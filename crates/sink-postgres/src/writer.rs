@@ -1,6 +1,9 @@
 //! Writes one stream. A staged batch is an open transaction, and its commit adds the progress row.
 
-use std::sync::{Arc, Weak};
+use std::{
+    mem,
+    sync::{Arc, Weak},
+};
 
 use async_trait::async_trait;
 use deltatap_core::{Advance, Error, ErrorKind, Layout, MicroBatch, Mode, Result, Staged, Write, Writer};
@@ -85,7 +88,7 @@ impl PostgresWriter {
     async fn fit_table(&self, lease: &Arc<Lease>, layout: &Layout) -> Result<Target> {
         let Stream { settings, claim } = &*self.stream;
         let transaction = self.stream.begin(lease).await?;
-        let before = claim.lock(&transaction).await?;
+        let before = claim.lock(&transaction, &settings.table).await?;
         let read = async || Relation::read(&transaction, &settings.table).await?.ok_or_else(target::changed);
         if self.oid.is_none() && !ddl::exists(&transaction, &settings.table).await? {
             ddl::create(&transaction, &settings.table, &Design::new(settings, layout, None)?.create_statement())
@@ -109,7 +112,7 @@ impl PostgresWriter {
         }
         let columns = target::bind(&transaction, &design, layout, &relation).await?;
         if before != design.types() {
-            claim.record_types(&transaction, &design.types()).await?;
+            claim.record_types(&transaction, relation.oid, &design.types()).await?;
         }
         transaction.commit().await?;
         Ok(Target { design, relation, columns, order_by: layout.order_by.clone() })
@@ -128,21 +131,13 @@ impl PostgresWriter {
                 }
             }
             Write::Merge => {
-                build(&transaction, std::mem::take(&mut indexes)).await?;
+                ddl::build_now(&transaction, &mem::take(&mut indexes)).await?;
                 merge::merge(&transaction, target, &now, batch.rows).await?;
             }
-            Write::Replace => merge::replace(&transaction, target, &now, batch.rows).await?,
+            Write::Replace => merge::replace(&transaction, target, &now, &mut indexes, batch.rows).await?,
         }
         Ok(StagedBatch { stream: self.stream.clone(), transaction, oid: now.oid, indexes })
     }
-}
-
-async fn build(transaction: &Transaction, indexes: Vec<String>) -> Result<()> {
-    if indexes.is_empty() {
-        return Ok(());
-    }
-    // An index cannot be built while checks of a deferred constraint are pending.
-    transaction.run(&format!("SET CONSTRAINTS ALL IMMEDIATE; {}", indexes.join("; "))).await
 }
 
 #[async_trait]
@@ -159,8 +154,8 @@ impl Writer for PostgresWriter {
 
     fn parallelism(&self) -> usize {
         // A part could wait for a row that a later one has locked, while that one waits for its turn to commit.
-        let parts_may_clash = self.target.as_ref().is_none_or(|Target { relation, .. }| {
-            relation.watched || relation.indexes.iter().any(|index| index.constrains)
+        let parts_may_clash = self.target.as_ref().is_none_or(|Target { relation, order_by, .. }| {
+            !order_by.is_empty() || relation.watched || relation.indexes.iter().any(|index| index.constrains)
         });
         if parts_may_clash { 1 } else { PARALLEL_PARTS.min(self.pool.size()) }
     }
@@ -177,7 +172,7 @@ impl Writer for PostgresWriter {
         let target = match (&self.target, &advance.to.cursor) {
             (_, None) => named,
             (Some(target), _) => format!("{}::oid", target.relation.oid),
-            (None, _) => format!("coalesce(target, {named})"),
+            (None, _) => format!("coalesce(CASE WHEN sequence > 0 THEN target END, {named})"),
         };
         let lease = self.lease(false).await;
         let advanced = async {
@@ -197,7 +192,7 @@ impl Staged for StagedBatch {
         let (lease, claim) = (transaction.lease(), &stream.claim);
         let committed = async move {
             claim.advance(&transaction, &advance, &format!("{oid}::oid")).await?;
-            build(&transaction, indexes).await?;
+            ddl::build_now(&transaction, &indexes).await?;
             transaction.commit().await
         };
         stream.explain(&lease, committed.await).await

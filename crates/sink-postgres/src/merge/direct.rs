@@ -1,21 +1,19 @@
 //! Merges a run of keys at a time: one DELETE through the key's index, then one COPY into the table itself.
 
-use std::error::Error;
-
 use arrow::{
     array::{AsArray, RecordBatch},
     compute::concat_batches,
     datatypes::UInt8Type,
 };
 use bytes::BytesMut;
-use deltatap_core::{MergeOp, Result, Rows};
+use deltatap_core::{Error, MergeOp, Result, Rows};
 use futures::{StreamExt, TryStreamExt, stream::Fuse};
 use tokio_postgres::{
     Row,
     types::{IsNull, ToSql, Type, to_sql_checked},
 };
 
-use super::{key_is_live, shown_key};
+use super::shown_key;
 use crate::{
     connect::Transaction,
     copy::{Copy, encode},
@@ -84,7 +82,7 @@ impl Run {
             self.with_keys(transaction, target, types, &delete, &leaving)
         )?;
         if let Some(row) = live.first() {
-            return Err(key_is_live(row.try_get(0).map_err(classify)?));
+            return Err(Error::repeated_key(row.try_get(0).map_err(classify)?));
         }
         // The key's index refuses an insert of a key that is live.
         let entering = self.rows(&[MergeOp::Insert, MergeOp::Upsert]);
@@ -131,7 +129,7 @@ fn listed(target: &Target, joiner: &str) -> String {
         _ => format!(
             "{joiner} unnest({}) s({}) WHERE {}",
             join(", ", (1..=target.design.key.len()).map(|number| format!("${number}"))),
-            join(", ", target.key().map(|column| column.quoted.clone())),
+            target.key_list(),
             target.same_key("t", "s")
         ),
     }
@@ -142,7 +140,7 @@ fn listed(target: &Target, joiner: &str) -> String {
 struct Encoded(Vec<u8>);
 
 impl ToSql for Encoded {
-    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn Error + Sync + Send>> {
+    fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
         out.extend_from_slice(&self.0);
         Ok(IsNull::No)
     }

@@ -1,18 +1,20 @@
 //! Changes a mirror's rows as sets, in one of two ways.
 //!
-//! Deleting rows and copying their successors in costs the server about half of what updating them does, but is right
-//! only where nothing can tell the difference. Any other table is updated from a temporary one.
+//! Deleting rows and copying their successors in costs the server less than updating them does, but is right only
+//! where nothing can tell the difference. Any other table is updated from a temporary one.
 
 mod direct;
 mod staged;
 
-use deltatap_core::{Error, Result, Rows};
+use std::mem;
+
+use deltatap_core::{Result, Rows};
 
 use crate::{
     catalog::Relation,
     connect::Transaction,
     copy::copy_all,
-    error::UNIQUE,
+    ddl,
     names::{join, literal},
     target::Target,
 };
@@ -26,14 +28,38 @@ pub(crate) async fn merge(transaction: &Transaction, target: &Target, now: &Rela
     }
 }
 
-/// Readers see the old rows until the commit, which TRUNCATE would not allow.
-pub(crate) async fn replace(transaction: &Transaction, target: &Target, now: &Relation, rows: Rows) -> Result<()> {
+/// Readers see the old rows until the commit, which TRUNCATE would not allow. `indexes` are those still to be built.
+pub(crate) async fn replace(
+    transaction: &Transaction,
+    target: &Target,
+    now: &Relation,
+    indexes: &mut Vec<String>,
+    rows: Rows,
+) -> Result<()> {
     if target.design.key.is_empty() || rows_are_disposable(target, now) {
         transaction.run(&format!("DELETE FROM {}", target.design.table)).await?;
-        copy_all(transaction, &target.destination(), &target.encoders(), rows).await.map(drop)
-    } else {
-        staged::replace(transaction, target, now, rows).await
+        return copy_all(transaction, &target.destination(), &target.encoders(), rows).await.map(drop);
     }
+    if !indexes.is_empty() {
+        // The key comes first, because a published table takes no updates or deletes without one.
+        remove_unkeyable(transaction, target).await?;
+        ddl::build_now(transaction, &mem::take(indexes)).await?;
+    }
+    staged::replace(transaction, target, rows).await
+}
+
+/// Removes rows whose key is null or repeated, such as a failed load leaves.
+async fn remove_unkeyable(transaction: &Transaction, target: &Target) -> Result<()> {
+    let (table, key) = (&target.design.table, target.key_list());
+    let unkeyable = format!(
+        "SELECT tableoid, ctid FROM (
+            SELECT tableoid, ctid, ROW({key}) IS NOT NULL AND row_number() OVER (PARTITION BY {key}) = 1 AS stays
+            FROM {table}) ranked WHERE NOT stays"
+    );
+    if transaction.holds(&format!("EXISTS ({unkeyable})")).await? {
+        transaction.run(&format!("DELETE FROM {table} WHERE (tableoid, ctid) IN ({unkeyable})")).await?;
+    }
+    Ok(())
 }
 
 /// Whether a row holds nothing but what we write, and concerns no row with another key.
@@ -43,10 +69,6 @@ fn rows_are_disposable(target: &Target, now: &Relation) -> bool {
     !now.watched
         && now.columns.len() == target.columns.len()
         && constraints.all(|index| index.enforces(&key) && index.columns.len() == key.len())
-}
-
-fn key_is_live(key: &str) -> Error {
-    Error::data(format!("the source inserted the key {key}, which the table already has")).help(UNIQUE)
 }
 
 /// SQL for the key of the row called `row`, as a JSON string such as `id=7, region="eu"`.

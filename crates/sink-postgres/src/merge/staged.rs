@@ -5,9 +5,8 @@
 
 use deltatap_core::{Error, MergeOp, Result, Rows};
 
-use super::{key_is_live, shown_key};
+use super::shown_key;
 use crate::{
-    catalog::Relation,
     connect::Transaction,
     copy::copy_all,
     encode::Encoder,
@@ -34,7 +33,7 @@ pub(super) async fn merge(transaction: &Transaction, target: &Target, rows: Rows
     transaction.run(&delete).await?;
     let live = first_key(is("s", &[MergeOp::Insert, MergeOp::Vacant]));
     if let Some(key) = transaction.fetch::<String>(&live).await? {
-        return Err(key_is_live(&key));
+        return Err(Error::repeated_key(&key));
     }
 
     let mut takes_over = is("s", &[MergeOp::Upsert]);
@@ -64,16 +63,11 @@ pub(super) async fn merge(transaction: &Transaction, target: &Target, rows: Rows
     transaction.run(&stage.update_and_insert(&takes_over, &enters)).await
 }
 
-pub(super) async fn replace(transaction: &Transaction, target: &Target, now: &Relation, rows: Rows) -> Result<()> {
+pub(super) async fn replace(transaction: &Transaction, target: &Target, rows: Rows) -> Result<()> {
     let stage = Stage::fill(transaction, target, None, rows).await?;
     let Stage { name, same_key, .. } = &stage;
     let table = &target.design.table;
     transaction.run(&format!("DELETE FROM {table} t WHERE NOT EXISTS (SELECT FROM {name} s WHERE {same_key})")).await?;
-    let key = target.design.names(&target.design.key);
-    if !now.indexes.iter().any(|index| index.enforces(&key)) {
-        let repeats = format!("{same_key} AND (t.tableoid, t.ctid) > (s.tableoid, s.ctid)");
-        transaction.run(&format!("DELETE FROM {table} t USING {table} s WHERE {repeats}")).await?;
-    }
     // Comparing stored bytes works for types that have no equality, and leaves unchanged rows alone.
     let image = |row| join(", ", target.columns.iter().map(|column| format!("{row}.{}", column.quoted)));
     let differs = format!("ROW({})::record *<> ROW({})::record", image("t"), image("s"));
@@ -90,7 +84,7 @@ impl<'a> Stage<'a> {
     /// `op` encodes the last column of a merge. Rows without one are the whole of the table.
     async fn fill(transaction: &Transaction, target: &'a Target, op: Option<&Encoder>, rows: Rows) -> Result<Self> {
         let columns = join(", ", target.columns.iter().map(|column| format!("{} {}", column.quoted, column.real.name)));
-        let key = join(", ", target.key().map(|column| column.quoted.clone()));
+        let key = target.key_list();
         // A connection keeps one table for each shape, since making one for each batch would bloat the catalogs.
         let short_name = format!("deltatap_{}", fingerprint(&format!("{columns} {key} {:?}", target.order_by)));
         let name = format!("pg_temp.{short_name}");

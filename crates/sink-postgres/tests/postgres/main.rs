@@ -1,0 +1,11 @@
+//! The sink against a real server.
+
+mod connections;
+mod mirrors;
+mod progress;
+mod rig;
+mod values;
+
+use rig::Database;
+
+deltatap_testkit::conformance!(conformance, Database, #[ignore = "needs Postgres: run tests/run"]);

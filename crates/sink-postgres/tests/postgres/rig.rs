@@ -1,0 +1,137 @@
+use std::{ops::Deref, sync::Arc};
+
+use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, StringArray, UInt8Array};
+use deltatap_core::*;
+use deltatap_sink_postgres::PostgresFactory;
+use deltatap_testkit::{
+    conformance::Rig,
+    services::{Postgres, postgres},
+};
+use futures::{StreamExt, stream};
+use serde_json::{Value, json};
+
+/// A database whose table `t` is the target.
+pub(crate) struct Database(Postgres);
+
+impl Deref for Database {
+    type Target = Postgres;
+
+    fn deref(&self) -> &Postgres {
+        &self.0
+    }
+}
+
+impl Rig for Database {
+    async fn start() -> Self {
+        Self(postgres().await)
+    }
+
+    fn sink(&self) -> Arc<dyn Sink> {
+        self.sink_with(json!({}))
+    }
+
+    async fn visible(&self, _: Mode) -> Vec<(i64, String)> {
+        if !self.has_table("t").await {
+            return Vec::new();
+        }
+        let rows = self.client.query("SELECT id, value FROM t", &[]).await.unwrap();
+        rows.iter().map(|row| (row.get(0), row.get(1))).collect()
+    }
+}
+
+impl Database {
+    pub(crate) async fn with(sql: &str) -> Self {
+        let database = Self::start().await;
+        database.execute(sql).await;
+        database
+    }
+
+    pub(crate) fn sink_with(&self, options: Value) -> Arc<dyn Sink> {
+        self.sink_from(&PostgresFactory::default(), options)
+    }
+
+    pub(crate) fn sink_from(&self, factory: &PostgresFactory, mut options: Value) -> Arc<dyn Sink> {
+        let entries = options.as_object_mut().unwrap();
+        entries.entry("url").or_insert(json!(self.url));
+        entries.entry("table").or_insert(json!("t"));
+        factory.build(Options::new(options).unwrap(), &Context::default()).unwrap()
+    }
+
+    /// Opens the stream `s` as a new process would, and commits one batch.
+    pub(crate) async fn write(&self, layout: &Layout, write: Write, rows: RecordBatch) -> Result<()> {
+        write_to(&*self.sink(), "s", layout, write, rows).await
+    }
+
+    pub(crate) async fn contents(&self) -> Vec<String> {
+        self.rows("SELECT * FROM t ORDER BY 1, 2").await
+    }
+
+    pub(crate) async fn indexes(&self) -> Vec<String> {
+        self.rows("SELECT indexname FROM pg_indexes WHERE tablename = 't' ORDER BY 1").await
+    }
+}
+
+pub(crate) async fn write_to(
+    sink: &dyn Sink,
+    name: &str,
+    layout: &Layout,
+    write: Write,
+    rows: RecordBatch,
+) -> Result<()> {
+    let (mut writer, state) = sink.open(&stream_id(name), Epoch(1)).await?;
+    writer.prepare(layout).await?;
+    writer.stage(batch(write, rows)).await?.commit(step(state.position.map_or(0, |position| position.sequence))).await
+}
+
+pub(crate) fn stream_id(sink: &str) -> StreamId {
+    StreamId { pipeline: r"it's a \ name".into(), sink: sink.into(), table: "share.schema.table".into() }
+}
+
+pub(crate) fn step(from: u64) -> Advance {
+    let recipe = Recipe { mode: Mode::Append, key: Vec::new(), order_by: Vec::new(), transform: String::new() };
+    let (source, table_id, cursor) = ("test".into(), "id".into(), Some(Cursor::encode(&u64::MAX)));
+    Advance {
+        from,
+        to: Position { format: Position::FORMAT, sequence: from + 1, source, table_id, recipe, cursor, within: None },
+    }
+}
+
+pub(crate) fn batch(write: Write, rows: RecordBatch) -> MicroBatch {
+    let pieces = (0..rows.num_rows()).step_by(8192).map(move |at| Ok(rows.slice(at, 8192.min(rows.num_rows() - at))));
+    MicroBatch { id: String::new(), write, rows: stream::iter(pieces).boxed() }
+}
+
+pub(crate) fn array(values: impl Array + 'static) -> ArrayRef {
+    Arc::new(values)
+}
+
+pub(crate) fn table<const N: usize>(columns: [(&str, ArrayRef); N]) -> RecordBatch {
+    RecordBatch::try_from_iter_with_nullable(columns.map(|(name, values)| (name, values, true))).unwrap()
+}
+
+/// Rows of `id` and `value`, where an empty value is null.
+pub(crate) fn pairs(rows: &[(i64, &str)]) -> RecordBatch {
+    let values = rows.iter().map(|(_, value)| Some(value).filter(|value| !value.is_empty()));
+    let ids = Int64Array::from_iter_values(rows.iter().map(|(id, _)| *id));
+    table([("id", array(ids)), ("value", array(StringArray::from_iter(values)))])
+}
+
+pub(crate) fn with_ops(rows: &RecordBatch, ops: impl IntoIterator<Item = MergeOp>) -> RecordBatch {
+    let ops = array(UInt8Array::from_iter_values(ops.into_iter().map(|op| op as u8)));
+    let columns = rows.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(rows.columns().to_vec());
+    RecordBatch::try_from_iter(columns.chain([(MergeOp::COLUMN, ops)])).unwrap()
+}
+
+pub(crate) fn appending(rows: &RecordBatch) -> Layout {
+    Layout { mode: Mode::Append, schema: rows.schema(), key: Vec::new(), order_by: Vec::new() }
+}
+
+pub(crate) fn mirroring(rows: &RecordBatch, key: &[usize]) -> Layout {
+    Layout { mode: Mode::Mirror, key: key.into(), ..appending(rows) }
+}
+
+#[track_caller]
+pub(crate) fn assert_fails<T>(outcome: Result<T>, kind: ErrorKind, mentions: &str) {
+    let error = outcome.err().unwrap_or_else(|| panic!("expected an error about {mentions}"));
+    assert!(error.kind() == kind && format!("{error:#}").contains(mentions), "{error:?}");
+}
