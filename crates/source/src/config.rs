@@ -1,0 +1,190 @@
+//! The options of the `sharing` and `delta` sources.
+
+use std::{sync::Arc, time::Duration};
+
+use deltatap_core::{Context, Error, Options, Result, Source, SourceFactory};
+use deltatap_delta_log::READER_FEATURES;
+use deltatap_sharing::{Client, Profile, TableName, split_address};
+use deltatap_storage::{Location, StorageOptions};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::Deserialize;
+use serde_json::Value;
+
+use crate::{
+    TableReader,
+    log::{DirectLog, ShareLog, sharing_error},
+    plan::{Follow, Planner, Watermark},
+};
+
+/// Makes sources of type `sharing`.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct SharingFactory;
+
+/// Makes sources of type `delta`.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct DeltaFactory;
+
+/// Follows a table of a Delta Sharing server.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct SharingConfig {
+    /// The profile file and the table, as in `./config.share#share.schema.table`. With `profile`, the table alone.
+    table: String,
+    /// The path of the profile, or its JSON.
+    profile: Option<Value>,
+    /// The region or endpoint of the provider's storage, for a table that is shared as a directory.
+    #[serde(default)]
+    storage: StorageOptions,
+    /// How to learn what changed. A share with no history needs `snapshots` or `watermark`.
+    #[serde(default)]
+    follow: FollowConfig,
+    /// The column that `follow: watermark` watches.
+    watermark: Option<WatermarkConfig>,
+}
+
+/// Follows a Delta table on disk or in an object store.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct DeltaConfig {
+    /// The table's folder: a path, or an `s3://`, `az://`, `abfss://` or `gs://` URL.
+    table: String,
+    /// Credentials and settings of the object store.
+    #[serde(default)]
+    storage: StorageOptions,
+    /// How to learn what changed.
+    #[serde(default)]
+    follow: FollowConfig,
+    /// The column that `follow: watermark` watches.
+    watermark: Option<WatermarkConfig>,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+enum FollowConfig {
+    /// Read each commit's changes from the table's history.
+    #[default]
+    Changes,
+    /// Read the whole table again whenever its version moves. For mirrors only.
+    Snapshots,
+    /// Read the rows whose `watermark` column is at least the greatest value seen so far. For mirrors only.
+    Watermark,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct WatermarkConfig {
+    /// A timestamp, date, integer, decimal or text column that rises whenever a row is written.
+    column: String,
+    /// How far back to look for late rows: a duration such as `10m`, or a whole number for a numeric column.
+    #[schemars(with = "Option<Value>")]
+    lookback: Option<String>,
+}
+
+impl SharingFactory {
+    /// As [`SourceFactory::build`], for a caller that wants to look at the table.
+    pub fn open(&self, options: Options, context: &Context) -> Result<TableReader> {
+        let config: SharingConfig = options.parse()?;
+        let (client, name) = match (config.profile, split_address(&config.table)) {
+            (None, Some((profile, name))) => (sharing_client(profile, context).map_err(|e| e.at("table"))?, name),
+            (Some(profile), None) => {
+                let profile = profile.as_str().map_or_else(|| profile.to_string(), str::to_owned);
+                (sharing_client(&profile, context).map_err(|error| error.at("profile"))?, config.table.as_str())
+            }
+            (None, None) => {
+                let error = Error::config("the table has no profile");
+                return Err(error
+                    .help("write it as `./config.share#share.schema.table`, or set `profile`")
+                    .at("table"));
+            }
+            (Some(_), Some(_)) => {
+                let error = Error::config("the profile is given twice");
+                return Err(error.help("with `profile`, write the table as `share.schema.table`").at("table"));
+            }
+        };
+        let name: TableName = name.parse().map_err(|error| sharing_error(error).at("table"))?;
+        Ok(TableReader::new(Planner {
+            kind: self.kind(),
+            table: name.to_string().into(),
+            default_poll: Duration::from_secs(10),
+            follow: follow(config.follow, config.watermark)?,
+            log: Box::new(ShareLog::new(client, name, config.storage, context.clone())),
+        }))
+    }
+}
+
+impl DeltaFactory {
+    /// As [`SourceFactory::build`], for a caller that wants to look at the table.
+    pub fn open(&self, options: Options, context: &Context) -> Result<TableReader> {
+        let config: DeltaConfig = options.parse()?;
+        let location = Location::open(&config.table, &config.storage, context)
+            .map_err(|error| if error.key_path().is_empty() { error.at("table") } else { error })?;
+        let typed = config.table.trim();
+        let table = match typed.contains("://") {
+            true => location.to_string(),
+            false => typed.strip_prefix("./").unwrap_or(typed).trim_end_matches('/').to_owned(),
+        };
+        Ok(TableReader::new(Planner {
+            kind: self.kind(),
+            table: if table.is_empty() { typed.into() } else { table.into() },
+            default_poll: Duration::from_secs(1),
+            follow: follow(config.follow, config.watermark)?,
+            log: Box::new(DirectLog::at(location)),
+        }))
+    }
+}
+
+impl SourceFactory for SharingFactory {
+    fn kind(&self) -> &'static str {
+        "sharing"
+    }
+
+    fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
+        SharingConfig::json_schema(generator)
+    }
+
+    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Source>> {
+        Ok(self.open(options, context)?.source())
+    }
+}
+
+impl SourceFactory for DeltaFactory {
+    fn kind(&self) -> &'static str {
+        "delta"
+    }
+
+    fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
+        DeltaConfig::json_schema(generator)
+    }
+
+    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Source>> {
+        Ok(self.open(options, context)?.source())
+    }
+}
+
+/// A client for a profile, given as its path or its JSON.
+pub fn sharing_client(profile: &str, context: &Context) -> Result<Client> {
+    let profile = match profile.starts_with('~') {
+        true => Profile::from_file(context.path(profile)),
+        false => Profile::from_json_or_file(profile, &context.base_dir),
+    };
+    let profile = profile.map_err(|error| sharing_error(error).help("use the profile just as the provider sent it"))?;
+    let http = deltatap_net::http_client(context.ca_file.as_deref())
+        .map_err(|cause| Error::config("cannot set up HTTPS").caused_by(cause).help("check `tls.ca_file`"))?;
+    Client::builder(profile).http(http).reader_features(READER_FEATURES).build().map_err(sharing_error)
+}
+
+fn follow(follow: FollowConfig, watermark: Option<WatermarkConfig>) -> Result<Follow> {
+    match (follow, watermark) {
+        (FollowConfig::Changes, None) => Ok(Follow::Changes),
+        (FollowConfig::Snapshots, None) => Ok(Follow::Snapshots),
+        (FollowConfig::Watermark, Some(WatermarkConfig { column, lookback })) => {
+            Watermark::new(column, lookback.as_deref()).map(Follow::Watermark)
+        }
+        (FollowConfig::Watermark, None) => Err(Error::config("`follow: watermark` needs a column")
+            .help("add `watermark: {column: updated_at}`")
+            .at("follow")),
+        (_, Some(_)) => {
+            Err(Error::config("`watermark` has no effect here").help("add `follow: watermark`").at("watermark"))
+        }
+    }
+}

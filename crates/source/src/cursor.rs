@@ -1,0 +1,117 @@
+//! How far a stream has read. Later releases must read whatever these types serialise to.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use arrow::datatypes::{Field as ArrowField, Schema as ArrowSchema};
+use deltatap_core::{Error, Result, ScanFor, Version};
+use deltatap_delta_log::{DeltaType, Field};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    log::IdScheme,
+    shape::{PHYSICAL_NAME, Shape, physical},
+};
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Place {
+    pub table_id: String,
+    /// The last version read whole.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<Version>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub snapshot: Option<Progress>,
+    /// A starting time that no commit has reached yet, in microseconds.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub not_before: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub watermark: Option<Mark>,
+    #[serde(flatten)]
+    pub columns: Columns,
+}
+
+/// An unfinished snapshot.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Progress {
+    pub version: Version,
+    /// How many files are done, in the order of their ids.
+    pub files: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub scheme: Option<IdScheme>,
+}
+
+/// The greatest value seen in a column.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub column: String,
+    pub value: String,
+}
+
+/// The columns in use, as they were last read.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Columns {
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    columns: BTreeMap<String, DeltaType>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    physical_names: BTreeMap<String, String>,
+}
+
+impl Columns {
+    pub(crate) fn of(shape: &Shape, in_use: &[usize]) -> Self {
+        let fields = || in_use.iter().map(|&index| &shape.fields[index]);
+        let mapped = fields().filter(|field| field.metadata.contains_key(PHYSICAL_NAME));
+        Self {
+            columns: fields().map(|field| (field.name.clone(), field.data_type.clone())).collect(),
+            physical_names: mapped.map(|field| (field.name.clone(), physical(field).to_owned())).collect(),
+        }
+    }
+
+    /// Stops at a change that would make new rows mean something else than those delivered before.
+    pub(crate) fn check(&self, shape: &Shape, scan_for: ScanFor<'_>) -> Result<()> {
+        let mut faults = BTreeMap::new();
+        for (name, was) in &self.columns {
+            let stored_as = self.physical_names.get(name).unwrap_or(name);
+            faults.extend(field_fault(name, name, stored_as, was, &shape.fields).map(|fault| (name, fault)));
+        }
+        if faults.is_empty() {
+            return Ok(());
+        }
+        // The pipeline may have been edited to leave those columns out. To find out, offer them as they were.
+        let kept = shape.arrow.fields().iter().filter(|field| !faults.contains_key(field.name())).cloned();
+        let former = faults.keys().map(|name| Arc::new(ArrowField::new(*name, self.columns[*name].to_arrow(), true)));
+        let offered = Arc::new(ArrowSchema::new(kept.chain(former).collect::<Vec<_>>()));
+        let scan = scan_for(&offered)?;
+        match scan.columns.iter().find_map(|&index| faults.get(offered.field(index).name())) {
+            None => Ok(()),
+            Some(fault) => Err(Error::failed(fault.clone())
+                .help("leave the column out of `select`, or load the table again with `deltatap reset`")),
+        }
+    }
+}
+
+fn field_fault(path: &str, name: &str, stored_as: &str, was: &DeltaType, now: &[Field]) -> Option<String> {
+    let by_storage = now.iter().find(|field| physical(field) == stored_as);
+    match by_storage {
+        Some(field) if field.name == name => type_fault(path, was, &field.data_type),
+        Some(field) => Some(format!("the column `{path}` was renamed to `{}`", field.name)),
+        None if now.iter().any(|field| field.name == name) => {
+            Some(format!("the column `{path}` was dropped and added again"))
+        }
+        None => Some(format!("the column `{path}` was dropped")),
+    }
+}
+
+fn type_fault(path: &str, was: &DeltaType, now: &DeltaType) -> Option<String> {
+    match (was, now) {
+        (DeltaType::Struct(was), DeltaType::Struct(now)) => was.fields.iter().find_map(|field| {
+            field_fault(&format!("{path}.{}", field.name), &field.name, physical(field), &field.data_type, &now.fields)
+        }),
+        (DeltaType::Array { element: was, .. }, DeltaType::Array { element: now, .. }) => type_fault(path, was, now),
+        (DeltaType::Map { key, value, .. }, DeltaType::Map { key: new_key, value: new_value, .. }) => {
+            type_fault(path, key, new_key).or_else(|| type_fault(path, value, new_value))
+        }
+        _ if was == now || was.widens_to(now) || *was == DeltaType::Void => None,
+        _ => Some(format!("the column `{path}` changed from {was} to {now}")),
+    }
+}

@@ -1,0 +1,179 @@
+//! A table's own log.
+
+use std::{
+    collections::VecDeque,
+    ops::Range,
+    sync::{Arc, Mutex},
+};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use deltatap_core::{Error, ErrorKind, Result, Secret, Timestamp, Version};
+use deltatap_delta_log::{DeltaLog, FileAction, Header};
+use deltatap_storage::{Location, classify};
+use futures::TryStreamExt;
+use object_store::ObjectStoreExt;
+
+use super::{Blob, Commit, DataFile, Definition, FileKind, Listing, Log, SnapshotRequest, Vector};
+
+/// Enough for the streams of one table to stand at different versions.
+const REMEMBERED_HEADERS: usize = 8;
+const FILES_PER_CALL: usize = 10_000;
+
+/// The way into a table's folder. It is asked each time, because credentials may run out.
+#[async_trait]
+pub(super) trait Root: Send + Sync {
+    async fn log(&self) -> Result<DeltaLog>;
+
+    async fn locate(&self, path: &str) -> Result<Location> {
+        self.log().await?.location().resolve(path)
+    }
+}
+
+#[async_trait]
+impl Root for DeltaLog {
+    async fn log(&self) -> Result<DeltaLog> {
+        Ok(self.clone())
+    }
+}
+
+pub(crate) struct DirectLog {
+    root: Arc<dyn Root>,
+    headers: Mutex<VecDeque<Header>>,
+}
+
+struct StoredFile {
+    root: Arc<dyn Root>,
+    path: String,
+}
+
+impl DirectLog {
+    pub(crate) fn at(location: Location) -> Self {
+        Self::new(Arc::new(DeltaLog::new(location)))
+    }
+
+    pub(super) fn new(root: Arc<dyn Root>) -> Self {
+        Self { root, headers: Mutex::default() }
+    }
+
+    async fn header(&self, log: &DeltaLog, version: Option<Version>) -> Result<Header> {
+        let known = |header: &&Header| Some(header.version) == version;
+        let remembered = self.headers.lock().expect("no panic holds the lock").iter().find(known).cloned();
+        if let Some(header) = remembered
+            && log.still_holds(&header).await?
+        {
+            return Ok(header);
+        }
+        let header = log.header(version).await?;
+        self.remember(&header);
+        Ok(header)
+    }
+
+    fn remember(&self, header: &Header) {
+        let mut headers = self.headers.lock().expect("no panic holds the lock");
+        headers.truncate(REMEMBERED_HEADERS - 1);
+        headers.push_front(header.clone());
+    }
+
+    fn file(&self, action: FileAction) -> Result<DataFile> {
+        let (kind, path, size, partition_values, stats, vector) = match action {
+            FileAction::Add(add) => {
+                (FileKind::Add, add.path, add.size, Some(add.partition_values), add.stats, add.deletion_vector)
+            }
+            FileAction::Remove(remove) => {
+                let size = remove.size.unwrap_or_default();
+                (FileKind::Remove, remove.path, size, remove.partition_values, None, remove.deletion_vector)
+            }
+            FileAction::Cdc(cdc) => (FileKind::Cdc, cdc.path, cdc.size, Some(cdc.partition_values), None, None),
+        };
+        let blob = |path| Arc::new(StoredFile { root: self.root.clone(), path }) as Arc<dyn Blob>;
+        let vector = match vector {
+            Some(descriptor) => Some(Vector { file: descriptor.path()?.map(blob), descriptor }),
+            None => None,
+        };
+        Ok(DataFile { kind, id: path.clone(), size, partition_values, stats, data: blob(path), vector })
+    }
+}
+
+fn definition(header: &Header) -> Definition {
+    Definition { protocol: header.protocol.clone(), metadata: header.metadata.clone() }
+}
+
+#[async_trait]
+impl Log for DirectLog {
+    async fn head(&self) -> Result<Version> {
+        self.root.log().await?.latest_version().await
+    }
+
+    async fn definition(&self, version: Option<Version>) -> Result<(Version, Definition)> {
+        let header = self.header(&self.root.log().await?, version).await?;
+        Ok((header.version, definition(&header)))
+    }
+
+    async fn snapshot(&self, request: SnapshotRequest<'_>) -> Result<Listing> {
+        let snapshot = self.root.log().await?.snapshot(request.version).await?;
+        let header = snapshot.header.clone();
+        let files = snapshot.into_files().map(|add| self.file(FileAction::Add(add))).collect::<Result<_>>()?;
+        let Header { version, timestamp, .. } = header;
+        Ok(Listing { version, timestamp, definition: definition(&header), files, scheme: None })
+    }
+
+    async fn commits(&self, first: Version, last: Version) -> Result<Vec<Commit>> {
+        let log = self.root.log().await?;
+        // A cleaned log may start with a checkpoint at `first` itself.
+        let mut header = match self.header(&log, Some(Version(first.0.saturating_sub(1)))).await {
+            Err(error) if error.kind() == ErrorKind::HistoryLost => self.header(&log, Some(first)).await?,
+            before => before?,
+        };
+        let (mut commits, mut file_count) = (Vec::new(), 0);
+        let mut logged = log.commits(first..=last);
+        while file_count < FILES_PER_CALL {
+            let mut commit = match logged.try_next().await {
+                Ok(Some(commit)) => commit,
+                Err(error) if commits.is_empty() => return Err(error),
+                // The next call starts at the version that failed.
+                _ => break,
+            };
+            if commit.changes().any(|file| matches!(file, FileAction::Remove(_))) {
+                log.complete_removes(&mut commit, &header.metadata).await?;
+            }
+            header.apply(&commit);
+            let files = commit.changes().map(|action| self.file(action.clone())).collect::<Result<Vec<_>>>()?;
+            file_count += files.len();
+            commits.push(Commit {
+                version: commit.version,
+                timestamp: Some(commit.timestamp),
+                definition: definition(&header),
+                files,
+                from_feed: header.metadata.has_change_feed(),
+            });
+        }
+        self.remember(&header);
+        Ok(commits)
+    }
+
+    async fn version_since(&self, time: Timestamp) -> Result<Option<Version>> {
+        self.root.log().await?.version_at_or_after(time).await
+    }
+}
+
+#[async_trait]
+impl Blob for StoredFile {
+    async fn read(&self, range: Option<Range<u64>>) -> Result<Bytes> {
+        let file = self.root.locate(&self.path).await?;
+        let read = match range {
+            Some(range) => file.store().get_range(file.prefix(), range).await,
+            None => async { file.store().get(file.prefix()).await?.bytes().await }.await,
+        };
+        read.map_err(|error| match error {
+            object_store::Error::NotFound { .. } => {
+                Error::history_lost(format!("{file} no longer exists")).help(super::VACUUMED)
+            }
+            other => classify(&file, other),
+        })
+    }
+
+    async fn url(&self) -> Result<Secret> {
+        Ok(self.root.locate(&self.path).await?.to_string().into())
+    }
+}

@@ -1,0 +1,63 @@
+//! Tells a server which files it may leave out. Its statistics are as inexact as ours, so hints are loosened too.
+
+use chrono::{DateTime, NaiveDate, SecondsFormat};
+use deltatap_core::{Comparison, Literal, Predicate};
+use deltatap_delta_log::DeltaType;
+use deltatap_sharing::{Predicate as Hint, ValueType};
+
+use crate::{prune::TIMESTAMP_SLACK, shape::Shape};
+
+/// A hint that every row matching `predicate` also matches, if there is a useful one.
+pub(super) fn hint(predicate: &Predicate, shape: &Shape) -> Option<Hint> {
+    let column = |name: &str| Some(Hint::Column(name.to_owned(), value_type(&shape.field(name)?.data_type)?));
+    let some = |hints: Vec<Hint>| (!hints.is_empty()).then_some(hints);
+    match predicate {
+        Predicate::And(all) => some(all.iter().filter_map(|part| hint(part, shape)).collect()).map(Hint::And),
+        Predicate::Or(any) => some(any.iter().map(|part| hint(part, shape)).collect::<Option<_>>()?).map(Hint::Or),
+        Predicate::IsNull(name) => Some(Hint::IsNull(column(name)?.into())),
+        Predicate::IsNotNull(_) => None,
+        Predicate::Compare { column: name, comparison, value } => {
+            let kind = value_type(&shape.field(name)?.data_type)?;
+            let sides = |slack| Some(Box::new([column(name)?, Hint::Literal(text(value, slack)?, kind)]));
+            let (at_least, at_most) = (sides(-TIMESTAMP_SLACK)?, sides(TIMESTAMP_SLACK)?);
+            Some(match comparison {
+                Comparison::Eq if kind == ValueType::Timestamp => {
+                    Hint::And(vec![Hint::GreaterThanOrEqual(at_least), Hint::LessThanOrEqual(at_most)])
+                }
+                Comparison::Eq => Hint::Equal(at_least),
+                Comparison::Lt => Hint::LessThan(at_most),
+                Comparison::LtEq => Hint::LessThanOrEqual(at_most),
+                Comparison::Gt => Hint::GreaterThan(at_least),
+                Comparison::GtEq => Hint::GreaterThanOrEqual(at_least),
+                Comparison::NotEq => return None,
+            })
+        }
+    }
+}
+
+/// Floats are left out, because a server may not allow for NaN.
+fn value_type(data_type: &DeltaType) -> Option<ValueType> {
+    match data_type {
+        DeltaType::Boolean => Some(ValueType::Bool),
+        DeltaType::Byte | DeltaType::Short | DeltaType::Integer => Some(ValueType::Int),
+        DeltaType::Long => Some(ValueType::Long),
+        DeltaType::String => Some(ValueType::String),
+        DeltaType::Date => Some(ValueType::Date),
+        DeltaType::Timestamp => Some(ValueType::Timestamp),
+        _ => None,
+    }
+}
+
+fn text(value: &Literal, slack: i64) -> Option<String> {
+    Some(match value {
+        Literal::Bool(value) => value.to_string(),
+        Literal::Int(value) => value.to_string(),
+        // Statistics keep 32 characters.
+        Literal::Text(value) if value.len() < 32 => value.clone(),
+        Literal::Date(days) => NaiveDate::from_epoch_days(*days)?.to_string(),
+        Literal::Timestamp(micros) => {
+            DateTime::from_timestamp_micros(micros.checked_add(slack)?)?.to_rfc3339_opts(SecondsFormat::AutoSi, true)
+        }
+        _ => return None,
+    })
+}

@@ -1,0 +1,160 @@
+//! The signed URLs of one reply, renewed together when any is refused.
+
+use std::{collections::HashMap, ops::Range, sync::Arc};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use deltatap_core::{Error, Result, Secret};
+use deltatap_delta_log::DeletionVector;
+use deltatap_sharing::{self as sharing, Client, ErrorKind, FileAction, Query, Reply, TableName};
+use tokio::sync::Mutex;
+
+use super::{Blob, DataFile, FileKind, Vector, sharing_error};
+
+/// A URL that another file's refusal renewed may itself run out before its turn.
+const RENEWALS: usize = 3;
+
+pub(super) struct Urls {
+    client: Client,
+    name: TableName,
+    query: Query,
+    version: u64,
+    current: Mutex<Current>,
+}
+
+struct Current {
+    generation: u64,
+    urls: HashMap<Key, sharing::Secret>,
+    refresh_token: Option<sharing::Secret>,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Key {
+    Data(String),
+    /// One file has another vector in each action that names it.
+    Vector(String, FileKind, Option<u64>),
+}
+
+struct SignedFile {
+    urls: Arc<Urls>,
+    key: Key,
+}
+
+impl Urls {
+    /// The files of `reply`, in its order. `query` must ask for the same again.
+    pub(super) async fn adopt(client: &Client, name: &TableName, query: Query, reply: Reply) -> Result<Vec<DataFile>> {
+        let current = Current { generation: 0, urls: index(&reply, true), refresh_token: reply.refresh_token };
+        let urls = Arc::new(Self {
+            client: client.clone(),
+            name: name.clone(),
+            // File ids differ between the formats.
+            query: query.format(reply.format),
+            version: reply.version,
+            current: Mutex::new(current),
+        });
+        let blob = |key| Arc::new(SignedFile { urls: urls.clone(), key }) as Arc<dyn Blob>;
+        let mut files = Vec::with_capacity(reply.files.len());
+        for file in reply.files {
+            let size = match file.size {
+                Some(size) => size,
+                None => {
+                    let ask = |url| async move { client.file_size(&url).await };
+                    urls.fetch(&Key::Data(file.id.clone()), ask).await?
+                }
+            };
+            let vector = match &file.deletion_vector {
+                Some(vector) => {
+                    let file = (vector.storage_type != "i").then(|| blob(vector_key(&file)));
+                    Some(Vector { descriptor: descriptor(vector)?, file })
+                }
+                None => None,
+            };
+            let FileAction { kind, id, partition_values, stats, .. } = file;
+            let partition_values =
+                Some(partition_values).filter(|values| kind != FileKind::Remove || !values.is_empty());
+            files.push(DataFile { kind, data: blob(Key::Data(id.clone())), id, size, partition_values, stats, vector });
+        }
+        Ok(files)
+    }
+
+    async fn fetch<T, F>(&self, key: &Key, attempt: impl Fn(sharing::Secret) -> F) -> Result<T>
+    where
+        F: Future<Output = sharing::Result<T>>,
+    {
+        let (mut stale, mut renewals, mut was_missing) = (None, 0, false);
+        loop {
+            let (generation, url) = self.url(key, stale).await?;
+            match attempt(url).await {
+                Err(error) if error.kind() == ErrorKind::UrlRefused && renewals < RENEWALS => renewals += 1,
+                Err(error) if error.kind() == ErrorKind::FileNotFound && !was_missing => was_missing = true,
+                result => return result.map_err(sharing_error),
+            }
+            stale = Some(generation);
+        }
+    }
+
+    /// A URL of a later generation than `stale`. All who wait for one share a single query.
+    async fn url(&self, key: &Key, stale: Option<u64>) -> Result<(u64, sharing::Secret)> {
+        let mut current = self.current.lock().await;
+        if stale == Some(current.generation) {
+            let reply = self.repeat(current.refresh_token.take()).await.map_err(sharing_error)?;
+            let urls = index(&reply, reply.version == self.version);
+            *current = Current { generation: current.generation + 1, urls, refresh_token: reply.refresh_token };
+        }
+        let url = current.urls.get(key).ok_or_else(|| Error::transient("the table changed while it was being read"))?;
+        Ok((current.generation, url.clone()))
+    }
+
+    async fn repeat(&self, token: Option<sharing::Secret>) -> sharing::Result<Reply> {
+        if let Some(token) = token
+            && let Ok(reply) = self.client.query(&self.name, &self.query.clone().refresh(token)).await
+        {
+            return Ok(reply);
+        }
+        self.client.query(&self.name, &self.query.clone().refreshable()).await
+    }
+}
+
+/// Data files never change, but the vectors of another version are of no use.
+fn index(reply: &Reply, with_vectors: bool) -> HashMap<Key, sharing::Secret> {
+    let mut urls = HashMap::with_capacity(reply.files.len());
+    for file in &reply.files {
+        urls.insert(Key::Data(file.id.clone()), file.url.clone());
+        if let Some(vector) = file.deletion_vector.as_ref().filter(|_| with_vectors) {
+            urls.insert(vector_key(file), vector.path_or_inline_dv.clone());
+        }
+    }
+    urls
+}
+
+fn vector_key(file: &FileAction) -> Key {
+    Key::Vector(file.id.clone(), file.kind, file.version)
+}
+
+fn descriptor(vector: &sharing::DeletionVector) -> Result<DeletionVector> {
+    let unusable = || Error::failed("the server sent an unusable deletion vector").help("tell the table's provider");
+    let inline = match vector.storage_type.as_str() {
+        "i" => vector.path_or_inline_dv.expose(),
+        "p" => "",
+        _ => return Err(unusable()),
+    };
+    Ok(DeletionVector {
+        storage_type: vector.storage_type.clone(),
+        path_or_inline_dv: inline.to_owned(),
+        offset: vector.offset.map(u32::try_from).transpose().map_err(|_| unusable())?,
+        size_in_bytes: vector.size_in_bytes,
+        cardinality: vector.cardinality,
+    })
+}
+
+#[async_trait]
+impl Blob for SignedFile {
+    async fn read(&self, range: Option<Range<u64>>) -> Result<Bytes> {
+        let (client, range) = (&self.urls.client, &range);
+        self.urls.fetch(&self.key, |url| async move { client.download(&url, range.clone()).await }).await
+    }
+
+    async fn url(&self) -> Result<Secret> {
+        Ok(self.urls.url(&self.key, None).await?.1.expose().into())
+    }
+}

@@ -1,0 +1,169 @@
+//! Plans the changes of whole versions.
+
+use std::{collections::HashMap, sync::Arc};
+
+use deltatap_core::{ChangeType, Contents, Cursor, Part, Plan, PlanRequest, Result, Version};
+use futures::{StreamExt, stream};
+
+use super::Planner;
+use crate::{
+    cursor::{Columns, Place},
+    log::{Commit, DataFile, FileKind},
+    prune::file_may_match,
+    read::{FileRead, Projection, difference, plain_files, read},
+    shape::Shape,
+};
+
+/// Bound the memory of a plan, however small its files are.
+const MOST_FILES: usize = 20_000;
+const MOST_VERSIONS: usize = 10_000;
+/// Small commits share one sort, so that their files are fetched together.
+const SHARED_SORT_BYTES: u64 = 8 << 20;
+
+/// What to read for one version.
+struct Step {
+    version: Version,
+    reads: Vec<FileRead>,
+    bytes: u64,
+    /// Whether the reads may include rows that did not change.
+    inexact: bool,
+    not_before: Option<i64>,
+}
+
+impl Planner {
+    pub(super) async fn plan_changes(&self, place: &Place, last: Version, request: PlanRequest<'_>) -> Result<Plan> {
+        let first = Version(place.version.map_or(0, |version| version.0 + 1));
+        let part_bytes = if request.until.is_some() { u64::MAX } else { request.part_bytes };
+        let mut commits = self.log.commits(first, last).await?;
+        // A table may be declared before it has columns.
+        let opening = commits.iter().find(|commit| !commit.definition.metadata.schema_string.is_empty());
+        let opening = opening.unwrap_or(&commits[0]);
+        let (version, mut definition) = (opening.version, opening.definition.clone());
+        self.check_id(place, &definition)?;
+        let shape = Arc::new(Shape::of(&definition).map_err(|error| self.blame(version, error))?);
+        place.columns.check(&shape, request.scan_for).map_err(|error| self.blame(version, error))?;
+        let scan = (request.scan_for)(&shape.arrow)?;
+        let projection = Arc::new(Projection::new(self.table.clone(), shape.clone(), scan)?);
+
+        let (mut steps, mut not_before, mut bytes, mut files) = (Vec::new(), place.not_before, 0, 0);
+        'versions: loop {
+            for commit in commits {
+                if commit.version > version && commit.definition != definition {
+                    let same_table = commit.definition.metadata.id == place.table_id;
+                    if !same_table || !Shape::of(&commit.definition).is_ok_and(|next| next == *shape) {
+                        break 'versions;
+                    }
+                    definition = commit.definition.clone();
+                }
+                let step = Step::new(commit, &projection, not_before);
+                (not_before, bytes, files) = (step.not_before, bytes + step.bytes, files + step.reads.len());
+                steps.push(step);
+            }
+            let next = Version(first.0 + steps.len() as u64);
+            let is_full = bytes >= part_bytes || files >= MOST_FILES || steps.len() >= MOST_VERSIONS;
+            if next > last || (is_full && request.until.is_none()) {
+                break;
+            }
+            commits = match self.log.commits(next, last).await {
+                Ok(commits) => commits,
+                // What came before is delivered first. The next plan meets the error again.
+                Err(_) if request.until.is_none() => break,
+                Err(error) => return Err(error),
+            };
+        }
+
+        let columns = Columns::of(&shape, &projection.scan.columns);
+        let base = Place { table_id: place.table_id.clone(), columns, ..Default::default() };
+        let parts = cut(steps, part_bytes).into_iter().map(|steps| part(steps, &base, &projection));
+        Ok(Plan { schema: shape.arrow.clone(), contents: Contents::Changes, parts: parts.collect::<Result<_>>()? })
+    }
+}
+
+impl Step {
+    fn new(commit: Commit, projection: &Projection, not_before: Option<i64>) -> Self {
+        let Commit { version, timestamp, mut files, from_feed, .. } = commit;
+        let not_before = not_before.filter(|start| timestamp.is_none_or(|millis| millis.saturating_mul(1000) < *start));
+        if not_before.is_some() && timestamp.is_some() {
+            files.clear();
+        }
+        let has_cdc = files.iter().any(|file| file.kind == FileKind::Cdc);
+        files.retain(|file| !has_cdc || file.kind == FileKind::Cdc);
+        files.sort_by(|a, b| a.id.cmp(&b.id));
+        let (shape, predicate) = (&projection.shape, projection.scan.predicate.as_ref());
+        let reads: Vec<_> = pair(files)
+            .filter(|(file, ..)| file_may_match(file, shape, predicate))
+            .map(|(file, within, change)| {
+                let within = within.and_then(|other| other.vector);
+                FileRead { file, within, change, version, timestamp }
+            })
+            .collect();
+        let bytes = reads.iter().map(|read| read.file.size.max(1)).sum();
+        Self { version, reads, bytes, inexact: !from_feed && !has_cdc, not_before }
+    }
+
+    fn needs_difference(&self) -> bool {
+        let has = |change| self.reads.iter().any(|read| read.change == Some(change));
+        self.inexact && has(ChangeType::Insert) && has(ChangeType::Delete)
+    }
+}
+
+/// Each file to read, removes first. A file that is both removed and added comes with its counterpart, and only rows
+/// that the counterpart's vector marks have changed.
+fn pair(files: Vec<DataFile>) -> impl Iterator<Item = (DataFile, Option<DataFile>, Option<ChangeType>)> {
+    let (removes, others): (Vec<_>, Vec<_>) = files.into_iter().partition(|file| file.kind == FileKind::Remove);
+    let removed: HashMap<_, _> = removes.iter().enumerate().map(|(index, file)| (file.id.clone(), index)).collect();
+    let mut deletes: Vec<_> = removes.into_iter().map(|file| (file, None, Some(ChangeType::Delete))).collect();
+    let mut inserts = Vec::new();
+    for file in others {
+        let counterpart = removed.get(&file.id).map(|&index| {
+            let (remove, counterpart, _) = &mut deletes[index];
+            remove.partition_values = remove.partition_values.take().or_else(|| file.partition_values.clone());
+            *counterpart = Some(file.clone());
+            remove.clone()
+        });
+        let change = (file.kind == FileKind::Add).then_some(ChangeType::Insert);
+        inserts.push((file, counterpart, change));
+    }
+    deletes.into_iter().chain(inserts).filter(|(_, other, _)| other.as_ref().is_none_or(|other| other.vector.is_some()))
+}
+
+fn cut(steps: Vec<Step>, part_bytes: u64) -> Vec<Vec<Step>> {
+    let (mut parts, mut bytes) = (Vec::<Vec<Step>>::new(), 0);
+    for step in steps {
+        let fits = bytes == 0 || step.bytes == 0 || bytes + step.bytes <= part_bytes;
+        bytes = step.bytes + if fits { bytes } else { 0 };
+        match parts.last_mut().filter(|_| fits) {
+            Some(part) => part.push(step),
+            None => parts.push(vec![step]),
+        }
+    }
+    parts
+}
+
+fn part(steps: Vec<Step>, base: &Place, projection: &Arc<Projection>) -> Result<Part> {
+    let (first, last) = (steps[0].version, &steps[steps.len() - 1]);
+    let cursor = Cursor::encode(&Place { version: Some(last.version), not_before: last.not_before, ..base.clone() });
+    let (versions, bytes) = (first..=last.version, steps.iter().map(|step| step.bytes).sum());
+    let reads = || steps.iter().flat_map(|step| &step.reads);
+    let row_count = reads().map(|read| read.file.live_rows().filter(|_| read.within.is_none())).sum();
+    let plain_files = plain_files(reads(), projection);
+    // Runs of versions that are read as one stream: whether it is a difference, its size and its reads.
+    let mut runs: Vec<(bool, u64, Vec<FileRead>)> = Vec::new();
+    for mut step in steps.into_iter().filter(|step| !step.reads.is_empty()) {
+        let differs = step.needs_difference();
+        match runs.last_mut() {
+            Some((true, size, reads)) if step.inexact && *size + step.bytes <= SHARED_SORT_BYTES => {
+                *size += step.bytes;
+                reads.append(&mut step.reads);
+            }
+            Some((false, _, reads)) if !differs => reads.append(&mut step.reads),
+            _ => runs.push((differs, step.bytes, step.reads)),
+        }
+    }
+    let streams = runs.into_iter().map(|(differs, _, reads)| match differs {
+        true => difference(reads, projection),
+        false => Ok(read(reads, projection.clone())),
+    });
+    let rows = stream::iter(streams.collect::<Result<Vec<_>>>()?).flatten().boxed();
+    Ok(Part { cursor, versions, bytes, row_count, rows, plain_files })
+}

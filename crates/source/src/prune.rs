@@ -1,0 +1,146 @@
+//! Rules out files and row groups that cannot hold a matching row.
+//!
+//! Invariant: bounds are loosened by every error that a writer is known to make, and what is unknown rules out nothing.
+
+use std::{cmp::Ordering, mem::discriminant};
+
+use arrow::datatypes::{DataType, TimeUnit};
+use deltatap_core::{Comparison, Literal, Predicate};
+use deltatap_delta_log::{DeltaType, Field};
+use parquet::file::statistics::Statistics;
+use serde_json::Value;
+
+use crate::{
+    log::DataFile,
+    shape::{Shape, physical},
+    value,
+};
+
+/// Statistics hold timestamps cut to milliseconds.
+pub(crate) const TIMESTAMP_SLACK: i64 = 1000;
+
+/// What is known of one column in some rows.
+#[derive(Debug, Default)]
+pub(crate) struct Bounds {
+    pub min: Option<Literal>,
+    pub max: Option<Literal>,
+    pub no_nulls: bool,
+    pub all_nulls: bool,
+}
+
+pub(crate) fn may_match(predicate: &Predicate, bounds_of: &dyn Fn(&str) -> Bounds) -> bool {
+    match predicate {
+        Predicate::And(all) => all.iter().all(|predicate| may_match(predicate, bounds_of)),
+        Predicate::Or(any) => any.iter().any(|predicate| may_match(predicate, bounds_of)),
+        Predicate::IsNull(column) => !bounds_of(column).no_nulls,
+        Predicate::IsNotNull(column) => !bounds_of(column).all_nulls,
+        Predicate::Compare { column, comparison, value } => {
+            use Ordering::{Equal, Greater, Less};
+            let bounds = bounds_of(column);
+            let order = |bound: Option<Literal>| {
+                bound.filter(|bound| discriminant(bound) == discriminant(value))?.partial_cmp(value)
+            };
+            let ruled_out = matches!(
+                (comparison, order(bounds.min), order(bounds.max)),
+                (Comparison::Eq | Comparison::LtEq | Comparison::Lt, Some(Greater), _)
+                    | (Comparison::Eq | Comparison::GtEq | Comparison::Gt, _, Some(Less))
+                    | (Comparison::Lt, Some(Equal), _)
+                    | (Comparison::Gt, _, Some(Equal))
+                    | (Comparison::NotEq, Some(Equal), Some(Equal))
+            );
+            !(ruled_out || bounds.all_nulls)
+        }
+    }
+}
+
+pub(crate) fn file_may_match(file: &DataFile, shape: &Shape, predicate: Option<&Predicate>) -> bool {
+    predicate.is_none_or(|predicate| {
+        let stats = file.statistics();
+        may_match(predicate, &|name| shape.field(name).map(|field| of_file(file, &stats, field)).unwrap_or_default())
+    })
+}
+
+pub(crate) fn of_file(file: &DataFile, stats: &Value, field: &Field) -> Bounds {
+    if let Some(text) = file.partition_value(field) {
+        let Some(array) = value::parse(text, &field.data_type.to_arrow()) else { return Bounds::default() };
+        let (is_null, value) = (array.logical_null_count() > 0, value::literal(&array));
+        return Bounds { min: value.clone(), max: value, no_nulls: !is_null, all_nulls: is_null }.for_floats();
+    }
+    let of = |kind: &str| &stats[kind][physical(field)];
+    let nulls = of("nullCount").as_u64().filter(|_| !field.data_type.to_arrow().is_nested());
+    Bounds {
+        min: logged_bound(of("minValues"), &field.data_type, -1),
+        max: logged_bound(of("maxValues"), &field.data_type, 1),
+        no_nulls: nulls == Some(0),
+        all_nulls: nulls.is_some() && nulls == stats["numRecords"].as_u64(),
+    }
+    .for_floats()
+}
+
+/// `outwards` is -1 for a minimum and 1 for a maximum.
+fn logged_bound(json: &Value, data_type: &DeltaType, outwards: i8) -> Option<Literal> {
+    Some(match data_type {
+        DeltaType::Boolean => Literal::Bool(json.as_bool()?),
+        DeltaType::Byte | DeltaType::Short | DeltaType::Integer | DeltaType::Long => Literal::Int(json.as_i64()?),
+        DeltaType::Float | DeltaType::Double => Literal::Float(json.as_f64()?),
+        // Some writers take decimals through floating point.
+        DeltaType::Decimal { scale, .. } => {
+            let unscaled = json.as_f64()? * 10f64.powi((*scale).into());
+            Literal::Decimal((unscaled + f64::from(outwards) * (unscaled.abs() * 1e-12 + 1.0)) as i128)
+        }
+        DeltaType::String if outwards < 0 => Literal::Text(json.as_str()?.to_owned()),
+        DeltaType::String => above_prefix(json.as_str()?),
+        DeltaType::Date => value::literal(&value::parse(json.as_str(), &DataType::Date32)?)?,
+        DeltaType::Timestamp | DeltaType::TimestampNtz => {
+            Literal::Timestamp(value::parse_micros(json.as_str()?)? + i64::from(outwards) * TIMESTAMP_SLACK)
+        }
+        _ => return None,
+    })
+}
+
+/// A logged maximum may be a prefix, perhaps ending in a character that its writer took for the greatest.
+fn above_prefix(max: &str) -> Literal {
+    Literal::Text(format!("{}{1}{1}", max.trim_end_matches(['\u{7f}', '\u{fffd}']), char::MAX))
+}
+
+/// The bounds of a column chunk that is `stored` in one type and `wanted` in another.
+pub(crate) fn of_chunk(statistics: &Statistics, rows: u64, stored: &DataType, wanted: &DataType) -> Bounds {
+    let nulls = statistics.null_count_opt();
+    let bound = |bytes: Option<&[u8]>| {
+        let bytes = bytes?;
+        let number = match statistics {
+            Statistics::Int32(_) => Some(i64::from(i32::from_le_bytes(bytes.try_into().ok()?))),
+            Statistics::Int64(_) => Some(i64::from_le_bytes(bytes.try_into().ok()?)),
+            _ => None,
+        };
+        Some(match (stored, wanted) {
+            _ if stored.is_signed_integer() && wanted.is_signed_integer() => Literal::Int(number?),
+            (DataType::Date32, DataType::Date32) => Literal::Date(number?.try_into().ok()?),
+            (DataType::Timestamp(TimeUnit::Microsecond, _), DataType::Timestamp(..)) => Literal::Timestamp(number?),
+            (DataType::Timestamp(TimeUnit::Millisecond, _), DataType::Timestamp(..)) => {
+                Literal::Timestamp(number?.checked_mul(1000)?)
+            }
+            (DataType::Decimal128(_, a), DataType::Decimal128(_, b)) if a == b => Literal::Decimal(number?.into()),
+            (DataType::Float32, _) => Literal::Float(f32::from_le_bytes(bytes.try_into().ok()?).into()),
+            (DataType::Float64, _) => Literal::Float(f64::from_le_bytes(bytes.try_into().ok()?)),
+            // The old statistics compared bytes as signed.
+            (DataType::Utf8, _) if !statistics.is_min_max_deprecated() => {
+                Literal::Text(str::from_utf8(bytes).ok()?.to_owned())
+            }
+            _ => return None,
+        })
+    };
+    let (min, max) = (bound(statistics.min_bytes_opt()), bound(statistics.max_bytes_opt()));
+    Bounds { min, max, no_nulls: nulls == Some(0), all_nulls: nulls == Some(rows) }.for_floats()
+}
+
+impl Bounds {
+    /// A NaN may lie above any maximum. A minimum may have been printed as a 32-bit float, or be 0 for -0.
+    fn for_floats(mut self) -> Self {
+        self.max = self.max.filter(|max| !matches!(max, Literal::Float(_)));
+        if let Some(Literal::Float(min)) = &mut self.min {
+            *min -= min.abs() * 1e-6 + f64::from(f32::MIN_POSITIVE);
+        }
+        self
+    }
+}

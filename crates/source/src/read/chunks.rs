@@ -1,0 +1,178 @@
+//! The bytes of a row group's column chunks, fetched as the decoder comes to them.
+
+use std::{
+    io::{self, Read},
+    ops::Range,
+    sync::{Arc, Mutex},
+};
+
+use bytes::{Buf, Bytes};
+use deltatap_core::{Error, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use parquet::{
+    errors::{ParquetError, Result as ParquetResult},
+    file::reader::{ChunkReader, Length},
+};
+use tokio::{runtime::Handle, sync::Semaphore};
+
+use super::{ahead::Task, damaged, file::OpenFile};
+
+const REQUESTS_IN_FLIGHT: usize = 16;
+/// Neighbouring chunks share a request up to this size, and across gaps up to the next.
+const REQUEST_BYTES: u64 = 2 << 20;
+const GAP_BYTES: u64 = 32 << 10;
+const SMALLEST_STEP: u64 = 32 << 10;
+
+/// It blocks while bytes arrive, so it is for blocking threads only.
+#[derive(Clone)]
+pub(super) struct Chunks(Arc<Shared>);
+
+struct Shared {
+    file: Arc<OpenFile>,
+    /// By position in the file.
+    windows: Vec<(Range<u64>, Mutex<Window>)>,
+    requests: Arc<Semaphore>,
+    runtime: Handle,
+    /// The decoder keeps only the text of an error.
+    failure: Mutex<Option<Error>>,
+}
+
+/// The part of a chunk that is at hand. It only moves forwards.
+struct Window {
+    start: u64,
+    bytes: Bytes,
+    step: u64,
+    /// The bytes that follow `bytes`.
+    next: Option<Task<Bytes>>,
+}
+
+impl Chunks {
+    /// Fetches `ranges` whole if they fit in `budget`, and otherwise the first step of each.
+    pub(super) async fn fetch(file: Arc<OpenFile>, mut ranges: Vec<Range<u64>>, budget: u64) -> Result<Self> {
+        ranges.sort_by_key(|range| range.start);
+        let total: u64 = ranges.iter().map(length).sum();
+        // Two steps of each chunk are in memory at a time.
+        let share = if total <= budget { 1.0 } else { budget as f64 / total as f64 / 2.0 };
+        let step = |range: &Range<u64>| ((length(range) as f64 * share) as u64).max(SMALLEST_STEP);
+        let firsts: Vec<_> = ranges.iter().map(|range| range.start..range.end.min(range.start + step(range))).collect();
+        let mut requests: Vec<Range<u64>> = Vec::new();
+        for first in &firsts {
+            match requests.last_mut() {
+                Some(last) if first.start <= last.end + GAP_BYTES && first.end - last.start <= REQUEST_BYTES => {
+                    last.end = last.end.max(first.end);
+                }
+                _ => requests.push(first.clone()),
+            }
+        }
+        let replies = stream::iter(requests.clone()).map(|range| file.clone().bytes(range));
+        let replies: Vec<Bytes> = replies.buffered(REQUESTS_IN_FLIGHT).try_collect().await?;
+        let windows = ranges.iter().zip(firsts).map(|(range, first)| {
+            let index = requests.iter().position(|request| request.start <= first.start && first.end <= request.end);
+            let index = index.expect("every first step was requested");
+            let offset = (first.start - requests[index].start) as usize;
+            let bytes = replies[index].slice(offset..offset + length(&first) as usize);
+            (range.clone(), Mutex::new(Window { start: first.start, bytes, step: step(range), next: None }))
+        });
+        let (windows, requests) = (windows.collect(), Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT)));
+        Ok(Self(Arc::new(Shared { file, windows, requests, runtime: Handle::current(), failure: Mutex::default() })))
+    }
+
+    /// What lies behind an error of the decoder.
+    pub(super) fn explain(&self, error: impl std::error::Error + Send + Sync + 'static) -> Error {
+        let failure = self.0.failure.lock().expect("no panic holds the lock");
+        match &*failure {
+            Some(failure) => {
+                let copy = Error::new(failure.kind(), failure.to_string()).after(failure.retry_after());
+                failure.remedy().into_iter().fold(copy, Error::help)
+            }
+            None => damaged(error),
+        }
+    }
+}
+
+fn length(range: &Range<u64>) -> u64 {
+    range.end - range.start
+}
+
+impl Shared {
+    fn request(&self, range: Range<u64>) -> Task<Bytes> {
+        let (file, requests) = (self.file.clone(), self.requests.clone());
+        Task::spawn(async move {
+            let _turn = requests.acquire().await;
+            file.bytes(range).await
+        })
+    }
+
+    /// Some of the `wanted` bytes from `start` on, and at least one.
+    fn piece(&self, start: u64, wanted: usize) -> ParquetResult<Bytes> {
+        let index = self.windows.partition_point(|(range, _)| range.start <= start).checked_sub(1);
+        let found = index.map(|index| &self.windows[index]).filter(|(range, _)| range.contains(&start));
+        let (range, window) = found.ok_or_else(|| ParquetError::EOF("a page lies outside its column".into()))?;
+        let mut window = window.lock().map_err(|_| ParquetError::General("the decoder failed".into()))?;
+        let end = |window: &Window| window.start + window.bytes.len() as u64;
+        if !(window.start..end(&window)).contains(&start) {
+            let follows = start == end(&window);
+            // Steps grow to the size of pages, so that a page is not many round trips.
+            window.step = window.step.max(wanted as u64 / 2);
+            let next = window.next.take().filter(|_| follows);
+            let size = window.step.max(wanted as u64);
+            let next = next.unwrap_or_else(|| self.request(start..range.end.min(start + size)));
+            window.bytes = self.runtime.block_on(next).map_err(|error| {
+                *self.failure.lock().expect("no panic holds the lock") = Some(error);
+                ParquetError::General("cannot fetch a page".into())
+            })?;
+            window.start = start;
+        }
+        let passed = (start - window.start) as usize;
+        window.bytes.advance(passed);
+        window.start = start;
+        if window.next.is_none() && end(&window) < range.end {
+            window.next = Some(self.request(end(&window)..range.end.min(end(&window) + window.step)));
+        }
+        Ok(window.bytes.slice(..wanted.min(window.bytes.len())))
+    }
+}
+
+impl Length for Chunks {
+    fn len(&self) -> u64 {
+        self.0.windows.last().map_or(0, |(range, _)| range.end)
+    }
+}
+
+impl ChunkReader for Chunks {
+    type T = HeaderReader;
+
+    fn get_read(&self, start: u64) -> ParquetResult<HeaderReader> {
+        Ok(HeaderReader { chunks: self.clone(), position: start })
+    }
+
+    fn get_bytes(&self, start: u64, length: usize) -> ParquetResult<Bytes> {
+        if length == 0 {
+            return Ok(Bytes::new());
+        }
+        let first = self.0.piece(start, length)?;
+        if first.len() == length {
+            return Ok(first);
+        }
+        let mut page = Vec::with_capacity(length);
+        page.extend_from_slice(&first);
+        while page.len() < length {
+            page.extend_from_slice(&self.0.piece(start + page.len() as u64, length - page.len())?);
+        }
+        Ok(page.into())
+    }
+}
+
+pub(super) struct HeaderReader {
+    chunks: Chunks,
+    position: u64,
+}
+
+impl Read for HeaderReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let piece = self.chunks.0.piece(self.position, buffer.len()).map_err(io::Error::other)?;
+        buffer[..piece.len()].copy_from_slice(&piece);
+        self.position += piece.len() as u64;
+        Ok(piece.len())
+    }
+}

@@ -1,0 +1,269 @@
+//! Decodes one row group.
+
+use std::{num::NonZero, ops::Range, sync::Arc, sync::LazyLock};
+
+use arrow::{
+    array::{
+        ArrayRef, BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
+        UInt32Array, new_null_array,
+    },
+    compute::take,
+};
+use deltatap_core::{Error, Result, Rows, change::UTC};
+use deltatap_delta_log::DeltaType;
+use futures::{StreamExt, TryStreamExt, stream};
+use parquet::{
+    arrow::{
+        ProjectionMask,
+        arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection},
+    },
+    file::metadata::{ColumnChunkMetaData, RowGroupMetaData},
+};
+
+use super::{
+    BATCH_BYTES, BATCH_ROWS,
+    ahead::Task,
+    chunks::Chunks,
+    conform::conform,
+    damaged,
+    file::{OpenFile, Origin, Pick},
+};
+use crate::prune::{self, Bounds};
+
+static LANES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get).min(4));
+
+pub(super) struct Group {
+    file: Arc<OpenFile>,
+    index: usize,
+    /// `None` for every row.
+    selection: Option<RowSelection>,
+    rows: usize,
+    batch_rows: usize,
+    /// The top-level fields in use, as (index among the origins, index in the file), in the file's order.
+    stored: Vec<(usize, usize)>,
+}
+
+/// Decodes some of a row group's columns.
+struct Lane {
+    file: Arc<OpenFile>,
+    chunks: Chunks,
+    reader: ParquetRecordBatchReader,
+    stored: Vec<(usize, usize)>,
+}
+
+/// The row groups that may hold wanted rows.
+pub(super) fn all_of(file: Arc<OpenFile>) -> impl Iterator<Item = Group> {
+    let mut next_row = 0;
+    (0..file.footer.metadata().num_row_groups()).filter_map(move |index| {
+        let first_row = next_row;
+        next_row += file.footer.metadata().row_group(index).num_rows().max(0) as u64;
+        Group::new(file.clone(), index, first_row..next_row)
+    })
+}
+
+impl Group {
+    fn new(file: Arc<OpenFile>, index: usize, positions: Range<u64>) -> Option<Self> {
+        let stored = file.origins.iter().enumerate().filter_map(|(column, origin)| match origin {
+            Origin::Stored(root) => Some((column, *root)),
+            Origin::Constant(_) => None,
+        });
+        let mut stored: Vec<_> = stored.collect();
+        stored.sort_by_key(|(_, root)| *root);
+        let all_rows = (positions.end - positions.start) as usize;
+        let selection = select(&file.pick, positions);
+        let rows = selection.as_ref().map_or(all_rows, RowSelection::row_count);
+        let mut group = Self { file, index, selection, rows, batch_rows: BATCH_ROWS, stored };
+        group.batch_rows = (BATCH_BYTES / group.row_bytes()).clamp(1, BATCH_ROWS);
+        let predicate = group.file.projection.scan.predicate.as_ref();
+        let may_match = predicate.is_none_or(|predicate| prune::may_match(predicate, &|name| group.bounds(name)));
+        (rows > 0 && may_match).then_some(group)
+    }
+
+    fn metadata(&self) -> &RowGroupMetaData {
+        self.file.footer.metadata().row_group(self.index)
+    }
+
+    /// The chunks in use, each with the index of its top-level field.
+    fn chunks(&self) -> impl Iterator<Item = (usize, &ColumnChunkMetaData)> {
+        let schema = self.file.footer.parquet_schema();
+        let all = self.metadata().columns().iter().enumerate();
+        all.map(|(leaf, chunk)| (schema.get_column_root_idx(leaf), chunk))
+            .filter(|(root, _)| self.stored.binary_search_by_key(root, |(_, root)| *root).is_ok())
+    }
+
+    /// About how large a decoded row is.
+    fn row_bytes(&self) -> usize {
+        let decoded: u64 = self.chunks().map(|(_, chunk)| decoded_bytes(chunk)).fold(0, u64::saturating_add);
+        (decoded / self.metadata().num_rows().max(1) as u64).max(1) as usize
+    }
+
+    fn bounds(&self, name: &str) -> Bounds {
+        let known = || {
+            let schema = &self.file.projection.schema;
+            let mut columns = self.stored.iter().filter(|(column, _)| *column < self.file.projection.exact);
+            let (column, root) = columns.find(|(column, _)| schema.field(*column).name() == name)?;
+            let stored = Some(self.file.footer.schema().field(*root).data_type()).filter(|kind| !kind.is_nested())?;
+            let statistics = self.chunks().find(|(owner, _)| owner == root)?.1.statistics()?;
+            let rows = self.metadata().num_rows() as u64;
+            Some(prune::of_chunk(statistics, rows, stored, schema.field(*column).data_type()))
+        };
+        known().unwrap_or_default()
+    }
+
+    /// About how many bytes the group holds between its start and its turn.
+    pub(super) fn weight(&self) -> u64 {
+        let fetched =
+            self.chunks().map(|(_, chunk)| chunk.compressed_size().max(0) as u64).fold(0, u64::saturating_add);
+        let decoded = if self.rows <= self.batch_rows { self.rows * self.row_bytes() } else { 0 };
+        fetched.min(self.file.projection.group_bytes()).max(decoded as u64)
+    }
+
+    /// Fetches what the group needs first. A group of one batch is decoded at once, beside other small ones.
+    pub(super) async fn start(self) -> Result<Rows> {
+        let (projection, version) = (self.file.projection.clone(), self.file.read.version);
+        let started = async {
+            let ranges = self.chunks().map(|(_, chunk)| byte_range(chunk)).collect::<Result<_>>()?;
+            let chunks = Chunks::fetch(self.file.clone(), ranges, self.file.projection.group_bytes()).await?;
+            if self.rows > self.batch_rows {
+                return Ok(self.decode(chunks, *LANES));
+            }
+            let batches: Vec<_> = self.decode(chunks, 1).try_collect().await?;
+            Ok(stream::iter(batches).map(Ok).boxed())
+        };
+        let rows = started.await.map_err(|error| projection.blame(version, error))?;
+        Ok(rows.map_err(move |error| projection.blame(version, error)).boxed())
+    }
+
+    fn decode(self, chunks: Chunks, lanes: usize) -> Rows {
+        async_stream::try_stream! {
+            let mut steps: Vec<_> = self.lanes(chunks, lanes)?.into_iter().map(Lane::step).collect();
+            let constants = self.constants()?;
+            let mut left = self.rows;
+            while left > 0 {
+                let mut rows = left.min(self.batch_rows);
+                let mut columns = constants.clone();
+                let finished = futures::future::try_join_all(steps.drain(..)).await?;
+                for (column, array) in finished.iter().flat_map(|(lane, arrays)| lane.stored.iter().zip(arrays)) {
+                    rows = rows.min(array.len());
+                    columns[column.0] = Some(array.clone());
+                }
+                left -= rows;
+                if left > 0 {
+                    steps.extend(finished.into_iter().map(|(lane, _)| lane.step()));
+                }
+                let cut = |(array, constant): (Option<ArrayRef>, &Option<ArrayRef>)| match constant {
+                    Some(constant) => Some(constant.slice(0, rows)),
+                    None => array,
+                };
+                let columns = columns.into_iter().zip(&constants).filter_map(cut).collect();
+                yield RecordBatch::try_new(self.file.projection.schema.clone(), columns).map_err(damaged)?;
+            }
+        }
+        .boxed()
+    }
+
+    /// Shares the columns out, the largest first and each to the lane with the least work.
+    fn lanes(&self, chunks: Chunks, count: usize) -> Result<Vec<Lane>> {
+        let mut work = vec![0u64; self.file.footer.schema().fields().len()];
+        self.chunks().for_each(|(root, chunk)| work[root] = work[root].saturating_add(decoded_bytes(chunk)));
+        let mut largest_first = self.stored.clone();
+        largest_first.sort_by_key(|(_, root)| std::cmp::Reverse(work[*root]));
+        let mut shares = vec![(0u64, Vec::new()); count.min(self.stored.len())];
+        for (column, root) in largest_first {
+            let (load, stored) = shares.iter_mut().min_by_key(|(load, _)| *load).expect("there is a lane");
+            *load = load.saturating_add(work[root].max(1));
+            stored.push((column, root));
+        }
+        let lane = |(_, mut stored): (u64, Vec<(usize, usize)>)| {
+            stored.sort_by_key(|(_, root)| *root);
+            let footer = &self.file.footer;
+            let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks.clone(), footer.clone())
+                .with_projection(ProjectionMask::roots(footer.parquet_schema(), stored.iter().map(|(_, root)| *root)))
+                .with_row_groups(vec![self.index])
+                .with_batch_size(self.batch_rows);
+            if let Some(selection) = &self.selection {
+                builder = builder.with_row_selection(selection.clone());
+            }
+            let reader = builder.build().map_err(damaged)?;
+            Ok(Lane { file: self.file.clone(), chunks: chunks.clone(), reader, stored })
+        };
+        shares.into_iter().map(lane).collect()
+    }
+
+    /// A batch's worth of each column that is the same in every row, to be sliced.
+    fn constants(&self) -> Result<Vec<Option<ArrayRef>>> {
+        let (read, rows) = (&self.file.read, self.rows.min(self.batch_rows));
+        let mut columns: Vec<Option<ArrayRef>> = Vec::new();
+        for origin in &self.file.origins {
+            columns.push(match origin {
+                Origin::Constant(value) => Some(take(value, &UInt32Array::from_value(0, rows), None)?),
+                Origin::Stored(_) => None,
+            });
+        }
+        if let Some(change) = read.change {
+            columns.push(Some(Arc::new(StringArray::new_repeated(change.as_str(), rows))));
+        }
+        let times = match read.timestamp {
+            Some(millis) => TimestampMicrosecondArray::from_value(millis.saturating_mul(1000), rows),
+            None => TimestampMicrosecondArray::new_null(rows),
+        };
+        columns.push(Some(Arc::new(Int64Array::from_value(read.version.0 as i64, rows))));
+        columns.push(Some(Arc::new(times.with_timezone(UTC))));
+        Ok(columns)
+    }
+}
+
+impl Lane {
+    /// Decodes the next batch, off the async threads.
+    fn step(mut self) -> Task<(Self, Vec<ArrayRef>)> {
+        Task::blocking(move || {
+            let batch = self.reader.next().ok_or_else(|| damaged("it has fewer rows than its footer says"))?;
+            let batch = batch.map_err(|error| self.chunks.explain(error))?;
+            let arrays = self.stored.iter().zip(batch.columns()).map(|((column, _), array)| self.fit(*column, array));
+            let arrays = arrays.collect::<Result<_>>()?;
+            Ok((self, arrays))
+        })
+    }
+
+    fn fit(&self, column: usize, array: &ArrayRef) -> Result<ArrayRef> {
+        let projection = &self.file.projection;
+        let wanted = projection.schema.field(column);
+        let field = projection.scan.columns.get(column).map(|&index| &projection.shape.fields[index]);
+        match conform(array, field.map_or(&DeltaType::String, |field| &field.data_type), wanted.data_type()) {
+            Err(_) if field.is_some() && column >= projection.exact => {
+                Ok(new_null_array(wanted.data_type(), array.len()))
+            }
+            fitted => fitted.map_err(|cause| {
+                Error::data(format!("cannot read the column `{}` exactly", wanted.name()))
+                    .caused_by(cause)
+                    .help("leave the column out of `select`, or ask the table's owner to rewrite the file")
+            }),
+        }
+    }
+}
+
+fn select(pick: &Pick, positions: Range<u64>) -> Option<RowSelection> {
+    let (Pick::AllBut(marked) | Pick::Only(marked)) = pick;
+    let keep_marked = matches!(pick, Pick::Only(_));
+    if marked.is_empty() {
+        return None;
+    }
+    let mut keep = BooleanBufferBuilder::new(0);
+    keep.append_n((positions.end - positions.start) as usize, !keep_marked);
+    let mut marked = marked.iter();
+    marked.advance_to(positions.start);
+    for position in marked.take_while(|position| *position < positions.end) {
+        keep.set_bit((position - positions.start) as usize, keep_marked);
+    }
+    Some(RowSelection::from_filters(&[BooleanArray::new(keep.finish(), None)]))
+}
+
+fn decoded_bytes(chunk: &ColumnChunkMetaData) -> u64 {
+    let text = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
+    chunk.uncompressed_size().max(text).max(chunk.num_values().saturating_mul(8)).max(0) as u64
+}
+
+fn byte_range(chunk: &ColumnChunkMetaData) -> Result<Range<u64>> {
+    let start = u64::try_from(chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset())).map_err(damaged)?;
+    Ok(start..start + u64::try_from(chunk.compressed_size()).map_err(damaged)?)
+}

@@ -1,0 +1,98 @@
+//! Single values: as the log writes them, as Arrow holds them, and as predicates compare them.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{
+        Array, ArrayRef, AsArray, BinaryArray, Decimal128Array, StringArray, TimestampMicrosecondArray, new_null_array,
+    },
+    compute::{CastOptions, cast, cast_with_options},
+    datatypes::{DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType},
+};
+use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
+use deltatap_core::Literal;
+
+/// Casts that fail instead of giving null.
+pub(crate) fn strict() -> CastOptions<'static> {
+    CastOptions { safe: false, ..Default::default() }
+}
+
+/// A partition value as an array of one element, or `None` if it is not exactly a value of the type.
+pub(crate) fn parse(text: Option<&str>, data_type: &DataType) -> Option<ArrayRef> {
+    let Some(text) = text.filter(|text| !text.is_empty()) else { return Some(new_null_array(data_type, 1)) };
+    Some(match data_type {
+        DataType::Binary => Arc::new(BinaryArray::from_vec(vec![text.as_bytes()])),
+        DataType::Timestamp(_, zone) => {
+            Arc::new(TimestampMicrosecondArray::from(vec![parse_micros(text)?]).with_timezone_opt(zone.clone()))
+        }
+        DataType::Decimal128(precision, scale) => {
+            let array = Decimal128Array::from(vec![parse_decimal(text, *scale)?]);
+            array.validate_decimal_precision(*precision).ok()?;
+            Arc::new(array.with_precision_and_scale(*precision, *scale).ok()?)
+        }
+        _ => cast_with_options(&StringArray::from(vec![text]), data_type, &strict()).ok()?,
+    })
+}
+
+/// A time with no zone is in UTC. A date, left from before a column was widened, is its midnight.
+pub(crate) fn parse_micros(text: &str) -> Option<i64> {
+    let text = text.replacen(' ', "T", 1);
+    let time = (text.parse::<NaiveDateTime>().ok())
+        .or_else(|| Some(text.parse::<DateTime<Utc>>().ok()?.naive_utc()))
+        .or_else(|| Some(text.parse::<NaiveDate>().ok()?.and_time(NaiveTime::MIN)))?;
+    Some(time.and_utc().timestamp_micros())
+}
+
+/// Arrow's own parser would round. Java writes small decimals with an exponent, as in `1E-8`.
+fn parse_decimal(text: &str, scale: i8) -> Option<i128> {
+    let (number, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let fraction = fraction.trim_end_matches('0');
+    let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
+    let shift = i64::from(scale) + i64::from(exponent.parse::<i32>().ok()?) - fraction.len() as i64;
+    let factor = 10i128.checked_pow(shift.unsigned_abs().try_into().ok()?)?;
+    if shift >= 0 { digits.checked_mul(factor) } else { (digits % factor == 0).then(|| digits / factor) }
+}
+
+/// An array's first element, if it is not null and predicates can compare it.
+pub(crate) fn literal(array: &dyn Array) -> Option<Literal> {
+    if array.is_null(0) {
+        return None;
+    }
+    Some(match array.data_type() {
+        DataType::Boolean => Literal::Bool(array.as_boolean().value(0)),
+        DataType::Utf8 => Literal::Text(array.as_string::<i32>().value(0).to_owned()),
+        DataType::Date32 => Literal::Date(array.as_primitive::<Date32Type>().value(0)),
+        DataType::Timestamp(..) => Literal::Timestamp(array.as_primitive::<TimestampMicrosecondType>().value(0)),
+        DataType::Decimal128(..) => Literal::Decimal(array.as_primitive::<Decimal128Type>().value(0)),
+        other if other.is_integer() => {
+            Literal::Int(cast(array, &DataType::Int64).ok()?.as_primitive::<Int64Type>().value(0))
+        }
+        other if other.is_floating() => {
+            Literal::Float(cast(array, &DataType::Float64).ok()?.as_primitive::<Float64Type>().value(0))
+        }
+        _ => return None,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow::datatypes::TimeUnit;
+
+    use super::*;
+
+    #[test]
+    fn partition_values_are_exact_or_refused() {
+        let (decimal, time) = (DataType::Decimal128(10, 8), DataType::Timestamp(TimeUnit::Microsecond, None));
+        let read = |text, data_type: &DataType| parse(Some(text), data_type).and_then(|array| literal(&array));
+        assert_eq!(read("1E-8", &decimal), Some(Literal::Decimal(1)));
+        assert_eq!(read("-0.50", &decimal), Some(Literal::Decimal(-50_000_000)));
+        assert_eq!(read("-Infinity", &DataType::Float64), Some(Literal::Float(f64::NEG_INFINITY)));
+        for text in ["1970-01-01 00:00:01.5", "1970-01-01T00:00:01.500000Z", "1970-01-01T01:00:01.5+01:00"] {
+            assert_eq!(read(text, &time), Some(Literal::Timestamp(1_500_000)), "{text}");
+        }
+        for (text, data_type) in [("0.000000001", &decimal), ("100", &decimal), ("300", &DataType::Int8)] {
+            assert!(parse(Some(text), data_type).is_none(), "{text}");
+        }
+    }
+}
