@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use deltatap_core::{
-    ChangeType, Contents, Error, Layout, Mode, Recipe, Result, Rows, Write,
-    change::{CHANGE_COLUMNS, Changes, change_schema},
+    ChangeType, Contents, Layout, Mode, Recipe, Result, Rows, Write,
+    change::{Changes, change_schema, with_change_columns},
     find_column,
 };
 use deltatap_sort::{Regroup, SORT_MEMORY, regroup};
@@ -60,12 +60,6 @@ impl Shape {
         Recipe { mode: self.mode, key: folded(&self.key), order_by: folded(&self.order_by), transform }
     }
 
-    /// The rows of a stretch of changes as an ordered sink would get them, and their schema.
-    pub fn preview(&self, table: &SchemaRef, rows: Rows) -> Result<(SchemaRef, Rows)> {
-        let bound = Arc::new(self.bind(table)?);
-        Ok((bound.layout.schema.clone(), bound.write(Contents::Changes, Placement::ORDERED, rows)?.1))
-    }
-
     pub(crate) fn bind(&self, table: &SchemaRef) -> Result<Bound> {
         let transform = Transform::compile(&self.queries, table)?;
         let data = transform.schema();
@@ -74,17 +68,7 @@ impl Shape {
             found.collect::<Result<Vec<_>>>().map_err(|error| error.at(setting))
         };
         let (key, order_by) = (indices("key", &self.key)?, indices("order_by", &self.order_by)?);
-        let schema = if self.mode == Mode::Changes {
-            if let Some(name) = CHANGE_COLUMNS.into_iter().find(|name| find_column(data, name).is_ok()) {
-                return Err(Error::config(format!(
-                    "the table has a column `{name}`, and `mode: changes` adds one too"
-                ))
-                .help(format!("rename it: `select: \"* EXCEPT ({name}), {name} AS source{name}\"`")));
-            }
-            change_schema(data)
-        } else {
-            data.clone()
-        };
+        let schema = if self.mode == Mode::Changes { with_change_columns(data)? } else { data.clone() };
         let layout = Layout { mode: self.mode, schema, key, order_by };
         Ok(Bound { shape: self.clone(), table: table.clone(), transform, layout })
     }
@@ -96,10 +80,6 @@ pub(crate) struct Placement {
     pub(crate) ordered: bool,
     pub(crate) checks_loaded_keys: bool,
     pub(crate) last: bool,
-}
-
-impl Placement {
-    const ORDERED: Self = Self { ordered: true, checks_loaded_keys: true, last: true };
 }
 
 impl Bound {

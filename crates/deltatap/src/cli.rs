@@ -1,0 +1,88 @@
+//! The command line.
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use deltatap_core::{Error, Result};
+
+use crate::{
+    Registry,
+    commands::{App, changes, check, demo, describe, files, init, ls, read, reset, run, status},
+    exit::Exit,
+    logging::Logging,
+};
+
+/// Follows Delta Sharing and Delta tables, and delivers every change exactly once.
+#[derive(Parser)]
+#[command(name = "deltatap", version, after_help = EXIT_CODES)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logging: Logging,
+}
+
+const EXIT_CODES: &str =
+    "Exit codes: 0 done, 1 failed, 2 bad usage or configuration, 3 taken over by a newer process, 4 not authorised.";
+
+#[derive(Subcommand)]
+enum Command {
+    /// Follow a live table through a crash, with nothing to set up
+    Demo,
+    /// Follow tables into their sinks until stopped
+    Run(run::Args),
+    /// Validate a pipeline, connect to its source and sinks, and print what a run would do
+    Check(check::Args),
+    /// Write a commented pipeline file for a table
+    Init(init::Args),
+    /// Show how far each stream has got
+    Status(status::Args),
+    /// Make streams start again
+    Reset(reset::Args),
+    /// List a profile's shares, schemas and tables
+    Ls(ls::Args),
+    /// Show a share and when its token expires, or a table's schema, version and features
+    Describe(describe::Args),
+    /// List the URLs of a table's data files
+    Files(files::Args),
+    /// Print or save a table's rows
+    Read(read::Args),
+    /// Print or save a table's changes
+    Changes(changes::Args),
+}
+
+/// Runs the command that the process was started with.
+pub fn main(registry: Registry) -> ExitCode {
+    let Cli { command, logging } = Cli::parse();
+    logging.start();
+    let app = App { registry, logging };
+    let exit = block_on(dispatch(&app, command)).unwrap_or_else(|error| {
+        app.logging.report(&format!("{error:#}"));
+        Exit::of(&error)
+    });
+    ExitCode::from(exit as u8)
+}
+
+fn block_on(command: impl Future<Output = Result<Exit>>) -> Result<Exit> {
+    let runtime = tokio::runtime::Runtime::new().map_err(|cause| Error::failed("cannot start").caused_by(cause))?;
+    let outcome = runtime.block_on(command);
+    // Whatever still runs was abandoned, and may be stuck on a dead peer.
+    runtime.shutdown_background();
+    outcome
+}
+
+async fn dispatch(app: &App, command: Command) -> Result<Exit> {
+    match command {
+        Command::Demo => demo::run().await,
+        Command::Run(args) => run::run(app, args).await,
+        Command::Check(args) => check::run(app, args).await,
+        Command::Init(args) => init::run(app, args).await,
+        Command::Status(args) => status::run(app, args).await,
+        Command::Reset(args) => reset::run(app, args).await,
+        Command::Ls(args) => ls::run(args).await,
+        Command::Describe(args) => describe::run(args).await,
+        Command::Files(args) => files::run(args).await,
+        Command::Read(args) => read::run(args).await,
+        Command::Changes(args) => changes::run(args).await,
+    }
+}

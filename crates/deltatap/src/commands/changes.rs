@@ -1,0 +1,152 @@
+//! The changes of a range of versions, all in the schema of its last.
+
+use std::{str::FromStr, sync::Arc};
+
+use arrow::{
+    array::{RecordBatch, new_null_array},
+    compute::{CastOptions, cast_with_options},
+    datatypes::{Schema, SchemaRef},
+};
+use deltatap_core::{
+    Cursor, Error, PlanRequest, Result, Rows, Scan, Source, Start, Timestamp, Version,
+    change::{CHANGE_COLUMNS, change_schema, with_change_columns},
+};
+use deltatap_sort::{SORT_MEMORY, regroup};
+use deltatap_transform::{changes::InOrder, sql::Transform};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{
+    address::{Connection, TABLE_HELP, existing},
+    export::Export,
+};
+use crate::exit::Exit;
+
+/// Each part is sorted before its first row is shown, and the next is read meanwhile.
+const PART_BYTES: u64 = 4 << 20;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[arg(help = TABLE_HELP)]
+    table: String,
+    /// The first version, or a time: the first commit at or after it
+    #[arg(long, value_name = "VERSION|TIME")]
+    from: Point,
+    /// The last version, or a time: the last commit at or before it [default: the latest]
+    #[arg(long, value_name = "VERSION|TIME")]
+    to: Option<Point>,
+    #[command(flatten)]
+    export: Export,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+#[derive(Clone, Copy)]
+enum Point {
+    Version(u64),
+    Time(Timestamp),
+}
+
+impl FromStr for Point {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.trim().parse().map(Self::Version).or_else(|_| text.parse().map(Self::Time))
+    }
+}
+
+struct Range {
+    source: Arc<dyn Source>,
+    last: Version,
+    /// The table's schema at `last`.
+    table: SchemaRef,
+    transform: Transform,
+}
+
+pub(crate) async fn run(args: Args) -> Result<Exit> {
+    let (table, query) = (args.connection.open(&args.table)?, args.export.query()?);
+    let source = table.source();
+    let now = source.describe().await?;
+    let last = match args.to {
+        Some(Point::Version(version)) => existing(Version(version), &table).await?,
+        Some(Point::Time(time)) => table.version_at_or_before(time).await?,
+        None => now.version,
+    };
+    let start = match (args.from, args.to) {
+        (Point::Version(first), Some(_)) if first > last.0 => {
+            return Err(Error::config(format!("`--from` is version {first}, which is after `--to`, version {last}")));
+        }
+        (Point::Version(first), _) => Start::Version(first),
+        (Point::Time(time), _) => Start::Timestamp(time),
+    };
+    let cursor = source.begin(start, &now).await?;
+    let at_last = if last == now.version { now.schema } else { table.details(Some(last)).await?.schema.to_arrow() };
+    let transform = Transform::compile(&[query], &at_last)?;
+    let schema = with_change_columns(transform.schema())?;
+    let range = Arc::new(Range { source, last, table: at_last, transform });
+    let plans = stream::try_unfold(cursor, move |cursor| range.clone().after(cursor));
+    args.export.write(schema, plans.try_flatten().boxed()).await.map(|()| Exit::Done)
+}
+
+impl Range {
+    /// The rows of the next plan, and where it ends.
+    async fn after(self: Arc<Self>, cursor: Cursor) -> Result<Option<(Rows, Cursor)>> {
+        if self.source.version(&cursor)? >= Some(self.last) {
+            return Ok(None);
+        }
+        let scan_for = |schema: &SchemaRef| self.scan(schema);
+        let request = PlanRequest {
+            after: &cursor,
+            head: self.last,
+            until: None,
+            scan_for: &scan_for,
+            part_bytes: PART_BYTES,
+            parallelism: 1,
+        };
+        let Some(plan) = self.source.plan(request).await? else { return Ok(None) };
+        let end = plan.parts.last().map_or(cursor, |part| part.cursor.clone());
+        let scanned = change_schema(&self.table.project(&self.transform.scan().columns)?);
+        let ordered = plan.parts.into_iter().map(move |part| {
+            let (range, scanned) = (self.clone(), scanned.clone());
+            let rows = part.rows.map(move |batch| range.transform.apply(&widen(batch?, &scanned)?));
+            InOrder::new(change_schema(self.transform.schema())).map(|order| regroup(rows.boxed(), order, SORT_MEMORY))
+        });
+        Ok(Some((stream::iter(ordered).try_flatten().boxed(), end)))
+    }
+
+    /// The columns in use that an earlier schema already has.
+    fn scan(&self, earlier: &Schema) -> Result<Scan> {
+        let scan = self.transform.scan();
+        if *earlier == *self.table {
+            return Ok(scan.clone());
+        }
+        let found = scan.columns.iter().filter_map(|&column| earlier.index_of(self.table.field(column).name()).ok());
+        let mut columns: Vec<_> = found.collect();
+        columns.sort_unstable();
+        // One column gone and another new may be a rename, and nulls would then hide its values.
+        let lost_one = earlier.fields().iter().any(|field| self.table.index_of(field.name()).is_err());
+        if lost_one && columns.len() < scan.columns.len() {
+            return Err(schema_changed("columns were renamed or replaced"));
+        }
+        Ok(Scan { columns, ..Scan::default() })
+    }
+}
+
+/// Gives change rows of an earlier schema the columns and types of a later one.
+fn widen(rows: RecordBatch, later: &SchemaRef) -> Result<RecordBatch> {
+    let (data, changes) = rows.columns().split_at(rows.num_columns() - CHANGE_COLUMNS.len());
+    let fields = &later.fields()[..later.fields().len() - CHANGE_COLUMNS.len()];
+    let widened =
+        fields.iter().map(|field| match rows.schema_ref().index_of(field.name()).ok().and_then(|i| data.get(i)) {
+            Some(column) => {
+                cast_with_options(column, field.data_type(), &CastOptions { safe: false, ..Default::default() })
+                    .map_err(|_| schema_changed(&format!("the column `{}` changed its type", field.name())))
+            }
+            None => Ok(new_null_array(field.data_type(), rows.num_rows())),
+        });
+    Ok(RecordBatch::try_new(later.clone(), widened.chain(changes.iter().cloned().map(Ok)).collect::<Result<_>>()?)?)
+}
+
+fn schema_changed(how: &str) -> Error {
+    Error::failed(format!("{how} within this range"))
+        .help("read the versions before and after the change separately, or `--select` the other columns")
+}

@@ -1,0 +1,32 @@
+use deltatap_core::Result;
+use deltatap_format::printable;
+use serde_json::json;
+
+use super::{
+    address::{Connection, TABLE_HELP, TimeTravel},
+    output::{ListFormat, print},
+};
+use crate::exit::Exit;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[arg(help = TABLE_HELP)]
+    table: String,
+    #[command(flatten)]
+    at: TimeTravel,
+    #[arg(long, default_value = "table", ignore_case = true)]
+    format: ListFormat,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub(crate) async fn run(args: Args) -> Result<Exit> {
+    let table = args.connection.open(&args.table)?;
+    for url in table.file_urls(args.at.version(&table).await?).await? {
+        match args.format {
+            ListFormat::Table => print(printable(url.expose()))?,
+            ListFormat::Json => print(json!({"url": url.expose()}))?,
+        }
+    }
+    Ok(Exit::Done)
+}

@@ -1,0 +1,158 @@
+//! Writes a pipeline file that runs as it is, and whose comments show the next choices.
+
+use std::{
+    io::{self, IsTerminal, Write},
+    path::{Path, PathBuf},
+};
+
+use deltatap_core::{Error, ErrorKind, Result, Start};
+use deltatap_format::printable;
+use deltatap_source::{Details, TableReader};
+
+use super::{
+    App,
+    address::{Connection, TABLE_HELP, shared},
+    output::print,
+};
+use crate::exit::Exit;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[arg(help = TABLE_HELP)]
+    table: String,
+    /// The type of sink: postgres, kafka, parquet, delta, http or console
+    #[arg(long, value_name = "SINK")]
+    to: String,
+    /// The columns that identify a row [default: `id`, if there is one]
+    #[arg(long, value_delimiter = ',', value_name = "COLUMNS")]
+    key: Vec<String>,
+    /// The file to create [default: standard output if it is redirected, or else one named after the table]
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
+    let kind = app.registry.sink(&args.to)?.kind();
+    let table = args.connection.open(&args.table)?;
+    let (details, has_history) = (table.details(None).await?, has_history(&table).await?);
+    let name = short_name(table.source().table());
+    let key = key(&args.key, &details)?;
+    if !has_history && (key.is_empty() || !matches!(kind, "postgres" | "delta" | "kafka")) {
+        return Err(Error::config("this table is shared without its history, so it can only be mirrored")
+            .help("pass `--key COLUMNS` and `--to postgres`, `delta` or `kafka`"));
+    }
+    let sections = [header(&details), format!("name: {name}\n"), source(&args, has_history)?, sink(kind, &name, &key)];
+    let text = sections.join("\n");
+    match args.output.or_else(|| io::stdout().is_terminal().then(|| format!("{name}.yaml").into())) {
+        Some(path) => create(&path, &text)?,
+        None => print(text.trim_end())?,
+    }
+    Ok(Exit::Done)
+}
+
+async fn has_history(table: &TableReader) -> Result<bool> {
+    let source = table.source();
+    match source.begin(Start::Latest, &source.describe().await?).await {
+        Err(error) if error.kind() == ErrorKind::Config => Ok(false),
+        begun => begun.map(|_| true),
+    }
+}
+
+/// A name that is safe as a file, a SQL table and a topic.
+fn short_name(table: &str) -> String {
+    let last = table.rsplit(['.', '/']).find(|part| !part.is_empty()).unwrap_or("table");
+    let name: String =
+        last.chars().map(|ch| if ch.is_ascii_alphanumeric() { ch.to_ascii_lowercase() } else { '_' }).collect();
+    if name.starts_with(|ch: char| ch.is_ascii_alphabetic()) && name != "null" { name } else { format!("t_{name}") }
+}
+
+fn key(given: &[String], details: &Details) -> Result<Vec<String>> {
+    let schema = details.schema.to_arrow();
+    let spelt = |name: &str| Ok(schema.field(deltatap_core::find_column(&schema, name.trim())?).name().clone());
+    if given.is_empty() { Ok(Vec::from_iter(spelt("id").ok())) } else { given.iter().map(|name| spelt(name)).collect() }
+}
+
+/// Text as one YAML value, in which nothing is filled in.
+fn quoted(text: &str) -> String {
+    serde_json::Value::from(text.replace("${", "$${")).to_string()
+}
+
+fn absolute(path: impl AsRef<Path>) -> String {
+    std::path::absolute(&path).unwrap_or_else(|_| path.as_ref().into()).display().to_string()
+}
+
+fn header(details: &Details) -> String {
+    let columns = details.schema.fields.iter().map(|field| format!("{} {}", field.name, field.data_type));
+    let columns: String = columns.map(|column| format!("#   {}\n", printable(&column))).collect();
+    format!(
+        "# Try it with `deltatap check FILE`, and start it with `deltatap run FILE`.\n#\n\
+         # The table's columns at version {}:\n{columns}",
+        details.version
+    )
+}
+
+fn source(args: &Args, has_history: bool) -> Result<String> {
+    let (kind, table) = match shared(&args.table) {
+        Some((profile, _)) if !Path::new(profile).exists() => {
+            return Err(Error::config("`init` would copy the token into the file").help("save the profile as a file"));
+        }
+        Some((profile, name)) => ("sharing", format!("{}#{name}", absolute(profile))),
+        None if args.table.contains("://") => ("delta", args.table.clone()),
+        None => ("delta", absolute(&args.table)),
+    };
+    let mut text = format!("source:\n  type: {kind}\n  table: {}\n", quoted(&table));
+    let storage = args.connection.storage()?;
+    if !storage.is_empty() {
+        text += "  storage:                  # read from the environment, so that no secret is kept here\n";
+        for name in storage.keys() {
+            text += &format!("    {}: ${{{}}}\n", quoted(name), name.to_uppercase().replace(['-', '.'], "_"));
+        }
+    }
+    text += if has_history {
+        "  # start: latest           # skip the current rows; or {version: 12}, {timestamp: 2026-01-31}\n"
+    } else {
+        "  follow: snapshots         # this share has no history; `watermark` reads less\n"
+    };
+    text += "  # poll: 10s\n\n# where: a condition in Spark's SQL\n# select: columns and expressions, with commas between\n";
+    if let Some(file) = &args.connection.ca_file {
+        text += &format!("\ntls:\n  ca_file: {}\n", quoted(&absolute(file)));
+    }
+    Ok(text)
+}
+
+fn sink(kind: &str, name: &str, key: &[String]) -> String {
+    let target = match kind {
+        "postgres" => format!("url: ${{DATABASE_URL}}    # postgres://user:password@host/database\ntable: {name}"),
+        "kafka" => format!("brokers: ${{KAFKA_BROKERS:-localhost:9092}}\ntopic: {name}"),
+        "parquet" | "delta" => format!("path: ./{name}-{kind}    # or an s3://, az://, abfss:// or gs:// URL"),
+        "http" => "url: ${WEBHOOK_URL}".into(),
+        "console" => "format: table    # or json".into(),
+        _ => String::new(),
+    };
+    let key = key.iter().map(|column| quoted(column)).collect::<Vec<_>>().join(", ");
+    let mode = match (kind, key.is_empty()) {
+        ("postgres" | "delta" | "kafka", false) => {
+            format!(
+                "mode: mirror    # the table's current rows; `changes` keeps every change\nkey: [{key}]    # must be unique"
+            )
+        }
+        ("postgres" | "delta", true) => {
+            "mode: changes    # every change; `mirror` with a `key` keeps the current rows".into()
+        }
+        _ => "mode: changes    # every change; `append` keeps inserted rows only".into(),
+    };
+    let settings: String = target.lines().chain(mode.lines()).map(|line| format!("    {line}\n")).collect();
+    format!("sinks:\n  {kind}:\n    type: {kind}\n{settings}")
+}
+
+fn create(path: &Path, text: &str) -> Result<()> {
+    std::fs::File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|cause| {
+        Error::config(format!("cannot create {}", path.display()))
+            .caused_by(cause)
+            .help("name a new file with `--output`")
+    })?;
+    eprintln!("Wrote {0}. Next: deltatap check {0}", path.display());
+    Ok(())
+}

@@ -1,0 +1,35 @@
+use arrow::datatypes::SchemaRef;
+use deltatap_core::{Result, Scan, change::Changes};
+use deltatap_transform::sql::Transform;
+use futures::StreamExt;
+
+use super::{
+    address::{Connection, TABLE_HELP, TimeTravel},
+    export::Export,
+};
+use crate::exit::Exit;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[arg(help = TABLE_HELP)]
+    table: String,
+    #[command(flatten)]
+    at: TimeTravel,
+    #[command(flatten)]
+    export: Export,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub(crate) async fn run(args: Args) -> Result<Exit> {
+    let (table, queries) = (args.connection.open(&args.table)?, [args.export.query()?]);
+    let scan_for = |schema: &SchemaRef| {
+        let transform = Transform::compile(&queries, schema)?;
+        Ok(Scan { limit: args.export.limit.filter(|_| !transform.filters()), ..transform.scan().clone() })
+    };
+    let snapshot = table.snapshot(args.at.version(&table).await?, &scan_for).await?;
+    let transform = Transform::compile(&queries, &snapshot.schema)?;
+    let schema = transform.schema().clone();
+    let rows = snapshot.rows.map(move |batch| Changes::of(&transform.apply(&batch?)?).data());
+    args.export.write(schema, rows.boxed()).await.map(|()| Exit::Done)
+}

@@ -1,0 +1,51 @@
+use deltatap_core::Result;
+use deltatap_runtime::Stream;
+use serde_json::{Value, json};
+
+use super::{
+    App,
+    outcomes::Outcomes,
+    output::{ListFormat, list},
+    selection::Selection,
+};
+use crate::exit::Exit;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    selection: Selection,
+    #[arg(long, default_value = "table", ignore_case = true)]
+    format: ListFormat,
+}
+
+pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
+    let (pipeline, streams) = args.selection.load(app)?;
+    let (mut outcomes, mut items) = (Outcomes::new(app), Vec::new());
+    for stream in streams {
+        items.extend(outcomes.record(&pipeline, &stream.id, describe(&stream).await));
+    }
+    list(args.format, &["table", "sink", "mode", "state", "version", "head", "lag"], &items)?;
+    Ok(outcomes.exit())
+}
+
+async fn describe(stream: &Stream) -> Result<Value> {
+    let (standing, head) = tokio::try_join!(stream.standing(), stream.feed.source.head())?;
+    let lag = standing.version.map(|version| head.0.saturating_sub(version.0));
+    let state = match lag {
+        Some(0) => "caught up",
+        Some(_) => "behind",
+        None if standing.started => "loading",
+        None => "not started",
+    };
+    Ok(json!({
+        "pipeline": stream.id.pipeline,
+        "table": stream.id.table,
+        "sink": stream.id.sink,
+        "target": stream.sink.target(),
+        "mode": stream.shape.mode,
+        "state": state,
+        "version": standing.version,
+        "head": head,
+        "lag": lag,
+    }))
+}

@@ -1,0 +1,12 @@
+//! The pipeline file: from YAML text to streams that are ready to run. Nothing here uses the network.
+
+mod document;
+mod pipeline;
+mod rules;
+mod sections;
+#[cfg(test)]
+mod tests;
+mod variables;
+
+pub(crate) use document::Document;
+pub use pipeline::Pipeline;

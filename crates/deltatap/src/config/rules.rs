@@ -1,0 +1,68 @@
+//! Which of a sink's settings go together. One that would have no effect is refused, since it shows a mistaken belief.
+
+use deltatap_core::{Capabilities, Error, Mode, Result, Start};
+
+use super::sections::{SinkSection, SourceSection};
+
+pub(super) fn mode(sink: &SinkSection, capabilities: Capabilities) -> Result<Mode> {
+    let mode = match (sink.mode, capabilities.default_mode) {
+        (Some(mode), _) => mode,
+        (None, Mode::Append) if !sink.key.is_empty() && capabilities.modes.contains(&Mode::Mirror) => Mode::Mirror,
+        (None, default) => default,
+    };
+    if !capabilities.modes.contains(&mode) {
+        let modes: Vec<_> = capabilities.modes.iter().map(|mode| format!("`{mode}`")).collect();
+        return Err(Error::config(format!("a {} sink has no mode `{mode}`", sink.r#type))
+            .help(format!("choose {}", modes.join(" or ")))
+            .at("mode"));
+    }
+    if mode == Mode::Mirror && sink.key.is_empty() {
+        return Err(Error::config("a mirror needs a `key`")
+            .help("add the columns that identify a row: `key: [id]`")
+            .at("mode"));
+    }
+    let settings: [(&str, bool, &[Mode]); 6] = [
+        ("key", !sink.key.is_empty(), &[Mode::Mirror, Mode::Changes]),
+        ("order_by", !sink.order_by.is_empty(), &[Mode::Mirror]),
+        ("on_existing", sink.on_existing.is_some(), &[Mode::Mirror]),
+        ("only", !sink.only.is_empty(), &[Mode::Changes]),
+        ("on_change", sink.on_change.is_some(), &[Mode::Append]),
+        ("shared", sink.shared, &[Mode::Append, Mode::Changes]),
+    ];
+    match settings.into_iter().find(|(_, is_set, modes)| *is_set && !modes.contains(&mode)) {
+        Some((setting, _, modes)) => {
+            let needed = modes.iter().find(|mode| capabilities.modes.contains(mode));
+            let or_switch = needed.map(|needed| format!(", or set `mode: {needed}`")).unwrap_or_default();
+            let error = Error::config(format!("`{setting}` has no effect in mode `{mode}`"));
+            Err(error.help(format!("remove it{or_switch}")).at(setting))
+        }
+        None => Ok(mode),
+    }
+}
+
+pub(super) fn start(sink: &SinkSection, source: &SourceSection, mode: Mode) -> Result<Start> {
+    // A mirror that began anywhere but at a snapshot would lack rows, so it must ask for that itself.
+    let start = if mode == Mode::Mirror { sink.start } else { sink.start.or(source.start) };
+    if start.is_none() && !sink.only.is_empty() {
+        return Err(Error::config(
+            "`only` needs an explicit `start`, so that nobody is alerted to all of history by accident",
+        )
+        .help("add `start: latest` for new changes only, or `start: snapshot` to include the current rows")
+        .at("only"));
+    }
+    Ok(start.unwrap_or_default())
+}
+
+/// What a source with no history allows.
+pub(super) fn fit_without_history(sink: &SinkSection, source: &SourceSection, mode: Mode) -> Result<()> {
+    if mode != Mode::Mirror {
+        return Err(Error::config(format!("this `follow` cannot tell what changed, so it cannot feed mode `{mode}`"))
+            .help("make the sink a mirror by giving it a `key`, or ask the provider to share the table's history"));
+    }
+    if source.delete_when.is_some() && !sink.order_by.is_empty() {
+        return Err(Error::config("`order_by` cannot be combined with the source's `delete_when`")
+            .help("mirror the column that marks deletes, and filter on it when reading")
+            .at("order_by"));
+    }
+    Ok(())
+}

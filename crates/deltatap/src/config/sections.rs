@@ -1,0 +1,94 @@
+//! The keys that do not depend on a source's or a sink's type. Their comments are the reference.
+
+use std::path::PathBuf;
+
+use deltatap_core::{ChangeType, Interval, Mode, Start};
+use deltatap_runtime::{Batching, OnChange, OnExisting, OnHistoryLost};
+use deltatap_storage::StorageOptions;
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+
+/// One source and the sinks that its changes go to.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PipelineSection {
+    /// Identifies the pipeline's streams in sinks and in the checkpoint. After changing it, see `renamed_from`.
+    pub(super) name: String,
+    /// The table to follow.
+    pub(super) source: Value,
+    /// A condition in Spark's SQL. Only rows that meet it are delivered.
+    pub(super) r#where: Option<String>,
+    /// Columns and expressions in Spark's SQL, as one string or a list. The default is every column.
+    #[serde(default)]
+    pub(super) select: Vec<String>,
+    /// Where changes go, each under a name of your choice.
+    pub(super) sinks: IndexMap<String, Value>,
+    /// A folder or an object store URL for the checkpoint. The default is `.deltatap` beside this file.
+    pub(super) checkpoint: Option<String>,
+    /// Credentials and settings for a checkpoint in an object store.
+    #[serde(default)]
+    pub(super) checkpoint_storage: StorageOptions,
+    /// Settings for every HTTPS connection.
+    #[serde(default)]
+    pub(super) tls: Tls,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Tls {
+    /// A PEM file of certificate authorities to trust beside the system's.
+    pub(super) ca_file: Option<PathBuf>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct SourceSection {
+    /// The kind of source.
+    pub(super) r#type: String,
+    /// Where a stream with no progress begins. The default is `snapshot`. Mirrors ignore it unless they set their own.
+    pub(super) start: Option<Start>,
+    /// How often to ask for a new version. The default is `10s` for a share and `1s` for a Delta table.
+    pub(super) poll: Option<Interval>,
+    /// What a mirror does when changes that it needs are gone.
+    #[serde(default)]
+    pub(super) on_history_lost: OnHistoryLost,
+    /// With `follow: watermark` or `snapshots`: a condition that marks a row as deleted, such as `is_deleted`.
+    pub(super) delete_when: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+pub(crate) struct SinkSection {
+    /// The kind of sink.
+    pub(super) r#type: String,
+    /// What the target holds. The default depends on the sink's type and on whether there is a `key`.
+    pub(super) mode: Option<Mode>,
+    /// The columns that identify a row. A mirror keeps one row for each key; `changes` pairs updates by it.
+    #[serde(default)]
+    pub(super) key: Vec<String>,
+    /// Lets a mirror's key repeat in the source: the row with the greatest value of these columns wins.
+    #[serde(default)]
+    pub(super) order_by: Vec<String>,
+    /// A condition that applies after the pipeline's `where` and `select`.
+    pub(super) r#where: Option<String>,
+    /// Columns and expressions that apply after the pipeline's.
+    #[serde(default)]
+    pub(super) select: Vec<String>,
+    /// Overrides the source's `start`.
+    pub(super) start: Option<Start>,
+    /// In `changes` mode, the types of change to deliver. It needs an explicit `start`.
+    #[serde(default)]
+    pub(super) only: Vec<ChangeType>,
+    /// What `append` does on meeting an update or a delete. The default is `stop`.
+    pub(super) on_change: Option<OnChange>,
+    /// What a new mirror does when its target has rows that it did not write. The default is `stop`.
+    pub(super) on_existing: Option<OnExisting>,
+    /// Allows another stream to deliver the same table to the same target. Not for mirrors.
+    #[serde(default)]
+    pub(super) shared: bool,
+    /// The stream's former name, as `pipeline/sink` or whichever of the two changed. Its progress is taken over.
+    pub(super) renamed_from: Option<String>,
+    /// How changes are grouped into commits.
+    #[serde(default)]
+    pub(super) batch: Batching,
+}

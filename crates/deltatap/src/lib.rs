@@ -1,0 +1,13 @@
+//! Follows Delta Sharing and Delta tables and delivers every change exactly once.
+//!
+//! This crate is the pipeline file and the command line. To add a source or a sink of your own, register it in a
+//! [`Registry`] and call [`main`].
+
+mod cli;
+mod commands;
+mod config;
+mod exit;
+mod logging;
+mod registry;
+
+pub use self::{cli::main, config::Pipeline, registry::Registry};

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    deltatap::main(deltatap::Registry::default())
+}

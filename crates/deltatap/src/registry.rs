@@ -1,0 +1,65 @@
+//! The kinds of source and sink that a pipeline file can name.
+
+use deltatap_core::{Error, Result, SinkFactory, SourceFactory, nearest};
+
+pub struct Registry {
+    sources: Vec<Box<dyn SourceFactory>>,
+    sinks: Vec<Box<dyn SinkFactory>>,
+}
+
+/// Every built-in source, and every built-in sink whose cargo feature is on.
+impl Default for Registry {
+    fn default() -> Self {
+        Self {
+            sources: vec![
+                Box::<deltatap_source::SharingFactory>::default(),
+                Box::<deltatap_source::DeltaFactory>::default(),
+            ],
+            sinks: vec![
+                #[cfg(feature = "postgres")]
+                Box::<deltatap_sink_postgres::PostgresFactory>::default(),
+                #[cfg(feature = "console")]
+                Box::<deltatap_sink_console::ConsoleFactory>::default(),
+            ],
+        }
+    }
+}
+
+impl Registry {
+    /// Adds a kind of source, in place of any of the same name.
+    #[must_use]
+    pub fn with_source(mut self, factory: impl SourceFactory + 'static) -> Self {
+        self.sources.retain(|known| known.kind() != factory.kind());
+        self.sources.push(Box::new(factory));
+        self
+    }
+
+    /// Adds a kind of sink, in place of any of the same name.
+    #[must_use]
+    pub fn with_sink(mut self, factory: impl SinkFactory + 'static) -> Self {
+        self.sinks.retain(|known| known.kind() != factory.kind());
+        self.sinks.push(Box::new(factory));
+        self
+    }
+
+    pub(crate) fn source(&self, kind: &str) -> Result<&dyn SourceFactory> {
+        find("source", kind, self.sources.iter().map(|factory| (factory.kind(), &**factory)).collect())
+    }
+
+    pub(crate) fn sink(&self, kind: &str) -> Result<&dyn SinkFactory> {
+        find("sink", kind, self.sinks.iter().map(|factory| (factory.kind(), &**factory)).collect())
+    }
+}
+
+fn find<T: Copy>(what: &str, kind: &str, known: Vec<(&str, T)>) -> Result<T> {
+    let found = known.iter().find(|(name, _)| name.eq_ignore_ascii_case(kind.trim()));
+    found.map(|(_, factory)| *factory).ok_or_else(|| {
+        let names: Vec<_> = known.iter().map(|(name, _)| *name).collect();
+        let guess = nearest(kind, names.iter().copied()).map(|near| format!("did you mean `{near}`? "));
+        Error::config(format!("there is no {what} of type `{kind}`")).help(format!(
+            "{}the types are: {}",
+            guess.unwrap_or_default(),
+            names.join(", ")
+        ))
+    })
+}

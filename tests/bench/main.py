@@ -1,0 +1,143 @@
+"""Times whole processes of deltatap and its peers in turn, checks what each delivered, and prints a table."""
+
+import argparse
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import paths
+
+HERE = Path(__file__).parent
+DISTANT_MS = 40
+Command = list[str | Path]
+
+
+@dataclass
+class Timing:
+    seconds: float
+    megabytes: float
+
+
+def timed(commands: list[Command]) -> Timing:
+    os.sync()
+    peak, began = 0, time.perf_counter()
+    for command in commands:
+        _, status, usage = os.wait4(os.posix_spawn(command[0], tuple(command), os.environ), 0)
+        if status != 0:
+            sys.exit(f"failed: {command}")
+        peak = max(peak, usage.ru_maxrss)
+    return Timing(time.perf_counter() - began, peak * 1024 / 1e6)
+
+
+def targets(*arguments: str) -> Any:
+    return json.loads(subprocess.check_output([sys.executable, HERE / "targets.py", *arguments]))
+
+
+def ensure_tables(scale: int) -> Path:
+    cache = Path(os.environ["DELTATAP_TEST_PYTHON"]).parents[2]
+    folder = cache / f"bench-tables-{scale}"
+    if not (folder / "facts.json").exists():
+        shutil.rmtree(folder, ignore_errors=True)
+        subprocess.check_call([sys.executable, HERE / "tables.py", folder, str(scale)])
+    return folder
+
+
+def sink_at(kind: str, target: str) -> dict[str, str]:
+    if kind == "postgres":
+        return {"url": target, "table": "copied"}
+    if kind == "kafka":
+        return dict(zip(["brokers", "topic"], target.split("/"), strict=True))
+    return {"path": target}
+
+
+@dataclass
+class Bench:
+    programs: Path
+    tables: Path
+    work: Path
+
+    def share(self, servers: ExitStack, name: str, folder: str, delay_ms: int) -> None:
+        command: Command = [self.programs / "examples/share", self.tables / folder, str(delay_ms)]
+        server = servers.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
+        assert server.stdout
+        (self.work / f"{name}.share").write_bytes(server.stdout.readline())
+
+    def ours(self, path: paths.Path, target: str) -> list[Command]:
+        commands: list[Command] = []
+        # A new name each time, since progress in Kafka outlives the topic.
+        name = f"bench-{time.time_ns()}"
+        for share in path.shares:
+            table = f"{self.work}/{share}.share#share.default.{path.table}"
+            deltatap: Command = [self.programs / "deltatap", "--log-level", "warn"]
+            if path.command:
+                os.makedirs(target)
+                commands.append([*deltatap, *path.command, table, "--output", f"{target}/rows.parquet"])
+                continue
+            sink = {"type": path.kind} | sink_at(path.kind, target) | path.sink
+            pipeline = {"name": name, "source": {"type": "sharing", "table": table}, "sinks": {"copy": sink}}
+            (self.work / f"{share}.yaml").write_text(json.dumps(pipeline))
+            commands.append([*deltatap, "run", "--once", self.work / f"{share}.yaml"])
+        return commands
+
+    def peer(self, path: paths.Path, target: str) -> list[Command]:
+        profile = self.work / f"{path.shares[-1]}.share"
+        return [[sys.executable, HERE / "peers.py", path.peer, profile, path.table, target]]
+
+    def measure(self, path: paths.Path, commands: Callable[[str], list[Command]]) -> Timing:
+        target = targets("new", path.kind, f"{self.work}/out")
+        timing = timed(commands(target))
+        expected = json.loads((self.tables / "facts.json").read_text())[path.facts or path.table]
+        if (found := targets("count", path.kind, target)) != expected:
+            sys.exit(f"{path}: the target has (rows, sum of ids) {found}, not {expected}")
+        return timing
+
+
+def summarise(timings: list[Timing]) -> Timing:
+    return Timing(statistics.median(t.seconds for t in timings), max(t.megabytes for t in timings))
+
+
+def report(bench: Bench, name: str, runs: int, with_peer: bool) -> str:
+    path = paths.PATHS[name]
+    sides = [bench.ours, bench.peer] if with_peer else [bench.ours]
+    rounds = [[bench.measure(path, partial(side, path)) for side in sides] for _ in range(runs)]
+    ours, *peer = (summarise(list(timings)) for timings in zip(*rounds, strict=True))
+    row = f"| {name} | {ours.seconds:.2f} | {ours.megabytes:.0f} |"
+    for theirs in peer:
+        ratio = theirs.seconds / ours.seconds
+        verdict = "met" if ratio >= path.target_ratio else "MISSED"
+        row += f" {path.peer} | {theirs.seconds:.2f} | {theirs.megabytes:.0f} | {ratio:.2f}x |"
+        row += f" {path.target_ratio}x, {verdict} |"
+    return row
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("programs", type=Path, help="cargo's folder of release builds")
+    parser.add_argument("names", nargs="*", metavar="PATH", help=f"of {', '.join(paths.PATHS)} (default: all)")
+    parser.add_argument("--scale", type=int, default=1, help="multiplies every table's rows and commits")
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--no-peers", action="store_true")
+    options = parser.parse_intermixed_args()
+    with tempfile.TemporaryDirectory() as work, ExitStack() as servers:
+        bench = Bench(options.programs, ensure_tables(options.scale), Path(work))
+        for name, folder, delay_ms in [("early", "early", 0), ("late", "late", 0), ("distant", "late", DISTANT_MS)]:
+            bench.share(servers, name, folder, delay_ms)
+        columns = ["Path", "Seconds", "MB"] + ([] if options.no_peers else ["Peer", "Seconds", "MB", "Ratio", "Target"])
+        print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
+        for name in options.names or paths.PATHS:
+            print(report(bench, name, options.runs, not options.no_peers), flush=True)
+
+
+if __name__ == "__main__":
+    main()

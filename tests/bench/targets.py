@@ -1,0 +1,78 @@
+"""Makes an empty target, or counts what is in one: targets.py new|count KIND TARGET
+
+It runs as a process of its own, since a child's peak memory counts its parent's.
+"""
+
+import json
+import os
+import shutil
+import sys
+import uuid
+from typing import Any
+
+
+def new(kind: str, folder: str) -> str:
+    shutil.rmtree(folder, ignore_errors=True)
+    if kind == "postgres":
+        import psycopg
+
+        with psycopg.connect(f"{os.environ['DELTATAP_TEST_POSTGRES']}/postgres", autocommit=True) as db:
+            for statement in ("DROP DATABASE IF EXISTS bench", "CREATE DATABASE bench", "CHECKPOINT"):
+                db.execute(statement)
+        # Left to themselves, libpq and deltatap would both take up the test server's offer of TLS.
+        return f"{os.environ['DELTATAP_TEST_POSTGRES']}/bench?sslmode=disable"
+    if kind == "kafka":
+        from confluent_kafka import admin, cimpl
+
+        brokers, topic = os.environ["DELTATAP_TEST_KAFKA"], f"bench-{uuid.uuid4().hex}"
+        client = admin.AdminClient({"bootstrap.servers": brokers})
+        for old in [name for name in client.list_topics().topics if name.startswith("bench-")]:
+            client.delete_topics([old])[old].result()
+        client.create_topics([cimpl.NewTopic(topic, 4)])[topic].result()
+        return f"{brokers}/{topic}"
+    return folder
+
+
+def kafka_ids(target: str) -> Any:
+    import pyarrow as pa
+    from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
+
+    brokers, topic = target.split("/")
+    consumer = Consumer({"bootstrap.servers": brokers, "group.id": topic, "enable.partition.eof": True})
+    consumer.assign([TopicPartition(topic, partition, OFFSET_BEGINNING) for partition in range(4)])
+    ids, ends = [], 0
+    while ends < 4:
+        for message in consumer.consume(10_000, 0.2):
+            if value := None if message.error() else message.value():
+                ids.append(int(value[len(b'{"id":') : value.index(b",")]))
+            else:
+                ends += 1
+    return pa.array(ids)
+
+
+def count(kind: str, target: str) -> list[int]:
+    """The number of rows and the sum of their ids."""
+    import pyarrow.compute as pc
+
+    if kind == "postgres":
+        import psycopg
+
+        with psycopg.connect(target) as db:
+            return [int(number) for number in db.execute("SELECT count(*), sum(id) FROM copied").fetchall()[0]]
+    if kind == "kafka":
+        ids = kafka_ids(target)
+    elif kind == "delta":
+        import deltalake
+
+        ids = deltalake.DeltaTable(target).to_pyarrow_table(columns=["id"])["id"]
+    else:
+        import pyarrow.dataset as ds
+
+        ids = ds.dataset(target).to_table(columns=["id"])["id"]
+    return [len(ids), pc.sum(ids).as_py()]
+
+
+if __name__ == "__main__":
+    print(json.dumps({"new": new, "count": count}[sys.argv[1]](*sys.argv[2:])), flush=True)
+    # deltalake's threads can abort an interpreter that is shutting down.
+    os._exit(0)
