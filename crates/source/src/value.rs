@@ -26,9 +26,9 @@ pub(crate) fn parse(text: Option<&str>, data_type: &DataType) -> Option<ArrayRef
             Arc::new(TimestampMicrosecondArray::from(vec![parse_micros(text)?]).with_timezone_opt(zone.clone()))
         }
         DataType::Decimal128(precision, scale) => {
-            let array = Decimal128Array::from(vec![parse_decimal(text, *scale)?]);
+            let array = Decimal128Array::from(vec![parse_decimal(text, *scale)?]).with_data_type(data_type.clone());
             array.validate_decimal_precision(*precision).ok()?;
-            Arc::new(array.with_precision_and_scale(*precision, *scale).ok()?)
+            Arc::new(array)
         }
         _ => cast_with_options(&StringArray::from(vec![text]), data_type, &strict()).ok()?,
     })

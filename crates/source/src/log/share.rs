@@ -34,7 +34,11 @@ impl ShareLog {
         if self.signed.latest().await?.location.is_none() {
             return Ok(None);
         }
-        let tables = client.tables(&name.share, &name.schema).await.map_err(sharing_error)?;
+        let tables = match client.tables(&name.share, &name.schema).await {
+            Err(error) if error.is_transient() => return Err(sharing_error(error)),
+            // A recipient that may not list tables can still read one by URL.
+            listed => listed.unwrap_or_default(),
+        };
         let Some(table) = tables.into_iter().find(|table| table.name.eq_ignore_ascii_case(&name.table)) else {
             return Ok(None);
         };

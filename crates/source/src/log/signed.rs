@@ -79,6 +79,16 @@ impl SignedLog {
         }
     }
 
+    async fn first_since(&self, time: Timestamp, earlier_by: TimeDelta) -> Result<Option<Version>> {
+        match self.client.first_version_since(&self.name, time.0 - earlier_by).await {
+            Ok(version) => Ok((version <= self.head().await?.0).then_some(Version(version))),
+            Err(error) if is_refusal(&error) && (time.0 > Utc::now() || error.to_string().contains("after the")) => {
+                Ok(None)
+            }
+            Err(error) => Err(self.explain(error, format!("the history since {time}")).await),
+        }
+    }
+
     /// Servers refuse history that is not shared and history that is gone alike. Asking for the latest version by its
     /// number tells the two apart.
     async fn explain(&self, error: sharing::Error, wanted: String) -> Error {
@@ -204,20 +214,17 @@ impl Log for SignedLog {
 
     async fn version_since(&self, time: Timestamp) -> Result<Option<Version>> {
         // Some servers skip a commit made at exactly the time asked for, so ask for an earlier one and look.
-        let found = match self.client.first_version_since(&self.name, time.0 - TimeDelta::milliseconds(1)).await {
-            Ok(version) => Version(version),
-            Err(error) if is_refusal(&error) && (time.0 > Utc::now() || error.to_string().contains("after the")) => {
-                return Ok(None);
+        let Some(found) = self.first_since(time, TimeDelta::milliseconds(1)).await? else { return Ok(None) };
+        match self.commits(found, found).await?.first().and_then(|commit| commit.timestamp) {
+            Some(millis) if millis.saturating_mul(1000) >= time.0.timestamp_micros() => Ok(Some(found)),
+            _ => {
+                // It was too early, or it has no rows to lose. No later version may be skipped.
+                let exact = self.first_since(time, TimeDelta::zero()).await?;
+                let next = Version(found.0 + 1);
+                let reached = exact.is_some() || next <= self.head().await?;
+                Ok(Some(exact.map_or(next, |exact| exact.min(next))).filter(|_| reached))
             }
-            Err(error) => return Err(self.explain(error, format!("the history since {time}")).await),
-        };
-        let head = self.head().await?;
-        if found > head {
-            return Ok(None);
         }
-        let committed = self.commits(found, found).await?.first().and_then(|commit| commit.timestamp);
-        let too_early = committed.is_some_and(|millis| millis.saturating_mul(1000) < time.0.timestamp_micros());
-        Ok(Some(Version(found.0 + u64::from(too_early))).filter(|version| *version <= head))
     }
 }
 

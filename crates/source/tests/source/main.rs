@@ -1,0 +1,10 @@
+mod corpus;
+mod faults;
+mod files;
+mod histories;
+mod history_lost;
+mod no_history;
+mod rig;
+mod schemas;
+mod starts;
+mod table;
