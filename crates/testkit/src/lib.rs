@@ -2,5 +2,6 @@
 
 pub mod conformance;
 pub mod corpus;
+pub mod kafka;
 pub mod proxy;
 pub mod services;
