@@ -91,7 +91,7 @@ impl Planner {
         let earlier = stop.unwrap_or(progress);
         let pinned = matches!(self.follow, Follow::Changes).then_some(progress.version);
         let scheme = earlier.scheme.filter(|_| pinned.is_some());
-        let scan = self.scan_snapshot(pinned, scheme, &place.columns, request.scan_for).await?;
+        let mut scan = self.scan_snapshot(pinned, scheme, &place.columns, request.scan_for).await?;
         self.check_id(place, &scan.definition)?;
         let mut finished = scan.finished();
         if let Follow::Watermark(watermark) = &self.follow {
@@ -111,6 +111,9 @@ impl Planner {
             Some(_) => vec![stop.map_or(scan.files.len(), |stop| stop.files)],
             None => even_cuts(&scan.files[done..], &request).into_iter().map(|end| done + end).collect(),
         };
+        let mut projection = scan.projection.with(scan.projection.scan.clone())?;
+        projection.parts_at_once = ends.len().min(request.parallelism);
+        scan.projection = Arc::new(projection);
         let mut parts = Vec::new();
         for end in ends {
             let progress =

@@ -112,8 +112,7 @@ impl Shared {
         let end = |window: &Window| window.start + window.bytes.len() as u64;
         if !(window.start..end(&window)).contains(&start) {
             let follows = start == end(&window);
-            // Steps grow to the size of pages, so that a page is not many round trips.
-            window.step = window.step.max(wanted as u64 / 2);
+
             let next = window.next.take().filter(|_| follows);
             let size = window.step.max(wanted as u64);
             let next = next.unwrap_or_else(|| self.request(start..range.end.min(start + size)));
@@ -125,11 +124,13 @@ impl Shared {
         }
         let passed = (start - window.start) as usize;
         window.bytes.advance(passed);
-        window.start = start;
+        let length = wanted.min(window.bytes.len());
+        let piece = window.bytes.split_to(length);
+        window.start = start + length as u64;
         if window.next.is_none() && end(&window) < range.end {
             window.next = Some(self.request(end(&window)..range.end.min(end(&window) + window.step)));
         }
-        Ok(window.bytes.slice(..wanted.min(window.bytes.len())))
+        Ok(piece)
     }
 }
 

@@ -1,36 +1,47 @@
 //! Decodes one row group.
 
-use std::{num::NonZero, ops::Range, sync::Arc, sync::LazyLock};
+use std::{
+    num::NonZero,
+    ops::Range,
+    sync::{Arc, LazyLock},
+};
 
 use arrow::{
     array::{
         ArrayRef, BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
-        UInt32Array, new_null_array,
+        UInt32Array,
     },
     compute::take,
 };
-use deltatap_core::{Error, Result, Rows, change::UTC};
-use deltatap_delta_log::DeltaType;
+use deltatap_core::{Result, Rows, change::UTC};
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::{
     arrow::{
         ProjectionMask,
-        arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection},
+        arrow_reader::{ParquetRecordBatchReaderBuilder, RowSelection},
     },
     file::metadata::{ColumnChunkMetaData, RowGroupMetaData},
 };
 
 use super::{
     BATCH_BYTES, BATCH_ROWS,
-    ahead::Task,
     chunks::Chunks,
-    conform::conform,
     damaged,
     file::{OpenFile, Origin, Pick},
+    lane::Lane,
 };
 use crate::prune::{self, Bounds};
 
 static LANES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get).min(4));
+
+/// How many times a row group's byte budget its decoders may hold.
+const DECODER_BUDGETS: u64 = 3;
+/// Where the common writers end a page.
+const USUAL_PAGE_VALUES: f64 = 20_000.0;
+const USUAL_PAGE_BYTES: f64 = (1 << 20) as f64;
+
+/// A column in use: its index among the origins, and among the file's top-level fields.
+type Stored = (usize, usize);
 
 pub(super) struct Group {
     file: Arc<OpenFile>,
@@ -39,16 +50,8 @@ pub(super) struct Group {
     selection: Option<RowSelection>,
     rows: usize,
     batch_rows: usize,
-    /// The top-level fields in use, as (index among the origins, index in the file), in the file's order.
-    stored: Vec<(usize, usize)>,
-}
-
-/// Decodes some of a row group's columns.
-struct Lane {
-    file: Arc<OpenFile>,
-    chunks: Chunks,
-    reader: ParquetRecordBatchReader,
-    stored: Vec<(usize, usize)>,
+    /// In the file's order.
+    stored: Vec<Stored>,
 }
 
 /// The row groups that may hold wanted rows.
@@ -122,30 +125,84 @@ impl Group {
     pub(super) async fn start(self) -> Result<Rows> {
         let (projection, version) = (self.file.projection.clone(), self.file.read.version);
         let started = async {
-            let ranges = self.chunks().map(|(_, chunk)| byte_range(chunk)).collect::<Result<_>>()?;
-            let chunks = Chunks::fetch(self.file.clone(), ranges, self.file.projection.group_bytes()).await?;
-            if self.rows > self.batch_rows {
-                return Ok(self.decode(chunks, *LANES));
+            let budget = projection.group_bytes();
+            let decoder_bytes: u64 = self.per_field(decoder_bytes).iter().sum();
+            if decoder_bytes > DECODER_BUDGETS * budget && projection.scan.limit.is_none() {
+                return Ok(stream::once(self.decode_in_bands()).try_flatten().boxed());
             }
-            let batches: Vec<_> = self.decode(chunks, 1).try_collect().await?;
+            let chunks = self.fetch(&self.stored, budget).await?;
+            if self.rows > self.batch_rows {
+                let shares = self.shares(*LANES);
+                return Ok(stream::once(async move { self.decode_shares(&chunks, shares) }).try_flatten().boxed());
+            }
+            let shares = self.shares(1);
+            let batches: Vec<_> = self.decode_shares(&chunks, shares)?.try_collect().await?;
             Ok(stream::iter(batches).map(Ok).boxed())
         };
         let rows = started.await.map_err(|error| projection.blame(version, error))?;
         Ok(rows.map_err(move |error| projection.blame(version, error)).boxed())
     }
 
-    fn decode(self, chunks: Chunks, lanes: usize) -> Rows {
+    async fn fetch(&self, stored: &[Stored], budget: u64) -> Result<Chunks> {
+        let chunks = self.chunks().filter(|(root, _)| stored.iter().any(|(_, wanted)| wanted == root));
+        let ranges = chunks.map(|(_, chunk)| byte_range(chunk)).collect::<Result<_>>()?;
+        Chunks::fetch(self.file.clone(), ranges, budget).await
+    }
+
+    fn lane(&self, chunks: &Chunks, mut stored: Vec<Stored>) -> Result<Lane> {
+        stored.sort_by_key(|(_, root)| *root);
+        let footer = &self.file.footer;
+        let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks.clone(), footer.clone())
+            .with_projection(ProjectionMask::roots(footer.parquet_schema(), stored.iter().map(|(_, root)| *root)))
+            .with_row_groups(vec![self.index])
+            .with_batch_size(self.batch_rows);
+        if let Some(selection) = &self.selection {
+            builder = builder.with_row_selection(selection.clone());
+        }
+        let columns = stored.into_iter().map(|(column, _)| column).collect();
+        Ok(Lane::decoding(builder.build().map_err(damaged)?, chunks.clone(), columns, self.file.projection.clone()))
+    }
+
+    fn decode_shares(self, chunks: &Chunks, shares: Vec<Vec<Stored>>) -> Result<Rows> {
+        let lanes = shares.into_iter().map(|stored| self.lane(chunks, stored)).collect::<Result<_>>()?;
+        Ok(self.decode(lanes))
+    }
+
+    /// A decoder holds a dictionary and a page of every column, which is too much for a wide table. So a few columns at
+    /// a time are decoded to disk, and read back side by side.
+    async fn decode_in_bands(self) -> Result<Rows> {
+        let (budget, sizes) = (self.file.projection.group_bytes(), self.per_field(decoder_bytes));
+        let (mut bands, mut bytes) = (Vec::<Vec<Stored>>::new(), 0);
+        for &(column, root) in &self.stored {
+            bytes += sizes[root];
+            match bands.last_mut().filter(|_| bytes <= budget / *LANES as u64) {
+                Some(band) => band.push((column, root)),
+                None => {
+                    bands.push(vec![(column, root)]);
+                    bytes = sizes[root];
+                }
+            }
+        }
+        let spill = |band: Vec<Stored>| async {
+            let chunks = self.fetch(&band, budget / *LANES as u64).await?;
+            self.lane(&chunks, band)?.spill(self.rows).await
+        };
+        let spilled = stream::iter(bands).map(spill).buffered(*LANES).try_collect().await?;
+        Ok(self.decode(vec![Lane::side_by_side(spilled)]))
+    }
+
+    fn decode(self, lanes: Vec<Lane>) -> Rows {
         async_stream::try_stream! {
-            let mut steps: Vec<_> = self.lanes(chunks, lanes)?.into_iter().map(Lane::step).collect();
+            let mut steps: Vec<_> = lanes.into_iter().map(Lane::step).collect();
             let constants = self.constants()?;
             let mut left = self.rows;
             while left > 0 {
                 let mut rows = left.min(self.batch_rows);
                 let mut columns = constants.clone();
                 let finished = futures::future::try_join_all(steps.drain(..)).await?;
-                for (column, array) in finished.iter().flat_map(|(lane, arrays)| lane.stored.iter().zip(arrays)) {
+                for (column, array) in finished.iter().flat_map(|(lane, arrays)| lane.columns.iter().zip(arrays)) {
                     rows = rows.min(array.len());
-                    columns[column.0] = Some(array.clone());
+                    columns[*column] = Some(array.clone());
                 }
                 left -= rows;
                 if left > 0 {
@@ -162,32 +219,25 @@ impl Group {
         .boxed()
     }
 
+    /// A measure of the chunks in use, summed for each of the file's top-level fields.
+    fn per_field(&self, measure: fn(&ColumnChunkMetaData) -> u64) -> Vec<u64> {
+        let mut sums = vec![0; self.file.footer.schema().fields().len()];
+        self.chunks().for_each(|(root, chunk)| sums[root] += measure(chunk).min(u32::MAX.into()));
+        sums
+    }
+
     /// Shares the columns out, the largest first and each to the lane with the least work.
-    fn lanes(&self, chunks: Chunks, count: usize) -> Result<Vec<Lane>> {
-        let mut work = vec![0u64; self.file.footer.schema().fields().len()];
-        self.chunks().for_each(|(root, chunk)| work[root] = work[root].saturating_add(decoded_bytes(chunk)));
+    fn shares(&self, count: usize) -> Vec<Vec<Stored>> {
+        let work = self.per_field(decoded_bytes);
         let mut largest_first = self.stored.clone();
         largest_first.sort_by_key(|(_, root)| std::cmp::Reverse(work[*root]));
-        let mut shares = vec![(0u64, Vec::new()); count.min(self.stored.len())];
+        let mut shares = vec![(0, Vec::new()); count.min(self.stored.len())];
         for (column, root) in largest_first {
             let (load, stored) = shares.iter_mut().min_by_key(|(load, _)| *load).expect("there is a lane");
-            *load = load.saturating_add(work[root].max(1));
+            *load += work[root].max(1);
             stored.push((column, root));
         }
-        let lane = |(_, mut stored): (u64, Vec<(usize, usize)>)| {
-            stored.sort_by_key(|(_, root)| *root);
-            let footer = &self.file.footer;
-            let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks.clone(), footer.clone())
-                .with_projection(ProjectionMask::roots(footer.parquet_schema(), stored.iter().map(|(_, root)| *root)))
-                .with_row_groups(vec![self.index])
-                .with_batch_size(self.batch_rows);
-            if let Some(selection) = &self.selection {
-                builder = builder.with_row_selection(selection.clone());
-            }
-            let reader = builder.build().map_err(damaged)?;
-            Ok(Lane { file: self.file.clone(), chunks: chunks.clone(), reader, stored })
-        };
-        shares.into_iter().map(lane).collect()
+        shares.into_iter().map(|(_, stored)| stored).collect()
     }
 
     /// A batch's worth of each column that is the same in every row, to be sliced.
@@ -213,35 +263,6 @@ impl Group {
     }
 }
 
-impl Lane {
-    /// Decodes the next batch, off the async threads.
-    fn step(mut self) -> Task<(Self, Vec<ArrayRef>)> {
-        Task::blocking(move || {
-            let batch = self.reader.next().ok_or_else(|| damaged("it has fewer rows than its footer says"))?;
-            let batch = batch.map_err(|error| self.chunks.explain(error))?;
-            let arrays = self.stored.iter().zip(batch.columns()).map(|((column, _), array)| self.fit(*column, array));
-            let arrays = arrays.collect::<Result<_>>()?;
-            Ok((self, arrays))
-        })
-    }
-
-    fn fit(&self, column: usize, array: &ArrayRef) -> Result<ArrayRef> {
-        let projection = &self.file.projection;
-        let wanted = projection.schema.field(column);
-        let field = projection.scan.columns.get(column).map(|&index| &projection.shape.fields[index]);
-        match conform(array, field.map_or(&DeltaType::String, |field| &field.data_type), wanted.data_type()) {
-            Err(_) if field.is_some() && column >= projection.exact => {
-                Ok(new_null_array(wanted.data_type(), array.len()))
-            }
-            fitted => fitted.map_err(|cause| {
-                Error::data(format!("cannot read the column `{}` exactly", wanted.name()))
-                    .caused_by(cause)
-                    .help("leave the column out of `select`, or ask the table's owner to rewrite the file")
-            }),
-        }
-    }
-}
-
 fn select(pick: &Pick, positions: Range<u64>) -> Option<RowSelection> {
     let (Pick::AllBut(marked) | Pick::Only(marked)) = pick;
     let keep_marked = matches!(pick, Pick::Only(_));
@@ -261,6 +282,15 @@ fn select(pick: &Pick, positions: Range<u64>) -> Option<RowSelection> {
 fn decoded_bytes(chunk: &ColumnChunkMetaData) -> u64 {
     let text = chunk.unencoded_byte_array_data_bytes().unwrap_or(0);
     chunk.uncompressed_size().max(text).max(chunk.num_values().saturating_mul(8)).max(0) as u64
+}
+
+/// About how much a decoder holds of a chunk: its dictionary and one page.
+fn decoder_bytes(chunk: &ColumnChunkMetaData) -> u64 {
+    let size = chunk.uncompressed_size() as f64;
+    let dictionary = chunk.dictionary_page_offset().map_or(0, |start| chunk.data_page_offset().saturating_sub(start));
+    let dictionary = dictionary as f64 * size / chunk.compressed_size().max(1) as f64;
+    let page = (size * USUAL_PAGE_VALUES / chunk.num_values().max(1) as f64).min(USUAL_PAGE_BYTES);
+    (dictionary + page).min(size) as u64
 }
 
 fn byte_range(chunk: &ColumnChunkMetaData) -> Result<Range<u64>> {

@@ -12,6 +12,7 @@ mod conform;
 mod difference;
 mod file;
 mod group;
+mod lane;
 mod plain;
 
 use std::sync::Arc;
@@ -33,7 +34,8 @@ const BATCH_BYTES: usize = 2 << 20;
 const FILES_AHEAD: usize = 64;
 const FILE_BYTES_AHEAD: u64 = 6 << 20;
 const GROUPS_AHEAD: usize = 16;
-/// The bytes of the row groups that wait for their turn. A larger row group is streamed through this many.
+/// The bytes of the row groups that wait for their turn. A larger row group is streamed through this many. Two parts
+/// that are read at once get this much each, and more parts share as much.
 const GROUP_BYTES: u64 = 8 << 20;
 const GROUP_BYTES_WITH_LIMIT: u64 = 1 << 20;
 
@@ -44,6 +46,8 @@ pub(crate) struct Projection {
     pub scan: Scan,
     /// How many of the scan's columns must be read exactly. Later ones are null in files where they had another type.
     exact: usize,
+    /// How many parts are read at once.
+    pub parts_at_once: usize,
     /// The schema of the change rows.
     pub schema: SchemaRef,
 }
@@ -63,7 +67,7 @@ pub(crate) struct FileRead {
 impl Projection {
     pub(crate) fn new(table: Arc<str>, shape: Arc<Shape>, scan: Scan) -> Result<Self> {
         let schema = change_schema(&shape.arrow.project(&scan.columns)?);
-        Ok(Self { table, shape, exact: scan.columns.len(), scan, schema })
+        Ok(Self { table, shape, exact: scan.columns.len(), scan, parts_at_once: 1, schema })
     }
 
     /// The same table, with another scan.
@@ -72,7 +76,11 @@ impl Projection {
     }
 
     fn group_bytes(&self) -> u64 {
-        if self.scan.limit.is_some() { GROUP_BYTES_WITH_LIMIT } else { GROUP_BYTES }
+        if self.scan.limit.is_some() {
+            GROUP_BYTES_WITH_LIMIT
+        } else {
+            (2 * GROUP_BYTES / self.parts_at_once.max(2) as u64).max(GROUP_BYTES_WITH_LIMIT)
+        }
     }
 
     fn blame(&self, version: Version, error: Error) -> Error {

@@ -182,3 +182,25 @@ async fn a_damaged_file_is_an_error() {
     table.commit([add(&file)]);
     assert_eq!(snapshot(&table).await.unwrap_err().kind(), ErrorKind::Data);
 }
+
+#[tokio::test]
+async fn a_table_too_wide_to_decode_at_once_keeps_its_rows_together() {
+    let names: Vec<_> = (0..200).map(|column| format!("c{column}")).collect();
+    let fields: Vec<_> = names.iter().map(|name| field(name, "long")).collect();
+    let mut table = Table::with_features(&["deletionVectors"], metadata(&fields, json!({})));
+    let column = |(index, name): (i64, _)| (name, longs(&Vec::from_iter((0..20_000i64).map(|row| row * 200 + index))));
+    let properties = WriterProperties::builder().set_dictionary_enabled(false).build();
+    let file = table.file_with(&RecordBatch::try_from_iter((0..).zip(&names).map(column)).unwrap(), properties);
+    table.commit([add(&masked(&file, [0, 1]))]);
+    let follower = Follower::open(Route::Direct, table.path()).await;
+    let mut rows = follower.table.snapshot(None, &|schema| follower.scan(schema)).await.unwrap().rows;
+    let mut next = 2;
+    while let Some(batch) = rows.try_next().await.unwrap() {
+        for (index, column) in (0..200).zip(batch.columns()) {
+            let wanted = (next..next + batch.num_rows() as i64).map(|row| row * 200 + index);
+            assert!(column.as_primitive::<Int64Type>().values().iter().copied().eq(wanted));
+        }
+        next += batch.num_rows() as i64;
+    }
+    assert_eq!(next, 20_000);
+}
