@@ -1,0 +1,130 @@
+//! What all of librdkafka's clients share here: their logs, their complaints and the first contact with a broker.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use deltatap_core::{Error, ErrorKind, Result};
+use rdkafka::{
+    ClientConfig, ClientContext,
+    client::Client,
+    config::{FromClientConfigAndContext, RDKafkaLogLevel},
+    consumer::ConsumerContext,
+    error::{KafkaError, RDKafkaErrorCode as Code},
+    producer::{DeliveryResult, ProducerContext},
+};
+use tracing::debug;
+
+use crate::{
+    config::Settings,
+    errors::{cannot, code_of},
+};
+
+/// How long the cluster may take over one request, or go without taking or giving a message.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
+
+/// Each wait is longer, so that a refusal is seen early and a slow link still gets its answer.
+const CONTACT_MILLIS: [u64; 5] = [200, 400, 800, 1600, 3200];
+
+/// Hears from one client while it is polled.
+pub(crate) struct Listener {
+    settings: Arc<Settings>,
+    /// Why a connection failed.
+    complaint: Mutex<Option<Error>>,
+    undelivered: Mutex<Option<KafkaError>>,
+}
+
+pub(crate) fn create<T: FromClientConfigAndContext<Listener>>(
+    settings: &Arc<Settings>,
+    config: &ClientConfig,
+) -> Result<T> {
+    let listener = Listener { settings: settings.clone(), complaint: Mutex::default(), undelivered: Mutex::default() };
+    config.create_with_context(listener).map_err(|cause| {
+        Error::config(redact(settings, &cause.to_string())).help("correct the sink's `properties`").at("properties")
+    })
+}
+
+/// Waits until a broker answers. `poll` lets the client's listener hear what has happened.
+pub(crate) fn contact(client: &Client<Listener>, poll: impl Fn()) -> Result<()> {
+    let Listener { settings, complaint, .. } = &**client.context();
+    let mut failure = unreachable(settings, "no answer");
+    for millis in CONTACT_MILLIS {
+        match client.fetch_metadata(Some(&settings.progress_topic), Duration::from_millis(millis)) {
+            Ok(_) => return Ok(()),
+            Err(_) => poll(),
+        }
+        failure = complaint.lock().unwrap().take().unwrap_or(failure);
+        if failure.kind() != ErrorKind::Transient {
+            break;
+        }
+    }
+    Err(failure)
+}
+
+fn unreachable(settings: &Settings, reason: &str) -> Error {
+    Error::transient(format!("cannot reach Kafka at {}: {reason}", settings.brokers)).help(
+        "check `brokers`, that the addresses they advertise can be reached from here, and `security.protocol` in \
+         `properties`",
+    )
+}
+
+fn redact(settings: &Settings, text: &str) -> String {
+    settings.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret.expose(), "[redacted]"))
+}
+
+impl Listener {
+    /// Fails if a message was given up on since the last call.
+    pub(crate) fn check_deliveries(&self) -> Result<()> {
+        self.undelivered.lock().unwrap().take().map_or(Ok(()), |cause| Err(cannot("deliver a message", cause)))
+    }
+}
+
+impl ClientContext for Listener {
+    /// Whatever stops a stream is also returned as an error, so none of this needs to be loud.
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        // Readers and writers share the properties, and each remarks on the other's.
+        if facility != "CONFWARN" {
+            debug!(target: "librdkafka", ?level, facility, "{}", redact(&self.settings, message));
+        }
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        let reason = redact(&self.settings, reason);
+        debug!(target: "librdkafka", "{reason}");
+        let complaint = match code_of(&error) {
+            Some(Code::AllBrokersDown) => return,
+            // A connection that breaks during the login has the same code, with a "Local:" cause.
+            Some(Code::Authentication) if !reason.contains("Local:") => {
+                Error::unauthorized(format!("Kafka refused the login: {reason}"))
+                    .help("check `sasl.mechanism`, `sasl.username` and `sasl.password` in `properties`")
+            }
+            Some(Code::SSL) if reason.contains("certificate verify failed") => {
+                Error::config(format!("the broker's certificate is not trusted: {reason}"))
+                    .help("name its authority in `tls.ca_file`, and use a host name that the certificate has")
+            }
+            _ => unreachable(&self.settings, &reason),
+        };
+        let mut kept = self.complaint.lock().unwrap();
+        if kept.as_ref().is_none_or(|earlier| earlier.kind() == ErrorKind::Transient) {
+            *kept = Some(complaint);
+        }
+    }
+}
+
+impl ConsumerContext for Listener {}
+
+impl ProducerContext for Listener {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, outcome: &DeliveryResult<'_>, (): ()) {
+        let is_purge = |error| matches!(code_of(error), Some(Code::PurgeQueue | Code::PurgeInflight));
+        if let Err((error, _)) = outcome {
+            // The first failure purges the other messages, which must not hide it.
+            let mut kept = self.undelivered.lock().unwrap();
+            if kept.is_none() || !is_purge(error) {
+                *kept = Some(error.clone());
+            }
+        }
+    }
+}

@@ -1,0 +1,44 @@
+//! Delivers micro-batches to a Kafka topic, exactly once for `read_committed` consumers.
+//!
+//! Invariant: messages and the stream's record on the progress topic share one transaction. Each stream has one
+//! transactional id, so the broker lets only its latest writer commit, and that writer read the record after the
+//! earlier ones were shut out.
+
+mod client;
+mod cluster;
+mod config;
+mod errors;
+mod messages;
+mod native;
+mod progress;
+mod sink;
+mod stale_keys;
+mod threads;
+mod transaction;
+mod writer;
+
+use std::sync::Arc;
+
+use deltatap_core::{Context, Options, Result, Sink, SinkFactory};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+
+use crate::{config::KafkaConfig, sink::Kafka};
+
+/// Makes the sinks of `type: kafka`.
+#[derive(Debug, Default)]
+pub struct KafkaFactory;
+
+impl SinkFactory for KafkaFactory {
+    fn kind(&self) -> &'static str {
+        "kafka"
+    }
+
+    fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
+        KafkaConfig::json_schema(generator)
+    }
+
+    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Sink>> {
+        native::keep_openssl_at_exit();
+        Ok(Arc::new(Kafka(Arc::new(options.parse::<KafkaConfig>()?.validate(context)?))))
+    }
+}

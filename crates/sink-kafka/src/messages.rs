@@ -1,0 +1,234 @@
+//! Turns rows into the keys, values and headers of messages.
+
+use arrow::{
+    array::{Array, AsArray, RecordBatch},
+    datatypes::{DataType, UInt8Type},
+};
+use deltatap_core::{
+    ChangeType, Error, Layout, MergeOp, Mode, Result, Write,
+    change::{CHANGE_COLUMNS, Changes},
+    find_column,
+};
+use deltatap_format::{JsonRows, JsonValues, describe_key, write_json_string};
+use rdkafka::message::{Header, OwnedHeaders};
+
+use crate::config::{Format, Settings};
+
+pub(crate) struct Message<'a> {
+    pub(crate) key: Option<&'a [u8]>,
+    /// `None` is a tombstone.
+    pub(crate) value: Option<&'a [u8]>,
+    pub(crate) headers: OwnedHeaders,
+    /// `None` leaves the choice to the key.
+    pub(crate) partition: Option<i32>,
+}
+
+/// Why a message was not queued.
+pub(crate) enum Unsent {
+    TooLarge(Error),
+    /// Through no fault of this message.
+    Failed(Error),
+}
+
+impl From<Error> for Unsent {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<Unsent> for Error {
+    fn from((Unsent::TooLarge(error) | Unsent::Failed(error)): Unsent) -> Self {
+        error
+    }
+}
+
+/// Encodes the rows of one layout.
+#[derive(Clone)]
+pub(crate) struct Encoder {
+    layout: Layout,
+    format: Format,
+    table: String,
+    message_key: Vec<usize>,
+    /// The row before an update, until the row after it comes.
+    preimage: Vec<u8>,
+}
+
+enum Keys {
+    None,
+    Text(JsonValues),
+    Object(JsonRows),
+}
+
+impl Encoder {
+    /// Fails if the settings do not fit the layout.
+    pub(crate) fn new(settings: &Settings, layout: &Layout, table: &str) -> Result<Self> {
+        let named = settings.message_key.iter().map(|name| find_column(&layout.schema, name));
+        let named = named.collect::<Result<Vec<_>>>().map_err(|error| error.at("message_key"))?;
+        let message_key = if named.is_empty() { layout.key.clone() } else { named };
+        if !layout.order_by.is_empty() {
+            return Err(Error::config("a topic cannot compare a row with the one that it holds, as `order_by` needs")
+                .help("remove `order_by`, or use `mode: changes` and let the consumer compare")
+                .at("order_by"));
+        }
+        let within = |some: &[usize], all: &[usize]| some.iter().all(|column| all.contains(column));
+        if layout.mode == Mode::Mirror && !(within(&message_key, &layout.key) && within(&layout.key, &message_key)) {
+            return Err(Error::config("compaction keeps one message for each key, so a mirror's must be its `key`")
+                .help("remove `message_key`")
+                .at("message_key"));
+        }
+        if settings.format == Format::Debezium && (layout.mode != Mode::Changes || layout.key.is_empty()) {
+            return Err(Error::config("`format: debezium` pairs the rows before and after each update")
+                .help("set `key` to the columns that identify a row, with `mode: changes`")
+                .at("format"));
+        }
+        Ok(Self {
+            layout: layout.clone(),
+            format: settings.format,
+            table: table.into(),
+            message_key,
+            preimage: Vec::new(),
+        })
+    }
+
+    pub(crate) fn has_key(&self) -> bool {
+        !self.message_key.is_empty()
+    }
+
+    /// Differs whenever the same row would get another message key, as when a decimal gains places.
+    pub(crate) fn key_form(&self) -> String {
+        let form = |&column: &usize| {
+            let field = self.layout.schema.field(column);
+            let name = if self.message_key.len() > 1 { format!("{}: ", field.name()) } else { String::new() };
+            match field.data_type() {
+                DataType::Decimal128(_, scale) => format!("{name}decimal with scale {scale}"),
+                integer if integer.is_integer() => format!("{name}integer"),
+                text if text.is_string() => format!("{name}text"),
+                other => format!("{name}{other}"),
+            }
+        };
+        self.message_key.iter().map(form).collect::<Vec<_>>().join(", ")
+    }
+
+    /// The headers that every message has.
+    pub(crate) fn headers(&self) -> OwnedHeaders {
+        OwnedHeaders::new_with_capacity(3).insert(Header { key: "table", value: Some(&self.table) })
+    }
+
+    pub(crate) fn encode(
+        &mut self,
+        batch: &RecordBatch,
+        write: Write,
+        mut send: impl FnMut(Message<'_>) -> Result<(), Unsent>,
+    ) -> Result<()> {
+        let width = self.layout.schema.fields().len();
+        let shown = if self.format == Format::Debezium { width - CHANGE_COLUMNS.len() } else { width };
+        let (rows, keys) = (JsonRows::new(&batch.project(&Vec::from_iter(0..shown))?)?, self.keys(batch)?);
+        let ops = (write == Write::Merge).then(|| batch.column(width).as_primitive::<UInt8Type>());
+        let changes = (self.layout.mode == Mode::Changes).then(|| Changes::of(batch));
+        let types = changes.as_ref().map(Changes::types).transpose()?.unwrap_or_default();
+        let (mut key, mut value, mut number) = (Vec::new(), Vec::new(), itoa::Buffer::new());
+        for row in 0..batch.num_rows() {
+            value.clear();
+            let change = changes.as_ref().zip(types.get(row).copied());
+            match (ops.map(|ops| MergeOp::ALL[usize::from(ops.value(row))]), change) {
+                (Some(MergeOp::Vacant), _) => continue,
+                (Some(MergeOp::Delete), _) => {}
+                (_, Some((changes, change))) if self.format == Format::Debezium => {
+                    if change != ChangeType::UpdatePostimage {
+                        self.finish()?;
+                    }
+                    if change == ChangeType::UpdatePreimage {
+                        rows.write(row, &mut self.preimage);
+                        continue;
+                    }
+                    self.write_envelope(&rows, changes, change, row, &mut value);
+                }
+                _ => rows.write(row, &mut value),
+            }
+            let mut headers = self.headers();
+            if let Some((changes, change)) = change {
+                headers = headers
+                    .insert(Header { key: "version", value: Some(number.format(changes.versions().value(row))) })
+                    .insert(Header { key: "change_type", value: Some(change.as_str()) });
+            }
+            let value = (!value.is_empty()).then_some(&value[..]);
+            send(Message { key: keys.write(row, &mut key), value, headers, partition: None }).map_err(|unsent| {
+                match unsent {
+                    Unsent::TooLarge(error) => error.about(self.describe_row(batch, row)),
+                    Unsent::Failed(error) => error,
+                }
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Fails if the last update lacks its second half.
+    pub(crate) fn finish(&self) -> Result<()> {
+        if self.preimage.is_empty() {
+            return Ok(());
+        }
+        Err(Error::config("`format: debezium` cannot send the row before an update without the row after it")
+            .help("add `update_postimage` to `only`"))
+    }
+
+    fn write_envelope(
+        &mut self,
+        rows: &JsonRows,
+        changes: &Changes,
+        change: ChangeType,
+        row: usize,
+        out: &mut Vec<u8>,
+    ) {
+        out.extend_from_slice(b"{\"before\":");
+        match change {
+            ChangeType::Delete => rows.write(row, out),
+            _ if self.preimage.is_empty() => out.extend_from_slice(b"null"),
+            _ => out.append(&mut self.preimage),
+        }
+        out.extend_from_slice(b",\"after\":");
+        match change {
+            ChangeType::Delete => out.extend_from_slice(b"null"),
+            _ => rows.write(row, out),
+        }
+        let (times, mut number) = (changes.timestamps(), itoa::Buffer::new());
+        out.extend_from_slice(b",\"source\":{\"connector\":\"deltatap\",\"table\":");
+        write_json_string(&self.table, out);
+        out.extend_from_slice(b",\"commit_version\":");
+        out.extend_from_slice(number.format(changes.versions().value(row)).as_bytes());
+        let millis = if times.is_null(row) { "null" } else { number.format(times.value(row).div_euclid(1000)) };
+        let op = match change {
+            ChangeType::Insert => "c",
+            ChangeType::Delete => "d",
+            ChangeType::UpdatePreimage | ChangeType::UpdatePostimage => "u",
+        };
+        for piece in [",\"ts_ms\":", millis, "},\"op\":\"", op, "\",\"ts_ms\":", millis, "}"] {
+            out.extend_from_slice(piece.as_bytes());
+        }
+    }
+
+    fn keys(&self, batch: &RecordBatch) -> Result<Keys> {
+        Ok(match (&self.message_key[..], self.format) {
+            ([], _) => Keys::None,
+            (&[column], Format::Json) => Keys::Text(JsonValues::new(batch.column(column))?),
+            (columns, _) => Keys::Object(JsonRows::new(&batch.project(columns)?)?),
+        })
+    }
+
+    fn describe_row(&self, batch: &RecordBatch, row: usize) -> String {
+        let first_columns = Vec::from_iter(0..self.layout.schema.fields().len().min(3));
+        let columns = [&self.layout.key, &self.message_key].into_iter().find(|columns| !columns.is_empty());
+        format!("the row with {}", describe_key(batch, columns.unwrap_or(&first_columns), row))
+    }
+}
+
+impl Keys {
+    fn write<'a>(&self, row: usize, out: &'a mut Vec<u8>) -> Option<&'a [u8]> {
+        out.clear();
+        match self {
+            Self::Text(values) if !values.is_null(row) => values.write_text(row, out),
+            Self::Object(rows) => rows.write(row, out),
+            _ => return None,
+        }
+        Some(out)
+    }
+}

@@ -1,0 +1,181 @@
+//! One stream's producer and its transactions. Every call blocks.
+
+use std::{
+    sync::{Arc, Mutex},
+    time::{Duration, Instant},
+};
+
+use deltatap_core::{Error, ErrorKind, Result};
+use rdkafka::{
+    error::{KafkaError, RDKafkaErrorCode as Code},
+    producer::{BaseProducer, BaseRecord, Producer as _, PurgeConfig},
+};
+use tracing::debug;
+
+use crate::{
+    client::{self, Listener, PATIENCE},
+    config::Settings,
+    errors::cannot,
+    messages::{Message, Unsent},
+    native,
+    progress::{self, Key, Record},
+};
+
+/// A short wait for room keeps the queue full, and so the broker busy.
+const ROOM_WAIT: Duration = Duration::from_millis(2);
+const FLUSH_WAIT: Duration = Duration::from_millis(50);
+
+pub(crate) struct Producer {
+    client: BaseProducer<Listener>,
+    settings: Arc<Settings>,
+    key: Vec<u8>,
+    /// When the open transaction began.
+    began: Mutex<Option<Instant>>,
+}
+
+impl Producer {
+    /// Shuts out the stream's earlier producers, and settles the transaction that one may have left.
+    pub(crate) fn take_over(settings: &Arc<Settings>, key: &Key, topic_limit: Option<usize>) -> Result<Self> {
+        let config = settings.producer(&key.transactional_id(), topic_limit);
+        let client: BaseProducer<Listener> = client::create(settings, &config)?;
+        // With no broker connected yet, the search for the coordinator would first sleep for half a second.
+        client::contact(client.client(), || client.poll(Duration::from_millis(1)))?;
+        drop(client.client().fetch_watermarks(&settings.progress_topic, progress::PARTITION, PATIENCE));
+        client.init_transactions(PATIENCE).map_err(|cause| {
+            let error = cannot("start using transactions", cause);
+            match error.kind() {
+                ErrorKind::Transient => error.help(
+                    "on a cluster of fewer than three brokers, lower their \
+                     `transaction.state.log.replication.factor` and `transaction.state.log.min.isr`",
+                ),
+                _ => error,
+            }
+        })?;
+        Ok(Self { client, settings: settings.clone(), key: key.to_json(), began: Mutex::default() })
+    }
+
+    /// Finds the topic's leaders now. Left to itself, the client may take a second to ask.
+    pub(crate) fn find_leaders(&self) -> Result<()> {
+        let found = self.client.client().fetch_metadata(Some(&self.settings.topic), PATIENCE);
+        found.map(drop).map_err(|cause| cannot("look up the topic", cause))
+    }
+
+    /// Begins a transaction, after aborting one that was abandoned.
+    pub(crate) fn begin(&self) -> Result<()> {
+        self.abort()?;
+        self.client.begin_transaction().map_err(|cause| cannot("begin a transaction", cause))?;
+        *self.began.lock().unwrap() = Some(Instant::now());
+        Ok(())
+    }
+
+    /// Queues a message, waiting for room if need be.
+    pub(crate) fn send(&self, message: Message<'_>) -> Result<(), Unsent> {
+        let Message { key, value, headers, partition } = message;
+        let topic = &self.settings.topic;
+        self.enqueue(BaseRecord { key, payload: value, headers: Some(headers), partition, ..BaseRecord::to(topic) })
+    }
+
+    /// Waits until the brokers have all that was sent.
+    pub(crate) fn flush(&self) -> Result<()> {
+        let mut stall = Stall::default();
+        while !native::flush(self.client.client(), FLUSH_WAIT) {
+            self.check_flow(&mut stall)?;
+        }
+        self.client.context().check_deliveries().map_err(|error| self.explain(error))
+    }
+
+    /// The record goes last, so that the shared progress topic is held up only for a moment.
+    pub(crate) fn commit(&self, record: &Record) -> Result<()> {
+        let json = record.to_json();
+        let topic = &self.settings.progress_topic;
+        self.enqueue(BaseRecord::to(topic).partition(progress::PARTITION).key(&self.key[..]).payload(&json[..]))?;
+        self.flush()?;
+        self.client.commit_transaction(PATIENCE).map_err(|cause| self.explain(cannot("commit", cause)))?;
+        *self.began.lock().unwrap() = None;
+        Ok(())
+    }
+
+    /// Ends the open transaction, if any, so that consumers need not wait for it to time out.
+    pub(crate) fn abort(&self) -> Result<()> {
+        if self.began.lock().unwrap().take().is_none() {
+            return Ok(());
+        }
+        self.client.purge(PurgeConfig::default().queue());
+        let deadline = Instant::now() + PATIENCE;
+        while !native::flush(self.client.client(), ROOM_WAIT) && Instant::now() < deadline {
+            self.client.poll(ROOM_WAIT);
+        }
+        // What was purged is not the next transaction's failure.
+        drop(self.client.context().check_deliveries());
+        self.client.abort_transaction(PATIENCE).map_err(|cause| cannot("abort a transaction", cause))
+    }
+
+    fn enqueue(&self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<(), Unsent> {
+        let mut stall = Stall::default();
+        loop {
+            match self.client.send(record) {
+                Ok(()) => return Ok(()),
+                Err((KafkaError::MessageProduction(Code::QueueFull), unsent)) => record = unsent,
+                Err((KafkaError::MessageProduction(Code::MessageSizeTooLarge), unsent)) => {
+                    let bytes: usize = unsent.key.iter().chain(&unsent.payload).map(|part| part.len()).sum();
+                    let error = Error::data(format!("a message of {bytes} bytes is too large for `{}`", unsent.topic));
+                    return Err(Unsent::TooLarge(error.help(
+                        "raise the topic's `max.message.bytes` (and any smaller size in `properties`), or leave large \
+                         columns out of `select`",
+                    )));
+                }
+                Err((cause, _)) => {
+                    // An earlier message's failure is the reason that no more are taken.
+                    self.client.poll(FLUSH_WAIT);
+                    let earlier = self.client.context().check_deliveries().err();
+                    return Err(self.explain(earlier.unwrap_or_else(|| cannot("send a message", cause))).into());
+                }
+            }
+            native::flush(self.client.client(), ROOM_WAIT);
+            self.check_flow(&mut stall)?;
+        }
+    }
+
+    /// Fails if a message was refused, or none has been delivered for too long.
+    fn check_flow(&self, stall: &mut Stall) -> Result<()> {
+        self.client.poll(Duration::ZERO);
+        self.client.context().check_deliveries().map_err(|error| self.explain(error))?;
+        let queued = self.client.in_flight_count();
+        match stall.0 {
+            Some((fewest, since)) if queued >= fewest && since.elapsed() > PATIENCE => {
+                return Err(Error::transient(format!(
+                    "Kafka at {} has stopped taking messages",
+                    self.settings.brokers
+                ))
+                .help("check that the brokers are up, and that the topic has enough replicas in sync"));
+            }
+            Some((fewest, _)) if queued >= fewest => {}
+            _ => stall.0 = Some((queued, Instant::now())),
+        }
+        Ok(())
+    }
+
+    /// The broker reports a transaction that timed out only as a fenced producer.
+    fn explain(&self, error: Error) -> Error {
+        let timeout = self.settings.transaction_timeout;
+        let is_overdue = self.began.lock().unwrap().is_some_and(|began| began.elapsed() >= timeout);
+        if is_overdue && error.kind() == ErrorKind::Transient {
+            return error
+                .about(format!("the transaction took longer than {timeout:?}"))
+                .help("if this repeats, raise `transaction.timeout.ms` in `properties`");
+        }
+        error
+    }
+}
+
+/// The fewest messages seen queued during a wait, and when.
+#[derive(Default)]
+struct Stall(Option<(i32, Instant)>);
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        if let Err(error) = self.abort() {
+            debug!("{error}");
+        }
+    }
+}
