@@ -1,0 +1,124 @@
+//! The types that data files hold, and exact conversion to them.
+
+use std::sync::Arc;
+
+use arrow::{
+    array::{Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray, new_null_array},
+    compute::{CastOptions, cast_with_options},
+    datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit},
+    error::ArrowError,
+};
+use deltatap_core::{Error, Result, change::UTC};
+
+/// The schema with one type for each kind of value, all of which Spark reads. Every column is nullable.
+pub fn stored_schema(schema: &Schema) -> Result<SchemaRef> {
+    let column = |field: &FieldRef| {
+        stored_field(field.name(), field).ok_or_else(|| {
+            Error::config(format!("the column `{}` is a {}, which cannot be stored", field.name(), field.data_type()))
+                .help("cast it to a string or a number in `select`, or leave it out")
+        })
+    };
+    Ok(Arc::new(Schema::new(schema.fields().iter().map(column).collect::<Result<Fields>>()?)))
+}
+
+fn stored_field(name: &str, field: &Field) -> Option<Field> {
+    Some(Field::new(name, stored_type(field.data_type())?, true))
+}
+
+fn stored_type(data_type: &DataType) -> Option<DataType> {
+    use DataType::*;
+    Some(match data_type {
+        Null | Boolean | Int8 | Int16 | Int32 | Int64 | Float32 | Float64 | Date32 => data_type.clone(),
+        UInt8 => Int16,
+        UInt16 => Int32,
+        UInt32 => Int64,
+        UInt64 => Decimal128(20, 0),
+        Float16 => Float32,
+        Decimal32(precision, scale) | Decimal64(precision, scale) | Decimal128(precision, scale) if *scale >= 0 => {
+            Decimal128(*precision, *scale)
+        }
+        Utf8 | LargeUtf8 | Utf8View => Utf8,
+        Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => Binary,
+        Timestamp(_, zone) => Timestamp(TimeUnit::Microsecond, zone.as_ref().map(|_| UTC.into())),
+        Dictionary(_, values) => stored_type(values)?,
+        List(item) | LargeList(item) | FixedSizeList(item, _) => List(stored_field("element", item)?.into()),
+        Struct(fields) if !fields.is_empty() => {
+            Struct(fields.iter().map(|field| stored_field(field.name(), field)).collect::<Option<_>>()?)
+        }
+        Map(entries, _) => {
+            let Struct(pair) = entries.data_type() else { return None };
+            let pair = vec![stored_field("key", &pair[0])?.with_nullable(false), stored_field("value", &pair[1])?];
+            Map(Field::new_struct("key_value", pair, false).into(), false)
+        }
+        _ => return None,
+    })
+}
+
+/// The index of the field called `name`, in any letter case.
+pub fn find_field(fields: &Fields, name: &str) -> Option<usize> {
+    fields.iter().position(|field| field.name() == name).or_else(|| {
+        let folded = name.to_lowercase();
+        fields.iter().position(|field| field.name().to_lowercase() == folded)
+    })
+}
+
+/// The same values under `schema`. Fields are matched by name at every depth, and one that the rows lack is null.
+pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+    if batch.schema_ref() == schema {
+        return Ok(batch.clone());
+    }
+    let column = |field: &FieldRef| {
+        child(batch.schema_ref().fields(), batch.columns(), field, batch.num_rows()).map_err(|cause| {
+            Error::data(format!("a value of the column `{}` does not fit {}", field.name(), field.data_type()))
+                .caused_by(cause)
+                .help("cast the column in `select`")
+        })
+    };
+    Ok(RecordBatch::try_new(schema.clone(), schema.fields().iter().map(column).collect::<Result<_>>()?)?)
+}
+
+fn child(fields: &Fields, columns: &[ArrayRef], wanted: &Field, rows: usize) -> Result<ArrayRef, ArrowError> {
+    match find_field(fields, wanted.name()) {
+        Some(index) => convert(&columns[index], wanted.data_type()),
+        None => Ok(new_null_array(wanted.data_type(), rows)),
+    }
+}
+
+fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
+    use DataType::{FixedSizeList, LargeList, List, Map, Struct, Timestamp};
+    let cast = |array: &ArrayRef, to| cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() });
+    Ok(match (array.data_type(), to) {
+        (from, to) if from == to => array.clone(),
+        (Struct(from), Struct(fields)) => {
+            let children = fields.iter().map(|field| child(from, array.as_struct().columns(), field, array.len()));
+            Arc::new(StructArray::try_new(fields.clone(), children.collect::<Result<_, _>>()?, array.nulls().cloned())?)
+        }
+        (LargeList(item) | FixedSizeList(item, _), List(_)) => convert(&cast(array, &List(item.clone()))?, to)?,
+        (List(_), List(item)) => {
+            let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
+            Arc::new(ListArray::try_new(item.clone(), offsets, convert(&values, item.data_type())?, nulls)?)
+        }
+        (Map(..), Map(entries, _)) if let Struct(pair) = entries.data_type() => {
+            let map = array.as_map();
+            let columns = vec![convert(map.keys(), pair[0].data_type())?, convert(map.values(), pair[1].data_type())?];
+            let pairs = StructArray::try_new(pair.clone(), columns, None)?;
+            Arc::new(MapArray::try_new(entries.clone(), map.offsets().clone(), pairs, map.nulls().cloned(), false)?)
+        }
+        (from @ Timestamp(TimeUnit::Nanosecond, _), _) => {
+            let coarser = cast(array, to)?;
+            if cast(&coarser, from)? != array.clone() {
+                return Err(ArrowError::CastError("it is finer than a microsecond".into()));
+            }
+            coarser
+        }
+        _ => cast(array, to)?,
+    })
+}
+
+/// About how many bytes the rows take. A slice counts only its own part of a buffer.
+pub fn memory_size(batch: &RecordBatch) -> usize {
+    let size = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(column.get_array_memory_size());
+    // Thousands of one-row batches are mostly bookkeeping.
+    const OVERHEAD: usize = 256;
+    batch.columns().iter().map(|column| size(column) + OVERHEAD).sum()
+}

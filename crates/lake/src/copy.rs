@@ -1,0 +1,150 @@
+//! Moves source files without decoding them.
+//!
+//! The pages are copied as they are, under a new footer with our own schema and none of the writer's metadata. So an
+//! embedded Arrow or Spark schema, field ids and the names of list elements do not come along.
+
+use std::{mem::discriminant, sync::Arc};
+
+use arrow::datatypes::DataType;
+use bytes::Bytes;
+use deltatap_core::{PlainFile, Result};
+use futures::{StreamExt, TryStreamExt, stream};
+use parquet::{
+    arrow::parquet_to_arrow_schema,
+    basic::{ConvertedType, Repetition, Type as Physical},
+    file::{
+        FOOTER_SIZE,
+        metadata::{
+            FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
+            ParquetMetaDataWriter,
+        },
+    },
+    schema::types::{ColumnDescPtr, SchemaDescriptor, Type},
+};
+
+use crate::{DataFile, FileSpec, Staging, objects::REQUESTS_IN_FLIGHT, spawned, statistics::summarise};
+
+/// Files that are smaller on average are better joined into one, and larger ones cut into several.
+const COPIED_SIZES: std::ops::RangeInclusive<u64> = 1 << 20..=1 << 30;
+const FOOTER_GUESS: u64 = 64 << 10;
+const LARGEST_FOOTER: u64 = 16 << 20;
+const RANGE_BYTES: u64 = 2 << 20;
+const RANGES_IN_FLIGHT: usize = 3;
+/// Marks dates in the calendar of Spark 2, which would be misread once the mark is gone.
+const OLD_CALENDAR: &str = "org.apache.spark.legacyDateTime";
+
+/// A file that can be copied.
+struct Fit {
+    source: Arc<dyn PlainFile>,
+    /// How many bytes come before the footer.
+    pages: u64,
+    footer: Bytes,
+    statistics: String,
+    rows: i64,
+}
+
+pub(crate) async fn copy(staging: &Staging, files: &[Arc<dyn PlainFile>]) -> Result<Option<Vec<DataFile>>> {
+    let total: u64 = files.iter().map(|file| file.size()).sum();
+    let is_swarm = files.len() > 1 && total < files.len() as u64 * COPIED_SIZES.start();
+    if !staging.spec().partition_by.is_empty() || is_swarm || files.iter().any(|file| file.size() > *COPIED_SIZES.end())
+    {
+        return Ok(None);
+    }
+    let checks: Vec<_> = files.iter().map(|file| examine(staging.spec().clone(), file.clone())).collect();
+    let mut checks = stream::iter(checks).buffered(REQUESTS_IN_FLIGHT);
+    let mut copies = Vec::new();
+    while let Some(checked) = checks.try_next().await? {
+        let Some(fit) = checked else { return Ok(None) };
+        copies.extend((fit.rows > 0).then(|| transfer(staging.clone(), fit)));
+    }
+    // On disk some files are being synced while others are read. An upload holds more memory.
+    let in_flight = if staging.is_on_disk() { 4 } else { 2 };
+    stream::iter(copies).buffer_unordered(in_flight).try_collect().await.map(Some)
+}
+
+async fn transfer(staging: Staging, fit: Fit) -> Result<DataFile> {
+    let Fit { source, pages, footer, statistics, .. } = fit;
+    let (file, mut upload) = staging.create(Arc::default()).await?;
+    let read = move |start: u64| {
+        let source = source.clone();
+        spawned(async move { source.read(start..pages.min(start + RANGE_BYTES)).await })
+    };
+    let mut ranges = stream::iter((0..pages).step_by(RANGE_BYTES as usize)).map(read).buffered(RANGES_IN_FLIGHT);
+    while let Some(bytes) = ranges.try_next().await? {
+        upload.write(bytes).await?;
+    }
+    let size = pages + footer.len() as u64;
+    upload.write(footer).await?;
+    upload.finish().await?;
+    Ok(DataFile { size, statistics, ..file })
+}
+
+/// A damaged file is not fit either. Reading its rows then says what is wrong with it.
+async fn examine(spec: Arc<FileSpec>, source: Arc<dyn PlainFile>) -> Result<Option<Fit>> {
+    let size = source.size();
+    let mut tail = source.read(size.saturating_sub(FOOTER_GUESS)..size).await?;
+    let ending = tail.last_chunk().and_then(|ending| FooterTail::try_new(ending).ok());
+    let length = ending.filter(|ending| !ending.is_encrypted_footer()).map(|end| end.metadata_length() + FOOTER_SIZE);
+    let Some(length) = length.filter(|&length| length as u64 <= size.min(LARGEST_FOOTER)) else { return Ok(None) };
+    let pages = size - length as u64;
+    if length > tail.len() {
+        tail = source.read(pages..size).await?;
+    }
+    let Some(ours) = our_footer(&spec, &tail[tail.len() - length..tail.len() - FOOTER_SIZE]) else { return Ok(None) };
+    let mut footer = Vec::new();
+    let written = ParquetMetaDataWriter::new(&mut footer, &ours).finish().ok();
+    let (statistics, rows) = (summarise(&spec, &ours), ours.file_metadata().num_rows());
+    Ok(written.map(|()| Fit { source, pages, footer: footer.into(), statistics, rows }))
+}
+
+fn our_footer(spec: &FileSpec, theirs: &[u8]) -> Option<ParquetMetaData> {
+    let (schema, ours) = (ParquetMetaDataReader::decode_schema(theirs).ok()?, &spec.parquet_schema);
+    let same_values = |(theirs, ours): (&ColumnDescPtr, &ColumnDescPtr)| {
+        theirs.physical_type() == ours.physical_type()
+            && (ours.physical_type() != Physical::FIXED_LEN_BYTE_ARRAY || theirs.type_length() == ours.type_length())
+            && value_type(theirs) == value_type(ours)
+    };
+    if !same_children(schema.root_schema(), ours.root_schema(), true)
+        || !schema.columns().iter().zip(ours.columns()).all(same_values)
+    {
+        return None;
+    }
+    let options = ParquetMetaDataOptions::new().with_schema(ours.clone()).with_encoding_stats_as_mask(false);
+    let footer = ParquetMetaDataReader::decode_metadata_with_options(theirs, Some(&options)).ok()?;
+    let file = footer.file_metadata();
+    let mut chunks = footer.row_groups().iter().flat_map(|group| group.columns());
+    let is_plain = chunks
+        .all(|chunk| discriminant(&chunk.compression()) == discriminant(&spec.codec) && chunk.file_path().is_none());
+    if !is_plain || file.key_value_metadata().into_iter().flatten().any(|entry| entry.key == OLD_CALENDAR) {
+        return None;
+    }
+    // Readers go by `created_by` to tell which old writers' statistics to distrust.
+    let (created_by, orders) = (file.created_by().map(Into::into), file.column_orders().cloned());
+    let file = FileMetaData::new(file.version(), file.num_rows(), created_by, None, ours.clone(), orders);
+    Some(ParquetMetaData::new(file, footer.row_groups().to_vec()))
+}
+
+/// Writers annotate one type in several ways, which this sees through.
+fn value_type(leaf: &ColumnDescPtr) -> Option<DataType> {
+    let alone = Type::group_type_builder("leaf").with_fields(vec![leaf.self_type_ptr()]).build().ok()?;
+    let schema = parquet_to_arrow_schema(&SchemaDescriptor::new(Arc::new(alone)), None).ok()?;
+    Some(schema.field(0).data_type().clone())
+}
+
+/// Whether two groups nest alike, so that the levels in their pages mean the same.
+fn same_children(theirs: &Type, ours: &Type, by_name: bool) -> bool {
+    let same = |(theirs, ours): (&Arc<Type>, &Arc<Type>)| {
+        let (their_info, our_info) = (theirs.get_basic_info(), ours.get_basic_info());
+        // Within a list or a map, names mean nothing. A list's own `list` tells it from the older layouts.
+        let names_matter =
+            our_info.repetition() != Repetition::REPEATED && our_info.converted_type() != ConvertedType::MAP;
+        (!by_name || theirs.name() == ours.name())
+            && their_info.has_repetition()
+            && their_info.repetition() == our_info.repetition()
+            && theirs.is_group() == ours.is_group()
+            && (ours.is_primitive()
+                || their_info.converted_type() == our_info.converted_type()
+                    && same_children(theirs, ours, names_matter))
+    };
+    theirs.get_fields().len() == ours.get_fields().len() && theirs.get_fields().iter().zip(ours.get_fields()).all(same)
+}

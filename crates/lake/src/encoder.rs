@@ -1,0 +1,136 @@
+//! Turns rows into the bytes of one Parquet file, several columns at a time. Everything here blocks.
+
+use std::{
+    collections::HashSet,
+    sync::{Arc, Mutex},
+};
+
+use arrow::array::{ArrayRef, RecordBatch};
+use bytes::Bytes;
+use deltatap_core::Result;
+use deltatap_sort::RowCodec;
+use parquet::{
+    arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves},
+    errors::Result as ParquetResult,
+    file::{
+        metadata::ParquetMetaData,
+        properties::{WriterProperties, WriterPropertiesPtr},
+        writer::SerializedFileWriter,
+    },
+    schema::types::ColumnPath,
+};
+
+use crate::{FileSpec, cores, spec::unencodable};
+
+/// A row group is held in memory until it is whole.
+const GROUP_BYTES: usize = 16 << 20;
+const GROUP_ROWS: usize = 1 << 20;
+/// Fewer values than this are not worth a second thread.
+const SHARED_VALUES: usize = 1 << 15;
+const SAMPLE_ROWS: std::ops::Range<usize> = 1024..8192;
+
+pub(crate) struct Encoder {
+    spec: Arc<FileSpec>,
+    file: SerializedFileWriter<Vec<u8>>,
+    /// The open row group: for each column, a writer for each of its leaves.
+    group: Vec<Vec<ArrowColumnWriter>>,
+    group_rows: usize,
+}
+
+/// Leaves out the dictionary of a column whose values in `sample` hardly repeat, since building it is most of the work.
+pub(crate) fn properties(spec: &FileSpec, sample: &RecordBatch) -> WriterPropertiesPtr {
+    let mut properties = WriterProperties::builder().set_compression(spec.codec);
+    let rows = sample.num_rows().min(SAMPLE_ROWS.end);
+    let is_varied = |field, column: &ArrayRef| {
+        let encoded = RowCodec::new([field]).and_then(|codec| codec.encode(&[column.slice(0, rows)]));
+        encoded.is_ok_and(|values| (0..rows).map(|row| values.row(row)).collect::<HashSet<_>>().len() > rows / 20 * 19)
+    };
+    for (field, column) in spec.file_schema.fields().iter().zip(sample.columns()) {
+        if rows >= SAMPLE_ROWS.start && !field.data_type().is_nested() && is_varied(field, column) {
+            properties = properties.set_column_dictionary_enabled(ColumnPath::new(vec![field.name().clone()]), false);
+        }
+    }
+    Arc::new(properties.build())
+}
+
+impl Encoder {
+    /// No Arrow schema is embedded, so readers go by the Parquet types alone.
+    pub(crate) fn new(spec: Arc<FileSpec>, properties: WriterPropertiesPtr) -> Result<Self> {
+        let file = SerializedFileWriter::new(Vec::new(), spec.parquet_schema.root_schema_ptr(), properties);
+        Ok(Self { file: file.map_err(unencodable)?, spec, group: Vec::new(), group_rows: 0 })
+    }
+
+    /// Gives the bytes that are ready to be stored.
+    pub(crate) fn write(&mut self, batches: &[RecordBatch]) -> Result<Bytes> {
+        self.encode(batches).map_err(unencodable)?;
+        if self.group_rows >= GROUP_ROWS || self.group_bytes() >= GROUP_BYTES {
+            self.close_group().map_err(unencodable)?;
+        }
+        Ok(std::mem::take(self.file.inner_mut()).into())
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        (self.file.bytes_written() + self.group_bytes()) as u64 >= self.spec.file_bytes
+    }
+
+    /// Gives the last bytes.
+    pub(crate) fn finish(mut self) -> Result<(Bytes, ParquetMetaData)> {
+        let footer = self.close_group().and_then(|()| self.file.finish()).map_err(unencodable)?;
+        Ok((std::mem::take(self.file.inner_mut()).into(), footer))
+    }
+
+    fn group_bytes(&self) -> usize {
+        self.group.iter().flatten().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
+    }
+
+    fn encode(&mut self, batches: &[RecordBatch]) -> ParquetResult<()> {
+        if self.group.is_empty() {
+            self.open_group()?;
+        }
+        let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
+        self.group_rows += rows;
+        let threads = if rows * self.group.len() < SHARED_VALUES { 1 } else { cores().min(self.group.len()) };
+        let (schema, waiting) = (&self.spec.file_schema, Mutex::new(self.group.iter_mut().enumerate()));
+        let take = || waiting.lock().expect("no panic holds the lock").next();
+        let work = || {
+            while let Some((column, writers)) = take() {
+                for batch in batches {
+                    let leaves = compute_leaves(schema.field(column), batch.column(column))?;
+                    writers.iter_mut().zip(&leaves).try_for_each(|(writer, leaf)| writer.write(leaf))?;
+                }
+            }
+            Ok(())
+        };
+        std::thread::scope(|scope| {
+            let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
+            work()?;
+            others
+                .into_iter()
+                .try_for_each(|other| other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        })
+    }
+
+    fn open_group(&mut self) -> ParquetResult<()> {
+        let factory = ArrowRowGroupWriterFactory::new(&self.file, self.spec.file_schema.clone());
+        self.group.resize_with(self.spec.stored.len(), Vec::new);
+        for (leaf, writer) in
+            factory.create_column_writers(self.file.flushed_row_groups().len())?.into_iter().enumerate()
+        {
+            self.group[self.spec.parquet_schema.get_column_root_idx(leaf)].push(writer);
+        }
+        Ok(())
+    }
+
+    fn close_group(&mut self) -> ParquetResult<()> {
+        if std::mem::take(&mut self.group_rows) == 0 {
+            return Ok(());
+        }
+        let bytes = self.group_bytes();
+        self.file.inner_mut().reserve(bytes);
+        let mut group = self.file.next_row_group()?;
+        for writer in self.group.drain(..).flatten() {
+            writer.close()?.append_to_row_group(&mut group)?;
+        }
+        group.close().map(drop)
+    }
+}

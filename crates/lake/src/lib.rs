@@ -1,0 +1,35 @@
+//! Writes the Parquet data files of the Parquet and Delta sinks.
+//!
+//! A [`FileSpec`] says what the files look like. A [`Staging`] writes or copies the files of one batch, and removes
+//! them again unless it is told to keep them. Making them visible is left to the sink.
+
+mod columns;
+mod copy;
+mod encoder;
+pub mod objects;
+mod partition;
+mod router;
+mod spec;
+mod staging;
+mod statistics;
+mod tasks;
+mod upload;
+mod writer;
+
+pub use self::{
+    columns::{conform, find_field, memory_size, stored_schema},
+    partition::{Partition, partition_columns},
+    spec::{Compression, FileSpec, Flavor},
+    staging::{DataFile, Staging},
+    tasks::{blocking, cores, spawned},
+    writer::DataWriter,
+};
+
+/// The folder, within a target, that holds deltatap's own files. Readers pass over names that begin with `_`.
+pub const OWN_FOLDER: &str = "_deltatap";
+
+/// Stands for a stream in file names and in a Delta log. It must never change.
+pub fn stream_digest(stream: &deltatap_core::StreamId) -> String {
+    let names = serde_json::json!([stream.pipeline, stream.sink, stream.table]).to_string();
+    hex::encode(&aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, names.as_bytes()).as_ref()[..12])
+}

@@ -1,0 +1,130 @@
+//! The few things that the sinks' protocols ask of a store.
+
+use std::{
+    collections::BTreeSet,
+    fs, io,
+    path::{Path, PathBuf},
+};
+
+use bytes::Bytes;
+use deltatap_core::{Error, Result};
+use deltatap_storage::{Location, classify};
+use futures::{StreamExt, TryStreamExt, stream};
+use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
+
+use crate::blocking;
+
+/// How many small requests are worth having in flight.
+pub const REQUESTS_IN_FLIGHT: usize = 16;
+
+/// `None` if the file does not exist.
+pub fn if_found<T>(file: &Location, result: object_store::Result<T>) -> Result<Option<T>> {
+    match result {
+        Ok(found) => Ok(Some(found)),
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        Err(error) => Err(classify(file, error)),
+    }
+}
+
+pub async fn read(file: &Location) -> Result<Option<Bytes>> {
+    if_found(file, async { file.store().get(file.prefix()).await?.bytes().await }.await)
+}
+
+pub async fn head(file: &Location) -> Result<Option<ObjectMeta>> {
+    if_found(file, file.store().head(file.prefix()).await)
+}
+
+/// Writes a whole file durably, unless one of that name exists. A request that was sent again may find its own first
+/// try, so `false` does not prove that someone else wrote the file.
+pub async fn create(file: &Location, contents: impl Into<Bytes>) -> Result<bool> {
+    match file.store().put_opts(file.prefix(), contents.into().into(), PutMode::Create.into()).await {
+        Ok(_) => Ok(true),
+        Err(object_store::Error::AlreadyExists { .. }) => Ok(false),
+        Err(error) => Err(classify(file, error)),
+    }
+}
+
+pub async fn overwrite(file: &Location, contents: impl Into<Bytes>) -> Result<()> {
+    file.store().put(file.prefix(), contents.into().into()).await.map(drop).map_err(|error| classify(file, error))
+}
+
+/// The names directly in a folder. On disk this is one read of the folder, so a file that is replaced by another
+/// meanwhile cannot hide both. It also shows what an interrupted write left, as `<name>#<number>`.
+pub async fn names(folder: &Location) -> Result<Vec<String>> {
+    let Some(path) = folder.local_path() else {
+        let listing = folder.store().list_with_delimiter(Some(folder.prefix())).await;
+        let files = listing.map_err(|error| classify(folder, error))?.objects;
+        return Ok(files.iter().filter_map(|file| file.location.filename().map(Into::into)).collect());
+    };
+    blocking(move || {
+        let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+        on_disk(&path, or_missing(fs::read_dir(&path).and_then(|entries| entries.map(name).collect())))
+    })
+    .await
+}
+
+/// Every file below a folder, with its path from there.
+pub fn walk(folder: &Location) -> stream::BoxStream<'static, Result<(String, ObjectMeta)>> {
+    let (files, folder) = (folder.store().list(Some(folder.prefix())), folder.clone());
+    let entry = move |file: object_store::Result<ObjectMeta>| {
+        let file = file.map_err(|error| classify(&folder, error))?;
+        let path = file.location.as_ref().strip_prefix(folder.prefix().as_ref()).unwrap_or_default();
+        Ok((path.trim_start_matches('/').to_owned(), file))
+    };
+    files.map(entry).boxed()
+}
+
+/// The first file below a folder that readers do not pass over and that is `wanted`.
+pub async fn find_visible(folder: &Location, wanted: impl Fn(&str) -> bool) -> Result<Option<String>> {
+    let mut files = walk(folder);
+    while let Some((path, file)) = files.try_next().await? {
+        // Some stores list a folder as an empty file.
+        if file.size > 0 && !is_hidden(&path) && wanted(&path) {
+            return Ok(Some(path));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether readers of a lake pass over this path. A partition's folder may begin with `_`.
+pub fn is_hidden(path: &str) -> bool {
+    path.split('/').any(|name| name.starts_with(['_', '.']) && !name.contains('='))
+}
+
+/// Deletes files below a folder, in order. One that is gone already is no error.
+pub async fn delete(folder: &Location, paths: Vec<String>) -> Result<()> {
+    if paths.is_empty() {
+        return Ok(());
+    }
+    if let Some(root) = folder.local_path() {
+        let remove = move |path: String| on_disk(&root.join(&path), or_missing(fs::remove_file(root.join(&path))));
+        return blocking(move || paths.into_iter().try_for_each(remove)).await;
+    }
+    let paths = paths.iter().map(|path| Ok(folder.join(path)?.prefix().clone())).collect::<Result<Vec<_>>>()?;
+    let mut deleted = folder.store().delete_stream(stream::iter(paths).map(Ok).boxed());
+    while let Some(outcome) = deleted.next().await {
+        if_found(folder, outcome)?;
+    }
+    Ok(())
+}
+
+/// Makes the names of files below `root` durable, by syncing each folder on the way to them once.
+pub async fn sync_folders(root: &Location, files: impl IntoIterator<Item = &str>) -> Result<()> {
+    let Some(root) = root.local_path() else { return Ok(()) };
+    let folders: BTreeSet<PathBuf> =
+        files.into_iter().flat_map(|file| Path::new(file).ancestors().skip(1)).map(|path| root.join(path)).collect();
+    let sync = |path: PathBuf| blocking(move || on_disk(&path, fs::File::open(&path).and_then(|open| open.sync_all())));
+    stream::iter(folders).map(sync).buffer_unordered(REQUESTS_IN_FLIGHT).try_collect().await
+}
+
+/// Takes a missing file for an empty result.
+pub fn or_missing<T: Default>(result: io::Result<T>) -> io::Result<T> {
+    result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
+}
+
+pub fn on_disk<T>(path: &Path, result: io::Result<T>) -> Result<T> {
+    result.map_err(|cause| match cause.kind() {
+        io::ErrorKind::NotFound => Error::transient(format!("{} was removed while in use", path.display())),
+        _ => classify(path.display(), object_store::Error::Generic { store: "disk", source: cause.into() }),
+    })
+}

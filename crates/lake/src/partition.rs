@@ -1,0 +1,108 @@
+//! Partition values as text, and the `column=value` folders that hold their files.
+
+use std::fmt::Write;
+
+use arrow::{
+    array::{Array, RecordBatch},
+    datatypes::{DataType, Schema},
+    util::display::{ArrayFormatter, FormatOptions},
+};
+use deltatap_core::{Error, Result, find_column};
+
+use crate::{FileSpec, Flavor};
+
+const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
+/// What most file systems allow.
+const LONGEST_NAME: usize = 255;
+/// A Delta log has the whole value, and a key in an object store has room for few long names.
+const LONGEST_DELTA_NAME: usize = 100;
+
+const TEXT: FormatOptions<'static> = FormatOptions::new()
+    .with_display_error(false)
+    .with_timestamp_format(Some("%Y-%m-%d %H:%M:%S%.6f"))
+    .with_timestamp_tz_format(Some("%Y-%m-%dT%H:%M:%S%.6fZ"));
+
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Partition {
+    /// One for each partition column.
+    pub values: Vec<Option<String>>,
+    /// Such as `day=2026-01-31/site=a%2Fb/`. Empty without partition columns.
+    pub folder: String,
+}
+
+/// Finds the columns of `partition_by`.
+pub fn partition_columns(schema: &Schema, names: &[String]) -> Result<Vec<usize>> {
+    use DataType::{Boolean, Date32, Decimal128, Timestamp, Utf8};
+    let mut columns = Vec::new();
+    for name in names {
+        let column = find_column(schema, name).map_err(|error| error.at("partition_by"))?;
+        let refuse = |message, help| Err(Error::config(message).help(help).at("partition_by"));
+        let data_type = schema.field(column).data_type();
+        if !data_type.is_integer() && !matches!(data_type, Utf8 | Boolean | Date32 | Timestamp(..) | Decimal128(..)) {
+            let help = "partition by a string, integer, decimal, boolean, date or timestamp";
+            return refuse(format!("the column `{name}` is a {data_type}, which cannot name a folder"), help);
+        }
+        if columns.contains(&column) {
+            return refuse(format!("the column `{name}` is given twice"), "name it once");
+        }
+        columns.push(column);
+    }
+    Ok(columns)
+}
+
+impl Partition {
+    pub(crate) fn of(spec: &FileSpec, batch: &RecordBatch, row: usize) -> Result<Self> {
+        let mut partition = Self::default();
+        for &column in &spec.partition_by {
+            let name = spec.schema.field(column).name();
+            let value = text(batch.column(column), row, spec.flavor);
+            let value = value.map_err(|reason| unfit(name, reason))?;
+            let mut folder = format!("{}={}", escape(name), value.as_deref().map_or(NULL_FOLDER.into(), escape));
+            if spec.flavor == Flavor::Delta {
+                folder.truncate(folder.floor_char_boundary(LONGEST_DELTA_NAME));
+            } else if folder.len() > LONGEST_NAME {
+                return Err(unfit(name, "is too long for a folder's name"));
+            }
+            partition.folder += &folder;
+            partition.folder.push('/');
+            partition.values.push(value);
+        }
+        Ok(partition)
+    }
+}
+
+fn text(column: &dyn Array, row: usize, flavor: Flavor) -> Result<Option<String>, &'static str> {
+    const OUT_OF_RANGE: &str = "is not between the years 0 and 9999";
+    if column.is_null(row) {
+        return Ok(None);
+    }
+    let text = ArrayFormatter::try_new(column, &TEXT).and_then(|values| values.value(row).try_to_string());
+    match text.map_err(|_| OUT_OF_RANGE)? {
+        text if column.data_type().is_temporal() && text.starts_with(['+', '-']) => Err(OUT_OF_RANGE),
+        text if text.is_empty() && flavor == Flavor::Delta => Err("is the empty string, which Delta reads as null"),
+        text if text == NULL_FOLDER => Err("is the name that stands for null"),
+        text => Ok(Some(text)),
+    }
+}
+
+fn unfit(column: &str, reason: &str) -> Error {
+    Error::data(format!("a value of the partition column `{column}` {reason}")).help(format!(
+        "replace such values in `select`, as with `nullif({column}, '')`, or partition by another column"
+    ))
+}
+
+/// Letters outside ASCII stay as they are, because Spark decodes each escape as a whole character.
+pub(crate) fn escape(text: &str) -> String {
+    // Readers pass over a folder that begins with `_` or `.`, and DuckDB takes a bare `null` for null.
+    let hides = text.starts_with(['_', '.']) || text.eq_ignore_ascii_case("null");
+    let mut escaped = String::new();
+    for (at, letter) in text.char_indices() {
+        let is_plain = !letter.is_ascii() || letter.is_ascii_alphanumeric() || "-_.".contains(letter);
+        if is_plain && !(hides && at == 0) {
+            escaped.push(letter);
+        } else {
+            write!(escaped, "%{:02X}", letter as u8).expect("a string takes any text");
+        }
+    }
+    escaped
+}

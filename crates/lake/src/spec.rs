@@ -1,0 +1,95 @@
+//! What a target's data files look like.
+
+use std::sync::Arc;
+
+use arrow::datatypes::SchemaRef;
+use deltatap_core::{Error, Result};
+use parquet::{
+    arrow::ArrowSchemaConverter, basic::Compression as Codec, errors::ParquetError, schema::types::SchemaDescPtr,
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::partition::escape;
+
+const FILE_BYTES: u64 = 128 << 20;
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Compression {
+    /// Quick, and what most tables use, so their files can be copied without decoding.
+    #[default]
+    Snappy,
+    /// Smaller files for a little more work.
+    Zstd,
+    Gzip,
+    Lz4,
+    #[serde(alias = "uncompressed")]
+    None,
+}
+
+/// Where readers find a file's partition values.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Flavor {
+    /// In its path.
+    Hive,
+    /// In a Delta log.
+    Delta,
+}
+
+#[derive(Debug, Clone)]
+pub struct FileSpec {
+    /// The columns of the rows that are written, in [stored types](crate::stored_schema).
+    pub schema: SchemaRef,
+    /// Indices into `schema`. These columns are left out of the files.
+    pub partition_by: Vec<usize>,
+    /// A file is closed once it is this large.
+    pub file_bytes: u64,
+    /// The columns whose bounds and null counts go into [`DataFile::statistics`](crate::DataFile::statistics).
+    pub summarised: Vec<String>,
+    pub(crate) flavor: Flavor,
+    pub(crate) codec: Codec,
+    /// Indices into `schema` of the columns that files hold.
+    pub(crate) stored: Vec<usize>,
+    pub(crate) file_schema: SchemaRef,
+    pub(crate) parquet_schema: SchemaDescPtr,
+}
+
+impl FileSpec {
+    pub fn new(schema: SchemaRef, partition_by: Vec<usize>, flavor: Flavor, compression: Compression) -> Result<Self> {
+        let stored: Vec<_> = (0..schema.fields().len()).filter(|column| !partition_by.contains(column)).collect();
+        if stored.is_empty() {
+            let error = Error::config("every column is a partition column, which leaves nothing for the files");
+            return Err(error.help("partition by fewer columns").at("partition_by"));
+        }
+        // DuckDB does not decode the names of columns in a path.
+        let mut names = partition_by.iter().map(|&column| schema.field(column).name());
+        if let Some(name) = names.find(|name| flavor == Flavor::Hive && escape(name) != **name) {
+            let error = Error::config(format!("readers would not recognise a folder named after the column `{name}`"));
+            let help = "in `select`, give it a name of letters, digits and `_` that begins with a letter";
+            return Err(error.help(help).at("partition_by"));
+        }
+        let file_schema = Arc::new(schema.project(&stored)?);
+        Ok(Self {
+            parquet_schema: Arc::new(ArrowSchemaConverter::new().convert(&file_schema).map_err(unencodable)?),
+            codec: match compression {
+                Compression::Snappy => Codec::SNAPPY,
+                Compression::Zstd => Codec::ZSTD(Default::default()),
+                Compression::Gzip => Codec::GZIP(Default::default()),
+                Compression::Lz4 => Codec::LZ4_RAW,
+                Compression::None => Codec::UNCOMPRESSED,
+            },
+            file_bytes: FILE_BYTES,
+            summarised: Vec::new(),
+            schema,
+            partition_by,
+            flavor,
+            stored,
+            file_schema,
+        })
+    }
+}
+
+pub(crate) fn unencodable(cause: ParquetError) -> Error {
+    Error::data("cannot write the rows as Parquet").caused_by(cause)
+}

@@ -1,0 +1,97 @@
+//! Streams the bytes of one new file to a store.
+
+use std::{fs, io::Write, path::PathBuf, sync::Arc};
+
+use bytes::Bytes;
+use deltatap_core::Result;
+use deltatap_storage::{Location, classify};
+use object_store::{ObjectStoreExt, WriteMultipart};
+
+use crate::{blocking, objects::on_disk};
+
+/// The least that S3 takes.
+const PART_BYTES: usize = 5 << 20;
+const PARTS_IN_FLIGHT: usize = 2;
+
+pub(crate) enum Upload {
+    /// Written in place: nothing refers to the file yet, so a rename and its syncs would buy nothing.
+    Disk {
+        path: Arc<PathBuf>,
+        file: Arc<fs::File>,
+    },
+    Cloud(Box<CloudUpload>),
+}
+
+/// A small file takes one request.
+pub(crate) struct CloudUpload {
+    file: Location,
+    start: Vec<Bytes>,
+    parts: Option<WriteMultipart>,
+}
+
+impl Upload {
+    pub(crate) async fn start(file: Location) -> Result<Self> {
+        let Some(path) = file.local_path() else {
+            return Ok(Self::Cloud(Box::new(CloudUpload { file, start: Vec::new(), parts: None })));
+        };
+        blocking(move || {
+            let file = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::File::create_new(&path));
+            Ok(Self::Disk { file: Arc::new(on_disk(&path, file)?), path: Arc::new(path) })
+        })
+        .await
+    }
+
+    pub(crate) async fn write(&mut self, bytes: Bytes) -> Result<()> {
+        match self {
+            _ if bytes.is_empty() => Ok(()),
+            Self::Disk { path, file } => {
+                let (path, file) = (path.clone(), file.clone());
+                blocking(move || on_disk(&path, (&*file).write_all(&bytes))).await
+            }
+            Self::Cloud(upload) => upload.write(bytes).await.map_err(|error| classify(&upload.file, error)),
+        }
+    }
+
+    /// Makes the contents durable. On disk the file's name is not, until its folder is synced.
+    pub(crate) async fn finish(self) -> Result<()> {
+        match self {
+            Self::Disk { path, file } => blocking(move || on_disk(&path, file.sync_data())).await,
+            Self::Cloud(mut upload) => upload.finish().await.map_err(|error| classify(&upload.file, error)),
+        }
+    }
+}
+
+impl CloudUpload {
+    async fn write(&mut self, bytes: Bytes) -> object_store::Result<()> {
+        self.start.push(bytes);
+        let parts = match &mut self.parts {
+            Some(parts) => parts,
+            None if self.start.iter().map(Bytes::len).sum::<usize>() < 2 * PART_BYTES => return Ok(()),
+            none => {
+                let upload = self.file.store().put_multipart(self.file.prefix()).await?;
+                none.insert(WriteMultipart::new_with_chunk_size(upload, PART_BYTES))
+            }
+        };
+        for bytes in self.start.drain(..) {
+            parts.wait_for_capacity(PARTS_IN_FLIGHT).await?;
+            parts.put(bytes);
+        }
+        Ok(())
+    }
+
+    async fn finish(&mut self) -> object_store::Result<()> {
+        match self.parts.take() {
+            Some(parts) => parts.finish().await.map(drop),
+            None => self.file.store().put(self.file.prefix(), self.start.drain(..).collect()).await.map(drop),
+        }
+    }
+}
+
+/// A store charges for the parts of an unfinished upload.
+impl Drop for CloudUpload {
+    fn drop(&mut self) {
+        if let (Some(parts), Ok(runtime)) = (self.parts.take(), tokio::runtime::Handle::try_current()) {
+            runtime.spawn(parts.abort());
+        }
+    }
+}

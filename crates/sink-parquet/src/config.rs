@@ -1,0 +1,48 @@
+//! The options of `type: parquet`.
+
+use std::sync::Arc;
+
+use deltatap_core::{Context, Options, Result, Sink, SinkFactory};
+use deltatap_lake::Compression;
+use deltatap_storage::{Location, StorageOptions};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::Deserialize;
+
+use crate::{folder::Folder, sink::ParquetSink};
+
+/// Writes rows to a folder of Parquet files, exactly once.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct ParquetConfig {
+    /// A folder, or an `s3://`, `az://`, `abfss://` or `gs://` URL. The bucket or container must exist.
+    path: String,
+    #[serde(default)]
+    storage: StorageOptions,
+    /// Columns whose values name subfolders, as in `day=2026-01-31/`. They are left out of the files.
+    #[serde(default)]
+    partition_by: Vec<String>,
+    /// How the files are compressed. The default is `snappy`.
+    #[serde(default)]
+    compression: Compression,
+}
+
+/// Makes the sinks of `type: parquet`.
+#[derive(Debug, Default)]
+pub struct ParquetFactory;
+
+impl SinkFactory for ParquetFactory {
+    fn kind(&self) -> &'static str {
+        "parquet"
+    }
+
+    fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
+        ParquetConfig::json_schema(generator)
+    }
+
+    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Sink>> {
+        let ParquetConfig { path, storage, partition_by, compression } = options.parse()?;
+        let root = Location::open(&path, &storage, context)
+            .map_err(|error| if error.key_path().is_empty() { error.at("path") } else { error })?;
+        Ok(Arc::new(ParquetSink { folder: Folder::new(root)?, partition_by, compression }))
+    }
+}

@@ -1,0 +1,44 @@
+mod protocol;
+mod readers;
+#[path = "../../../lake/tests/support/mod.rs"]
+mod support;
+
+use std::sync::Arc;
+
+use deltatap_core::{Mode, Sink};
+use deltatap_sink_parquet::ParquetFactory;
+use deltatap_testkit::{conformance, conformance::Rig};
+use serde_json::{Value, json};
+use support::{AZURE, DISK, Place, S3, read_rows};
+
+impl Place {
+    fn sink(&self, options: Value) -> Arc<dyn Sink> {
+        self.try_sink(ParquetFactory, options).unwrap()
+    }
+
+    /// What a plain glob finds.
+    async fn visible(&self) -> Vec<(i64, String)> {
+        let root = self.location();
+        read_rows(self.files(".parquet").await.iter().map(|path| root.join(path).unwrap())).await
+    }
+}
+
+struct On<const STORE: u8>(Place);
+
+impl<const STORE: u8> Rig for On<STORE> {
+    async fn start() -> Self {
+        Self(Place::new(STORE))
+    }
+
+    fn sink(&self) -> Arc<dyn Sink> {
+        self.0.sink(json!({}))
+    }
+
+    async fn visible(&self, _: Mode) -> Vec<(i64, String)> {
+        self.0.visible().await
+    }
+}
+
+conformance!(disk, On<DISK>);
+conformance!(s3, On<S3>, #[ignore = "needs S3: run tests/run"]);
+conformance!(azure, On<AZURE>, #[ignore = "needs Azure: run tests/run"]);
