@@ -24,10 +24,12 @@ const FOOTER_GUESS: usize = 64 << 10;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Wanted {
     Header,
+    /// All but the removes.
     Everything,
+    Tombstones,
 }
 
-/// Gives `take` the checkpoint's actions, a piece at a time. It has no removes.
+/// Gives `take` the checkpoint's actions, a piece at a time.
 pub(crate) async fn read(
     folder: &Location,
     parts: &[ObjectMeta],
@@ -43,7 +45,7 @@ pub(crate) async fn read(
         })
         .await?;
     }
-    if wanted == Wanted::Everything {
+    if wanted != Wanted::Header {
         for sidecar in sidecars {
             let location = folder.join("_sidecars")?.resolve(&sidecar.path)?;
             File { location, size: sidecar.size_in_bytes }.read(wanted, take).await?;
@@ -91,7 +93,8 @@ fn is_wanted(path: &[String], wanted: Wanted) -> bool {
     let [action, field, ..] = path else { return false };
     match (action.as_str(), wanted) {
         ("protocol" | "metaData", _) | ("txn" | "sidecar", Wanted::Everything) => true,
-        ("add", Wanted::Everything) => !field.ends_with("_parsed") && field != "tags",
+        ("sidecar", Wanted::Tombstones) => true,
+        ("add", Wanted::Everything) | ("remove", Wanted::Tombstones) => !field.ends_with("_parsed") && field != "tags",
         _ => false,
     }
 }

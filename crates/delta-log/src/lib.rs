@@ -12,6 +12,7 @@ mod log;
 mod schema;
 mod snapshot;
 mod time_travel;
+mod upkeep;
 
 pub use self::{
     actions::{Action, Add, Cdc, FileAction, Format, Metadata, PartitionValues, Protocol, Remove, Txn},

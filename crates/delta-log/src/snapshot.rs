@@ -104,7 +104,7 @@ impl Snapshot {
 }
 
 /// Writers differ in which characters they escape, so paths compare decoded.
-fn key(path: &str, vector: &Option<DeletionVector>) -> FileKey {
+pub(crate) fn key(path: &str, vector: &Option<DeletionVector>) -> FileKey {
     let path = percent_encoding::percent_decode_str(path).decode_utf8_lossy().into_owned();
     (path, vector.as_ref().map(|vector| (vector.path_or_inline_dv.clone(), vector.offset)))
 }
