@@ -1,30 +1,33 @@
 use std::{path::PathBuf, time::Duration};
 
-use deltatap_core::{Error, Result, Secret};
+use deltatap_core::{Error, Result};
 use deltatap_sharing::TableName;
 use deltatap_storage::Location;
 
-use crate::signing::random_bytes;
+use crate::{AuditLog, Tls};
 
-#[derive(Debug, Clone)]
-pub struct Config {
-    /// Shares and schemas exist by being named here.
-    pub tables: Vec<SharedTable>,
-    /// The bearer token that every request must carry.
-    pub token: Secret,
+/// How a [`Service`](crate::Service) answers. These hold for as long as it runs.
+pub struct Settings {
+    /// The URL under which clients reach the server. Without it, file URLs follow each request's `Host` header.
+    pub public_url: Option<String>,
+    pub tls: Option<Tls>,
+    pub audit_log: Option<AuditLog>,
     /// How long a file's URL works.
     pub url_lifetime: Duration,
+    /// How long a client may take to send a request's head or its body, or may leave a reply unread.
+    pub client_timeout: Duration,
     /// The most items in one page of a listing.
     pub listing_page_size: usize,
 }
 
-impl Config {
-    /// Shares `tables` under a random token, with URLs that last an hour.
-    pub fn new(tables: impl IntoIterator<Item = SharedTable>) -> Self {
+impl Default for Settings {
+    fn default() -> Self {
         Self {
-            tables: tables.into_iter().collect(),
-            token: hex::encode(random_bytes()).into(),
+            public_url: None,
+            tls: None,
+            audit_log: None,
             url_lifetime: Duration::from_secs(3600),
+            client_timeout: Duration::from_secs(60),
             listing_page_size: 500,
         }
     }
@@ -36,13 +39,15 @@ pub struct SharedTable {
     pub location: Location,
     /// Whether earlier versions and the change data feed are shared, or only the latest snapshot.
     pub history: bool,
+    /// Whether the files of a table in an object store pass through this server, rather than come from the store.
+    pub relay: bool,
 }
 
 impl SharedTable {
     /// Shares a table and its history as `share.schema.table`.
     pub fn new(name: &str, location: Location) -> Result<Self> {
         let name = name.parse::<TableName>().map_err(|error| Error::config(error.to_string()))?;
-        Ok(Self { name, location, history: true })
+        Ok(Self { name, location, history: true, relay: false })
     }
 
     /// As [`new`](Self::new), for a local folder.

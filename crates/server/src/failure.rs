@@ -3,7 +3,7 @@
 use std::fmt::Display;
 
 use axum::{
-    Json,
+    Extension, Json,
     extract::{FromRequestParts, Query},
     http::{StatusCode, request::Parts},
     response::{IntoResponse, Response},
@@ -24,12 +24,29 @@ impl Failure {
         Self { status, code, message: message.to_string() }
     }
 
-    pub(crate) fn unauthenticated() -> Self {
-        Self::new(StatusCode::UNAUTHORIZED, "UNAUTHENTICATED", "the bearer token is missing or wrong")
+    pub(crate) fn unauthenticated(fault: &str) -> Self {
+        Self::new(StatusCode::UNAUTHORIZED, "UNAUTHENTICATED", format!("the bearer token is {fault}"))
     }
 
-    pub(crate) fn forbidden(message: impl Display) -> Self {
-        Self::new(StatusCode::FORBIDDEN, "PERMISSION_DENIED", message)
+    pub(crate) fn bad_url() -> Self {
+        Self::new(StatusCode::FORBIDDEN, "PERMISSION_DENIED", "the URL has expired, or its signature is wrong")
+    }
+
+    pub(crate) fn outside_table() -> Self {
+        Self::unsupported("the table has a file outside its own folder")
+    }
+
+    pub(crate) fn unavailable(message: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "TEMPORARILY_UNAVAILABLE", message)
+    }
+
+    pub(crate) fn too_large(limit: usize) -> Self {
+        let message = format!("the request is incomplete, or longer than {limit} bytes");
+        Self::new(StatusCode::PAYLOAD_TOO_LARGE, "RESOURCE_LIMIT_EXCEEDED", message)
+    }
+
+    pub(crate) fn too_slow() -> Self {
+        Self::new(StatusCode::REQUEST_TIMEOUT, "DEADLINE_EXCEEDED", "the request did not arrive in time")
     }
 
     pub(crate) fn not_found(subject: impl Display) -> Self {
@@ -56,20 +73,23 @@ impl Failure {
 /// The details go to the provider's log alone, because they tell where tables are stored.
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        tracing::warn!(%error, "cannot answer a request");
+        tracing::warn!(%error, help = error.remedy(), "cannot answer a request");
         match error.kind() {
             ErrorKind::HistoryLost => Self::invalid("Cannot time travel to that point: the log has been truncated"),
-            ErrorKind::Transient => {
-                Self::new(StatusCode::SERVICE_UNAVAILABLE, "TEMPORARILY_UNAVAILABLE", "cannot read the table just now")
-            }
+            ErrorKind::Transient => Self::unavailable("cannot read the table just now"),
             _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, "INTERNAL_ERROR", "cannot read the table"),
         }
     }
 }
 
+/// Goes with a refusal, for the audit log.
+#[derive(Clone, Copy)]
+pub(crate) struct ErrorCode(pub &'static str);
+
 impl IntoResponse for Failure {
     fn into_response(self) -> Response {
-        (self.status, Json(ErrorReply { error_code: self.code.into(), message: self.message })).into_response()
+        let reply = ErrorReply { error_code: self.code.into(), message: self.message };
+        (self.status, Extension(ErrorCode(self.code)), Json(reply)).into_response()
     }
 }
 

@@ -1,109 +1,112 @@
-//! Signed URLs, and the files behind them.
-//!
-//! Invariant: a URL gives one file inside one table's folder, until it expires. Its signature covers all three.
+//! The files behind this server's own signed URLs.
 
 use std::{
     fs::File,
     io::{self, Read, Seek, SeekFrom},
     ops::Range,
+    path::PathBuf,
     sync::Arc,
 };
 
 use axum::{
     body::Body,
-    extract::{Path, Query, State, rejection::QueryRejection},
+    extract::{Path, Query, State},
     http::{
-        HeaderMap, StatusCode,
+        StatusCode,
         header::{ACCEPT_RANGES, CONTENT_LENGTH, CONTENT_RANGE, RANGE},
+        request::Parts,
     },
     response::{AppendHeaders, IntoResponse, Response},
 };
-use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use bytes::Bytes;
+use deltatap_core::Error;
 use deltatap_storage::{Location, classify};
 use futures::Stream;
-use object_store::{GetOptions, GetRange, GetResultPayload, ObjectStoreExt};
-use serde::Deserialize;
+use object_store::{GetOptions, GetRange, ObjectStoreExt};
+use rustix::{
+    fs::{Mode, OFlags, openat},
+    io::Errno,
+};
 
-use crate::{access::Granted, failure::Failure, server::App, signing::has_passed, table::ServedTable};
+use crate::{
+    audit::Notes,
+    failure::Failure,
+    service::App,
+    urls::{FilePath, Signature},
+};
 
 const CHUNK_BYTES: u64 = 1 << 20;
-
-/// A file's path from its table's folder, with nothing escaped.
-pub(crate) struct FilePath(String);
-
-impl FilePath {
-    /// Whoever can write a log must not be able to share other files through it.
-    pub(crate) fn of(table: &ServedTable, logged: &str) -> Result<Self, Failure> {
-        let root = table.log.location();
-        let file = root.resolve(logged).ok().filter(|file| root.contains(file));
-        let file = file.ok_or_else(|| Failure::unsupported("the table has a file outside its own folder"))?;
-        Ok(Self(file.prefix().as_ref()[root.prefix().as_ref().len()..].trim_start_matches('/').into()))
-    }
-
-    pub(crate) fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-pub(crate) fn signed_url(granted: &Granted, origin: &str, path: &FilePath, expires: i64) -> String {
-    // Clients re-escape URLs in ways of their own, so nothing here needs escaping.
-    let (table, path) = (&granted.table.id, BASE64.encode(&path.0));
-    let signature = granted.app.signer.sign(&("file", table, &path, expires));
-    // The Delta kernel knows a pre-signed URL by parameters such as `sp`.
-    format!("{origin}/files/{table}/{path}?sp=r&expires={expires}&sig={signature}")
-}
-
-#[derive(Deserialize)]
-pub(crate) struct Signature {
-    expires: i64,
-    sig: String,
-}
 
 pub(crate) async fn serve(
     State(app): State<Arc<App>>,
     Path((table, path)): Path<(String, String)>,
-    signature: Result<Query<Signature>, QueryRejection>,
-    headers: HeaderMap,
+    request: Parts,
 ) -> Result<Response, Failure> {
-    let file = signature.ok().and_then(|signature| {
-        let valid = app.signer.verify(&("file", &table, &path, signature.expires), &signature.sig);
-        let table = app.tables.iter().find(|served| served.id == table)?;
-        let path = String::from_utf8(BASE64.decode(&path).ok()?).ok()?;
-        table.log.location().join(&path).ok().filter(|_| valid && !has_passed(signature.expires))
-    });
-    let file = file.ok_or_else(|| Failure::forbidden("the URL has expired, or its signature is wrong"))?;
-    let range = headers.get(RANGE).and_then(|range| parse_range(range.to_str().ok()?));
-    send(&file, range).await.map_err(|error| match error {
-        object_store::Error::NotFound { .. } => Failure::not_found("the file"),
-        error => classify(&file, error).into(),
+    let Query(signature) = Query::<Signature>::try_from_uri(&request.uri).map_err(|_| Failure::bad_url())?;
+    let (table, path) = signature.open(&app, &table, &path, &Notes::of(&request.extensions))?;
+    let range = request.headers.get(RANGE).and_then(|range| parse_range(range.to_str().ok()?));
+    let root = table.log.location();
+    let file = root.join(path.as_str())?;
+    match root.local_path() {
+        Some(folder) => from_disk(folder, path, range).await.map_err(|cause| match Errno::from_io_error(&cause) {
+            Some(Errno::NOENT | Errno::NOTDIR | Errno::ISDIR) => Failure::not_found("the file"),
+            Some(Errno::LOOP) => {
+                tracing::warn!(%file, "a file is not served, because its path has a symbolic link");
+                Failure::outside_table()
+            }
+            _ => Error::failed(format!("cannot open {file}")).caused_by(cause).into(),
+        }),
+        None => from_store(&file, range).await.map_err(|error| match error {
+            object_store::Error::NotFound { .. } => Failure::not_found("the file"),
+            error => classify(&file, error).into(),
+        }),
+    }
+}
+
+async fn from_disk(folder: PathBuf, path: FilePath, range: Option<GetRange>) -> io::Result<Response> {
+    let (file, size) = tokio::task::spawn_blocking(move || open_inside(&folder, &path)).await??;
+    Ok(match range.as_ref().map_or(Ok(0..size), |range| range.as_range(size)) {
+        Ok(bytes) => reply(Body::from_stream(chunks(file, bytes.clone())), bytes, size, range.is_some()),
+        Err(_) => past_the_end(size),
     })
 }
 
-async fn send(file: &Location, range: Option<GetRange>) -> object_store::Result<Response> {
+/// Follows no link below `folder`. Each step starts from the one before, so a link made meanwhile gains nothing.
+fn open_inside(folder: &std::path::Path, path: &FilePath) -> io::Result<(File, u64)> {
+    // Opening a named pipe would otherwise wait for a writer.
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    let step = |parent: File, name: &str| openat(parent, name, flags, Mode::empty()).map(File::from);
+    let file = path.as_str().split('/').try_fold(File::open(folder)?, step)?;
+    let metadata = file.metadata()?;
+    if metadata.is_file() { Ok((file, metadata.len())) } else { Err(Errno::ISDIR.into()) }
+}
+
+async fn from_store(file: &Location, range: Option<GetRange>) -> object_store::Result<Response> {
     let options = GetOptions { range: range.clone(), ..Default::default() };
-    let found = match (file.store().get_opts(file.prefix(), options).await, &range) {
-        (Ok(found), _) => found,
-        (Err(error), None) => return Err(error),
+    match (file.store().get_opts(file.prefix(), options).await, range) {
+        (Ok(found), range) => {
+            let (bytes, size) = (found.range.clone(), found.meta.size);
+            Ok(reply(Body::from_stream(found.into_stream()), bytes, size, range.is_some()))
+        }
+        (Err(error), None) => Err(error),
         // Stores have no distinct error for a range past the end.
         (Err(error), Some(range)) => {
             let size = file.store().head(file.prefix()).await?.size;
-            let refusal = (StatusCode::RANGE_NOT_SATISFIABLE, [(CONTENT_RANGE, format!("bytes */{size}"))]);
-            return if range.as_range(size).is_err() { Ok(refusal.into_response()) } else { Err(error) };
+            if range.as_range(size).is_err() { Ok(past_the_end(size)) } else { Err(error) }
         }
-    };
-    let Range { start, end } = found.range;
-    let part = range.filter(|_| start < end);
-    let part = part.map(|_| (CONTENT_RANGE, format!("bytes {start}-{}/{}", end - 1, found.meta.size)));
-    let status = if part.is_some() { StatusCode::PARTIAL_CONTENT } else { StatusCode::OK };
-    let body = match found.payload {
-        GetResultPayload::File(file, _) => Body::from_stream(chunks(file, start..end)),
-        GetResultPayload::Stream(stream) => Body::from_stream(stream),
-    };
-    Ok((status, [(ACCEPT_RANGES, "bytes")], [(CONTENT_LENGTH, end - start)], AppendHeaders(part), body).into_response())
+    }
 }
 
-/// The store's own stream of a local file changes threads for every 8 KiB.
+fn reply(body: Body, Range { start, end }: Range<u64>, size: u64, ranged: bool) -> Response {
+    let part = (ranged && start < end).then(|| (CONTENT_RANGE, format!("bytes {start}-{}/{size}", end - 1)));
+    let status = if part.is_some() { StatusCode::PARTIAL_CONTENT } else { StatusCode::OK };
+    (status, [(ACCEPT_RANGES, "bytes")], [(CONTENT_LENGTH, end - start)], AppendHeaders(part), body).into_response()
+}
+
+fn past_the_end(size: u64) -> Response {
+    (StatusCode::RANGE_NOT_SATISFIABLE, [(CONTENT_RANGE, format!("bytes */{size}"))]).into_response()
+}
+
 fn chunks(file: File, range: Range<u64>) -> impl Stream<Item = io::Result<Bytes>> {
     let file = Arc::new(file);
     async_stream::try_stream! {

@@ -16,6 +16,7 @@ use crate::{
     negotiation::Wishes,
     render::{Lines, page_size},
     table::ServedTable,
+    urls::files_of,
 };
 
 /// A range, and how far earlier pages have got in it.
@@ -114,7 +115,7 @@ async fn reply(
     let (table, signer) = (&granted.table, &granted.app.signer);
     let (page_token, max_files) = (request.page_token.take(), request.max_files.take());
     let mut room = page_size(max_files)?;
-    let paging = (selection, &table.id, &request);
+    let paging = (selection, granted.scope(), &request);
     let cursor = match page_token {
         Some(token) => signer.redeem(&paging, &token)?,
         None => start(table, &request, selection).await?,
@@ -156,14 +157,13 @@ async fn reply(
             lines.metadata(&header, None);
         }
         let sent = if is_first { cursor.files_sent } else { 0 };
-        for (files_sent, file) in selection.files(&commit).into_iter().enumerate().skip(sent) {
-            if room == 0 {
-                next = Some(Cursor { version, files_sent, ..cursor });
-                break;
-            }
-            lines.changed_file(file, &header)?;
-            room -= 1;
-        }
+        let files = selection.files(&commit);
+        let page: Vec<_> = files.iter().copied().skip(sent).take(room).collect();
+        lines.urls.presign(page.iter().copied().map(files_of).collect()).await?;
+        page.iter().try_for_each(|file| lines.changed_file(file, &header))?;
+        room -= page.len();
+        let files_sent = sent + page.len();
+        next = (files_sent < files.len()).then_some(Cursor { version, files_sent, ..cursor });
     }
     let end = EndOfStream { next_page_token: next.map(|next| signer.issue(&paging, &next)), ..Default::default() };
     let wanted = wishes.capabilities.end_stream_action || max_files.is_some();

@@ -1,9 +1,13 @@
 //! A Delta Sharing server for tables on a local disk or in an object store.
 //!
-//! Describe the tables in a [`Config`], [`Server::bind`] it, and hand [`Server::profile`] to a client.
+//! For one reader of everything, describe the tables in a [`Config`], [`Server::bind`] it, and hand
+//! [`Server::profile`] to a client. For several recipients, [`Service::start`] with a [`Catalog`].
 
 mod access;
+mod audit;
+mod catalog;
 mod config;
+mod connections;
 mod failure;
 mod files;
 mod history;
@@ -11,9 +15,17 @@ mod listing;
 mod negotiation;
 mod render;
 mod server;
+mod service;
 mod signing;
 mod snapshot;
 mod table;
+mod token;
+mod urls;
 
-pub use config::{Config, SharedTable};
-pub use server::Server;
+pub use audit::AuditLog;
+pub use catalog::{Catalog, Grant, Recipient};
+pub use config::{Settings, SharedTable};
+pub use connections::Tls;
+pub use server::{Config, Server};
+pub use service::{Service, endpoint_of};
+pub use token::{Token, profile, random_token};

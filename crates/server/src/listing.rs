@@ -6,7 +6,7 @@ use deltatap_sharing::{
 use serde::Deserialize;
 
 use crate::{
-    access::Recipient,
+    access::Caller,
     failure::{Failure, Parameters},
     table::ServedTable,
 };
@@ -21,50 +21,50 @@ pub(crate) struct Paging {
     page_token: Option<usize>,
 }
 
-pub(crate) async fn shares(recipient: Recipient, Parameters(paging): Parameters<Paging>) -> Page<Share> {
-    list(&recipient, &[], 1, paging, share_of)
+pub(crate) async fn shares(caller: Caller, Parameters(paging): Parameters<Paging>) -> Page<Share> {
+    list(&caller, &[], 1, paging, share_of)
 }
 
-pub(crate) async fn share(recipient: Recipient, Path(share): Path<String>) -> Result<Json<ShareReply>, Failure> {
-    Ok(Json(ShareReply { share: share_of(&recipient.tables(&[&share])?[0]) }))
+pub(crate) async fn share(caller: Caller, Path(share): Path<String>) -> Result<Json<ShareReply>, Failure> {
+    Ok(Json(ShareReply { share: share_of(&caller.tables(&[&share])?[0]) }))
 }
 
 pub(crate) async fn schemas(
-    recipient: Recipient,
+    caller: Caller,
     Path(share): Path<String>,
     Parameters(paging): Parameters<Paging>,
 ) -> Page<Schema> {
     let schema_of = |table: &ServedTable| Schema { name: table.name.schema.clone(), share: table.name.share.clone() };
-    list(&recipient, &[&share], 2, paging, schema_of)
+    list(&caller, &[&share], 2, paging, schema_of)
 }
 
 pub(crate) async fn tables(
-    recipient: Recipient,
+    caller: Caller,
     Path((share, schema)): Path<(String, String)>,
     Parameters(paging): Parameters<Paging>,
 ) -> Page<Table> {
-    list(&recipient, &[&share, &schema], 3, paging, table_of)
+    list(&caller, &[&share, &schema], 3, paging, table_of)
 }
 
 pub(crate) async fn all_tables(
-    recipient: Recipient,
+    caller: Caller,
     Path(share): Path<String>,
     Parameters(paging): Parameters<Paging>,
 ) -> Page<Table> {
-    list(&recipient, &[&share], 3, paging, table_of)
+    list(&caller, &[&share], 3, paging, table_of)
 }
 
 /// One item for each distinct name of `depth` parts under `parent`.
 fn list<T>(
-    recipient: &Recipient,
+    caller: &Caller,
     parent: &[&str],
     depth: usize,
     paging: Paging,
     describe: impl Fn(&ServedTable) -> T,
 ) -> Page<T> {
     let skipped = paging.page_token.unwrap_or(0);
-    let size = paging.max_results.unwrap_or(usize::MAX).min(recipient.app.listing_page_size);
-    let mut groups = recipient.tables(parent)?.chunk_by(|a, b| a.key[..depth] == b.key[..depth]).skip(skipped);
+    let size = paging.max_results.unwrap_or(usize::MAX).min(caller.app.settings.listing_page_size.max(1));
+    let mut groups = caller.tables(parent)?.chunk_by(|a, b| a.key[..depth] == b.key[..depth]).skip(skipped);
     let items = groups.by_ref().take(size).map(|group| describe(&group[0])).collect();
     Ok(Json(Listing { items, next_page_token: groups.next().map(|_| (skipped + size).to_string()) }))
 }

@@ -16,8 +16,8 @@ use crate::failure::Failure;
 pub(crate) struct Wishes {
     pub capabilities: Capabilities,
     pub id_scheme: Option<Format>,
-    /// This server, by the name under which the client reached it.
-    pub origin: String,
+    /// The name under which the client reached this server.
+    pub host: String,
 }
 
 impl<S: Sync> FromRequestParts<S> for Wishes {
@@ -29,7 +29,7 @@ impl<S: Sync> FromRequestParts<S> for Wishes {
         Ok(Self {
             capabilities: Capabilities::parse(header(CAPABILITIES_HEADER).unwrap_or_default()),
             id_scheme: header(FILE_ID_HEADER).map(id_scheme).transpose()?,
-            origin: format!("http://{}", header(HOST.as_str()).ok_or(Failure::malformed("there is no Host header"))?),
+            host: header(HOST.as_str()).ok_or(Failure::malformed("there is no Host header"))?.into(),
         })
     }
 }

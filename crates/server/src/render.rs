@@ -11,25 +11,24 @@ use deltatap_sharing::{
 };
 
 use crate::{
-    access::{Granted, hash},
+    access::Granted,
     failure::Failure,
-    files::{self, FilePath},
     negotiation::Wishes,
-    signing::expiry,
+    signing::hash,
+    urls::{FilePath, Urls},
 };
 
 pub(crate) struct Lines<'a> {
     granted: &'a Granted,
     wishes: &'a Wishes,
     pub format: Format,
-    /// One for the whole reply, so that an add and a remove of one file get the same URL: readers pair them by it.
-    url_expiry: i64,
+    pub urls: Urls,
     text: Vec<u8>,
 }
 
 impl<'a> Lines<'a> {
     pub(crate) fn new(granted: &'a Granted, wishes: &'a Wishes, format: Format) -> Self {
-        Self { granted, wishes, format, url_expiry: expiry(granted.app.url_lifetime), text: Vec::new() }
+        Self { granted, wishes, format, urls: Urls::new(granted, &wishes.host), text: Vec::new() }
     }
 
     pub(crate) fn protocol(&mut self, header: &Header, versioned: bool) -> Result<(), Failure> {
@@ -101,7 +100,7 @@ impl<'a> Lines<'a> {
     pub(crate) fn finish(mut self, version: u64, end: Option<EndOfStream>) -> Response {
         let end_stream_action = end.is_some() && self.wishes.capabilities.end_stream_action;
         if let Some(end) = end {
-            let end = EndOfStream { min_url_expiration_timestamp: Some(self.url_expiry), ..end };
+            let end = EndOfStream { min_url_expiration_timestamp: Some(self.urls.expiry), ..end };
             self.push(Line { end_stream_action: Some(end), ..Default::default() });
         }
         let chosen = Capabilities { formats: vec![self.format], end_stream_action, ..Default::default() };
@@ -120,7 +119,7 @@ impl<'a> Lines<'a> {
             id: self.id(&path),
             version: Some(at.version.0),
             timestamp: at.timestamp,
-            expiration_timestamp: Some(self.url_expiry),
+            expiration_timestamp: Some(self.urls.expiry),
             ..Default::default()
         };
         let mut delta = DeltaAction::default();
@@ -129,17 +128,17 @@ impl<'a> Lines<'a> {
             FileAction::Remove(_) => &mut delta.remove,
             FileAction::Cdc(_) => &mut delta.cdc,
         };
-        let (mut file, vector) = describe(action, self.url(&path));
+        let (mut file, vector) = describe(action, self.urls.url(&path));
         if self.format == Format::Parquet {
             let DeltaFile { path, partition_values, size, stats, .. } = file;
             return Ok(FileLine { url: Some(path), partition_values, size, stats, ..line });
         }
         if let Some(vector) = vector {
-            let path = vector.path()?.map(|path| FilePath::of(&self.granted.table, &path)).transpose()?;
+            let path = FilePath::of_vector(&self.granted.table, &vector)?;
             line.deletion_vector_file_id = path.as_ref().map(|path| self.id(path));
             file.deletion_vector = Some(DeletionVector {
                 storage_type: if path.is_some() { "p" } else { "i" }.into(),
-                path_or_inline_dv: path.map_or(vector.path_or_inline_dv, |path| self.url(&path)).into(),
+                path_or_inline_dv: path.map_or(vector.path_or_inline_dv, |path| self.urls.url(&path)).into(),
                 size_in_bytes: vector.size_in_bytes,
                 cardinality: vector.cardinality,
                 offset: vector.offset.map(u64::from),
@@ -149,16 +148,12 @@ impl<'a> Lines<'a> {
         Ok(FileLine { delta_single_action: Some(delta), ..line })
     }
 
-    fn url(&self, path: &FilePath) -> String {
-        files::signed_url(self.granted, &self.wishes.origin, path, self.url_expiry)
-    }
-
     fn id(&self, path: &FilePath) -> String {
         let bytes = match self.wishes.id_scheme.unwrap_or(self.format) {
             Format::Parquet => 16,
             Format::Delta => 32,
         };
-        hex::encode(&hash(path.as_str()).as_ref()[..bytes])
+        hex::encode(&hash(path.as_str())[..bytes])
     }
 
     fn push(&mut self, line: Line) {

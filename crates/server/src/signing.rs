@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use aws_lc_rs::hmac;
+use aws_lc_rs::{digest, hmac};
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use chrono::Utc;
 use serde::{Serialize, de::DeserializeOwned};
@@ -10,6 +10,10 @@ use serde::{Serialize, de::DeserializeOwned};
 use crate::failure::Failure;
 
 const TOKEN_LIFETIME: Duration = Duration::from_secs(3 * 24 * 3600);
+
+pub(crate) fn hash(text: &str) -> [u8; 32] {
+    digest::digest(&digest::SHA256, text.as_bytes()).as_ref().try_into().expect("SHA-256 has 32 bytes")
+}
 
 pub(crate) fn random_bytes() -> [u8; 32] {
     let mut bytes = [0; 32];

@@ -1,13 +1,14 @@
 //! A table at one version: its number, its metadata and its files.
 
 use axum::{
-    body::Bytes,
+    body::{Body, to_bytes},
     response::{IntoResponse, Response},
 };
 use deltatap_core::{Error, ErrorKind};
 use deltatap_delta_log::{Add, Snapshot};
 use deltatap_sharing::wire::{EndOfStream, QueryRequest, VERSION_HEADER};
 use serde::Deserialize;
+use tokio::{runtime::Handle, time::timeout};
 
 use crate::{
     access::Granted,
@@ -17,6 +18,9 @@ use crate::{
     render::{Lines, page_size},
     table::ServedTable,
 };
+
+/// Clients may send a megabyte of predicate hints, escaped as a string.
+const MAX_BODY_BYTES: usize = 2 << 20;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -59,7 +63,9 @@ pub(crate) async fn metadata(
     Ok(lines.finish(version, None))
 }
 
-pub(crate) async fn query(granted: Granted, wishes: Wishes, body: Bytes) -> Result<Response, Failure> {
+pub(crate) async fn query(granted: Granted, wishes: Wishes, body: Body) -> Result<Response, Failure> {
+    let body = timeout(granted.app.settings.client_timeout, to_bytes(body, MAX_BODY_BYTES)).await;
+    let body = body.map_err(|_| Failure::too_slow())?.map_err(|_| Failure::too_large(MAX_BODY_BYTES))?;
     let body: &[u8] = if body.is_empty() { b"{}" } else { &body };
     let request: QueryRequest = serde_json::from_slice(body).map_err(Failure::malformed)?;
     let point = Point { version: request.version, timestamp: request.timestamp.clone() };
@@ -74,8 +80,10 @@ pub(crate) async fn query(granted: Granted, wishes: Wishes, body: Bytes) -> Resu
     }
 
     let (table, signer) = (&granted.table, &granted.app.signer);
-    let refreshing = ("refresh", table.id.clone());
-    let paging = ("snapshot", table.id.clone(), point.version, point.timestamp.clone(), row_limit(&request));
+    // A page token may date from when history was shared.
+    point.check_shared(table)?;
+    let refreshing = ("refresh", granted.scope());
+    let paging = ("snapshot", granted.scope(), point.version, point.timestamp.clone(), row_limit(&request));
     let (version, skipped) = match (&request.page_token, &request.refresh_token) {
         (Some(token), _) => signer.redeem(&paging, token)?,
         (_, Some(token)) => (signer.redeem(&refreshing, token.expose())?, 0),
@@ -90,9 +98,10 @@ pub(crate) async fn query(granted: Granted, wishes: Wishes, body: Bytes) -> Resu
         lines.protocol(header, false)?;
         lines.metadata(header, Some(&snapshot));
         let mut files = enough_files(&snapshot, row_limit(&request)).skip(skipped);
-        for file in files.by_ref().take(page_size) {
-            lines.snapshot_file(file, header)?;
-        }
+        let page: Vec<_> = files.by_ref().take(page_size).collect();
+        let paths = page.iter().map(|file| (file.path.as_str(), file.deletion_vector.as_ref())).collect();
+        Handle::current().block_on(lines.urls.presign(paths))?;
+        page.iter().try_for_each(|file| lines.snapshot_file(file, header))?;
         let end = EndOfStream {
             next_page_token: files.next().map(|_| signer.issue(&paging, &(version, skipped + page_size))),
             refresh_token: refreshable.then(|| signer.issue(&refreshing, &version).into()),
@@ -109,10 +118,12 @@ impl Point {
         self.version.is_none() && self.timestamp.is_none()
     }
 
+    fn check_shared(&self, table: &ServedTable) -> Result<(), Failure> {
+        if self.is_latest() { Ok(()) } else { table.require_history() }
+    }
+
     async fn resolve(&self, table: &ServedTable) -> Result<u64, Failure> {
-        if !self.is_latest() {
-            table.require_history()?;
-        }
+        self.check_shared(table)?;
         let latest = table.latest().await?;
         match (self.version, &self.timestamp) {
             (None, None) => Ok(latest),

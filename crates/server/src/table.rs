@@ -9,7 +9,7 @@ use deltatap_sharing::TableName;
 use futures::TryStreamExt;
 use tokio::sync::Mutex;
 
-use crate::{SharedTable, access::hash, failure::Failure};
+use crate::{SharedTable, catalog::key_of, failure::Failure, signing::hash};
 
 const HEADERS_KEPT: usize = 64;
 /// Further than this from a known header, starting at a checkpoint is likely to be quicker.
@@ -22,17 +22,18 @@ pub(crate) struct ServedTable {
     /// Stands for the name in listings and URLs.
     pub id: String,
     pub history: bool,
+    pub relay: bool,
     pub log: DeltaLog,
     snapshot: Mutex<Option<Arc<Snapshot>>>,
     headers: Mutex<BTreeMap<u64, Header>>,
 }
 
 impl ServedTable {
-    pub(crate) fn new(SharedTable { name, location, history }: SharedTable) -> Self {
-        let key = [&name.share, &name.schema, &name.table].map(|part| part.to_lowercase());
-        let id = hex::encode(&hash(&key.join("/")).as_ref()[..16]);
+    pub(crate) fn new(SharedTable { name, location, history, relay }: SharedTable) -> Self {
+        let key = key_of(&name);
+        let id = hex::encode(&hash(&key.join("/"))[..16]);
         let (snapshot, headers) = Default::default();
-        Self { name, key, id, history, log: DeltaLog::new(location), snapshot, headers }
+        Self { name, key, id, history, relay, log: DeltaLog::new(location), snapshot, headers }
     }
 
     pub(crate) fn require_history(&self) -> Result<(), Failure> {
