@@ -61,7 +61,7 @@ install_kafka() {
 }
 
 install_once "$kafka_home" install_kafka
-cp -r "$kafka_home/empty" "$kafka_dir/data"
+cp -R "$kafka_home/empty" "$kafka_dir/data"
 start kafka java "@$kafka_dir/java-options" -cp "$kafka_home/jars/*" kafka.Kafka "$kafka_dir/server.properties"
 await kafka grep 'Kafka Server started' "$scratch/kafka.log"
 

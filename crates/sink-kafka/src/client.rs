@@ -1,7 +1,10 @@
 //! What all of librdkafka's clients share here: their logs, their complaints and the first contact with a broker.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -33,13 +36,19 @@ pub(crate) struct Listener {
     /// Why a connection failed.
     complaint: Mutex<Option<Error>>,
     undelivered: Mutex<Option<KafkaError>>,
+    had_report: AtomicBool,
 }
 
 pub(crate) fn create<T: FromClientConfigAndContext<Listener>>(
     settings: &Arc<Settings>,
     config: &ClientConfig,
 ) -> Result<T> {
-    let listener = Listener { settings: settings.clone(), complaint: Mutex::default(), undelivered: Mutex::default() };
+    let listener = Listener {
+        settings: settings.clone(),
+        complaint: Mutex::default(),
+        undelivered: Mutex::default(),
+        had_report: false.into(),
+    };
     config.create_with_context(listener).map_err(|cause| {
         Error::config(redact(settings, &cause.to_string())).help("correct the sink's `properties`").at("properties")
     })
@@ -74,6 +83,11 @@ fn redact(settings: &Settings, text: &str) -> String {
 }
 
 impl Listener {
+    /// Whether any message was reported on since the last call.
+    pub(crate) fn had_report(&self) -> bool {
+        self.had_report.swap(false, Ordering::Relaxed)
+    }
+
     /// Fails if a message was given up on since the last call.
     pub(crate) fn check_deliveries(&self) -> Result<()> {
         self.undelivered.lock().unwrap().take().map_or(Ok(()), |cause| Err(cannot("deliver a message", cause)))
@@ -118,13 +132,12 @@ impl ProducerContext for Listener {
     type DeliveryOpaque = ();
 
     fn delivery(&self, outcome: &DeliveryResult<'_>, (): ()) {
-        let is_purge = |error| matches!(code_of(error), Some(Code::PurgeQueue | Code::PurgeInflight));
-        if let Err((error, _)) = outcome {
-            // The first failure purges the other messages, which must not hide it.
-            let mut kept = self.undelivered.lock().unwrap();
-            if kept.is_none() || !is_purge(error) {
-                *kept = Some(error.clone());
-            }
+        self.had_report.store(true, Ordering::Relaxed);
+        // Messages are purged only from a transaction that can no longer commit, and would hide the reason.
+        if let Err((error, _)) = outcome
+            && !matches!(code_of(error), Some(Code::PurgeQueue | Code::PurgeInflight))
+        {
+            self.undelivered.lock().unwrap().get_or_insert_with(|| error.clone());
         }
     }
 }

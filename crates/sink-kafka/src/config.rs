@@ -44,7 +44,7 @@ fn default_progress_topic() -> String {
     "deltatap-progress".into()
 }
 
-const DEFAULTS: [(&str, &str); 10] = [
+const DEFAULTS: [(&str, &str); 12] = [
     ("client.id", "deltatap"),
     // Java's hash. Unlike `murmur2_random`, it keeps messages without a key on one partition, and so in order.
     ("partitioner", "murmur2"),
@@ -52,9 +52,13 @@ const DEFAULTS: [(&str, &str); 10] = [
     // A commit does not wait this out.
     ("queue.buffering.max.ms", "50"),
     ("queue.buffering.max.kbytes", "16384"),
-    ("queue.buffering.max.messages", "60000"),
+    // A queue that fits in the processor's cache is much cheaper to pass through than a long one.
+    ("queue.buffering.max.messages", "5000"),
+    ("batch.num.messages", "500"),
     ("socket.keepalive.enable", "true"),
     ("retry.backoff.ms", "20"),
+    // A new client waits half of this between its first connections.
+    ("reconnect.backoff.ms", "20"),
     ("enable.metrics.push", "false"),
     ("ssl.ca.location", "probe"),
 ];
@@ -72,7 +76,7 @@ const FIXED: [(&str, &str); 4] = [
     ("acks", "all"),
     ("enable.idempotence", "true"),
     ("allow.auto.create.topics", "false"),
-    ("delivery.report.only.error", "true"),
+    ("delivery.report.only.error", "false"),
 ];
 
 const READER: [(&str, &str); 9] = [

@@ -72,11 +72,11 @@ pub(crate) fn fetched_end(client: &Client<impl ClientContext>, topic: &CStr, par
     high
 }
 
-/// Sends all that is queued, and says whether the queue emptied in time. The wrapper's `flush` cannot cut `linger.ms`
-/// short, and looks only every 100 ms.
-pub(crate) fn flush(client: &Client<impl ClientContext>, timeout: Duration) -> bool {
+/// For up to `time`, sends what is queued without regard to `linger.ms`, which the wrapper's `flush` cannot. Says
+/// whether every message has been reported on.
+pub(crate) fn hurry(client: &Client<impl ClientContext>, time: Duration) -> bool {
     // SAFETY: the client outlives the call.
-    let code = unsafe { rd_kafka_flush(client.native_ptr(), timeout.as_millis() as c_int) };
+    let code = unsafe { rd_kafka_flush(client.native_ptr(), time.as_millis() as c_int) };
     code == rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR
 }
 

@@ -12,9 +12,10 @@ use crate::cluster::Cluster;
 /// Records go to this partition alone, so adding partitions cannot reorder or hide them.
 pub(crate) const PARTITION: i32 = 0;
 
-/// Only closed segments are compacted, so small ones keep the topic quick to read.
+/// Only closed segments are compacted, so small ones keep the topic quick to read. Hosted clusters may
+/// refuse smaller ones.
 pub(crate) const TOPIC_CONFIG: [(&str, &str); 3] =
-    [("cleanup.policy", "compact"), ("segment.bytes", "16777216"), ("segment.ms", "14400000")];
+    [("cleanup.policy", "compact"), ("segment.bytes", "52428800"), ("segment.ms", "14400000")];
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Key {

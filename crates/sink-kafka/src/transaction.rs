@@ -1,4 +1,7 @@
 //! One stream's producer and its transactions. Every call blocks.
+//!
+//! Delivery reports are taken on the sending thread, which thereby frees the messages that it allocated. Asking only
+//! for failures leaves that to librdkafka's threads, and contention in the allocator then doubles a message's cost.
 
 use std::{
     sync::{Arc, Mutex},
@@ -15,15 +18,13 @@ use tracing::debug;
 use crate::{
     client::{self, Listener, PATIENCE},
     config::Settings,
-    errors::cannot,
+    errors::{cannot, code_of},
     messages::{Message, Unsent},
     native,
     progress::{self, Key, Record},
 };
 
-/// A short wait for room keeps the queue full, and so the broker busy.
-const ROOM_WAIT: Duration = Duration::from_millis(2);
-const FLUSH_WAIT: Duration = Duration::from_millis(50);
+const REPORT_WAIT: Duration = Duration::from_millis(1);
 
 pub(crate) struct Producer {
     client: BaseProducer<Listener>,
@@ -77,11 +78,11 @@ impl Producer {
 
     /// Waits until the brokers have all that was sent.
     pub(crate) fn flush(&self) -> Result<()> {
-        let mut stall = Stall::default();
-        while !native::flush(self.client.client(), FLUSH_WAIT) {
-            self.check_flow(&mut stall)?;
+        let mut stalled_since = None;
+        while !self.is_drained() {
+            self.check_flow(&mut stalled_since)?;
         }
-        self.client.context().check_deliveries().map_err(|error| self.explain(error))
+        Ok(())
     }
 
     /// The record goes last, so that the shared progress topic is held up only for a moment.
@@ -102,16 +103,16 @@ impl Producer {
         }
         self.client.purge(PurgeConfig::default().queue());
         let deadline = Instant::now() + PATIENCE;
-        while !native::flush(self.client.client(), ROOM_WAIT) && Instant::now() < deadline {
-            self.client.poll(ROOM_WAIT);
+        while !self.is_drained() && Instant::now() < deadline {
+            self.take_report();
         }
-        // What was purged is not the next transaction's failure.
+        // This transaction's failures are not the next one's.
         drop(self.client.context().check_deliveries());
         self.client.abort_transaction(PATIENCE).map_err(|cause| cannot("abort a transaction", cause))
     }
 
     fn enqueue(&self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<(), Unsent> {
-        let mut stall = Stall::default();
+        let mut stalled_since = None;
         loop {
             match self.client.send(record) {
                 Ok(()) => return Ok(()),
@@ -125,34 +126,46 @@ impl Producer {
                     )));
                 }
                 Err((cause, _)) => {
-                    // An earlier message's failure is the reason that no more are taken.
-                    self.client.poll(FLUSH_WAIT);
-                    let earlier = self.client.context().check_deliveries().err();
-                    return Err(self.explain(earlier.unwrap_or_else(|| cannot("send a message", cause))).into());
+                    // The reason is usually an earlier message's failure, or else one that any transaction call gives.
+                    self.flush()?;
+                    let is_spoilt = matches!(code_of(&cause), Some(Code::State | Code::Fatal));
+                    let cause = is_spoilt.then(|| self.client.begin_transaction().err()).flatten().unwrap_or(cause);
+                    return Err(self.explain(cannot("send a message", cause)).into());
                 }
             }
-            native::flush(self.client.client(), ROOM_WAIT);
-            self.check_flow(&mut stall)?;
+            self.check_flow(&mut stalled_since)?;
+        }
+    }
+
+    fn is_drained(&self) -> bool {
+        native::hurry(self.client.client(), Duration::ZERO)
+    }
+
+    /// Takes the report on one batch of messages, or else hurries them on and waits a moment. Says if there was one.
+    fn take_report(&self) -> bool {
+        loop {
+            let pending = self.client.in_flight_count();
+            self.client.poll(Duration::ZERO);
+            if self.client.context().had_report() {
+                return true;
+            }
+            // The count includes log lines, behind which a report may wait.
+            if self.client.in_flight_count() >= pending {
+                native::hurry(self.client.client(), REPORT_WAIT);
+                return false;
+            }
         }
     }
 
     /// Fails if a message was refused, or none has been delivered for too long.
-    fn check_flow(&self, stall: &mut Stall) -> Result<()> {
-        self.client.poll(Duration::ZERO);
-        self.client.context().check_deliveries().map_err(|error| self.explain(error))?;
-        let queued = self.client.in_flight_count();
-        match stall.0 {
-            Some((fewest, since)) if queued >= fewest && since.elapsed() > PATIENCE => {
-                return Err(Error::transient(format!(
-                    "Kafka at {} has stopped taking messages",
-                    self.settings.brokers
-                ))
+    fn check_flow(&self, stalled_since: &mut Option<Instant>) -> Result<()> {
+        if self.take_report() {
+            *stalled_since = None;
+        } else if stalled_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+            return Err(Error::transient(format!("Kafka at {} has stopped taking messages", self.settings.brokers))
                 .help("check that the brokers are up, and that the topic has enough replicas in sync"));
-            }
-            Some((fewest, _)) if queued >= fewest => {}
-            _ => stall.0 = Some((queued, Instant::now())),
         }
-        Ok(())
+        self.client.context().check_deliveries().map_err(|error| self.explain(error))
     }
 
     /// The broker reports a transaction that timed out only as a fenced producer.
@@ -167,10 +180,6 @@ impl Producer {
         error
     }
 }
-
-/// The fewest messages seen queued during a wait, and when.
-#[derive(Default)]
-struct Stall(Option<(i32, Instant)>);
 
 impl Drop for Producer {
     fn drop(&mut self) {

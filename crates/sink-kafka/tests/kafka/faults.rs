@@ -93,3 +93,22 @@ async fn the_topics_limit_bounds_batches_and_may_exceed_the_clients_default() {
         assert!(topic.sink().inspect(&stream()).await.unwrap().has_rows);
     }
 }
+
+#[tokio::test]
+#[ignore = "needs Kafka: run tests/run"]
+async fn librdkafkas_debug_log_does_not_stall_a_commit() {
+    let topic = Topic::new(json!({"properties": {"debug": "all"}}));
+    topic.deliver(&appending(), Write::Append, vec![rows((0..12_000).map(|id| (id, "a")))]).await.unwrap();
+    assert_eq!(topic.ids().await, Vec::from_iter(0..12_000));
+}
+
+#[tokio::test]
+#[ignore = "needs Kafka: run tests/run"]
+async fn a_message_that_only_the_broker_refuses_stops_the_stream() {
+    let topic = Topic::new(json!({"properties": {"message.max.bytes": 100_000, "compression.type": "none"}}));
+    topic.broker.create_topic(&topic.name, 1, json!({"max.message.bytes": "5000"})).await;
+    let batch = rows((0..20_000).map(|id| (id, "x".repeat(if id == 0 { 6000 } else { 1 }))));
+    let error = topic.deliver(&appending(), Write::Append, vec![batch]).await.unwrap_err();
+    assert!(error.kind() == ErrorKind::Data && error.remedy().unwrap().contains("max.message.bytes"), "{error:?}");
+    assert_eq!(topic.read().await, []);
+}

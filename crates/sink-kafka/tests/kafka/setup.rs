@@ -15,6 +15,13 @@ for done in admin.create_acls([*rights, allow(ResourceType.TRANSACTIONAL_ID, "de
     done.result()
 "#;
 
+const FORBID_WRITES: &str = r#"
+rule = AclBinding(ResourceType.TOPIC, args[0], ResourcePatternType.LITERAL, "User:test-user", "*", AclOperation.WRITE,
+                  AclPermissionType.DENY)
+admin = AdminClient(config)
+admin.create_acls([rule])[rule].result()
+"#;
+
 fn offline(extra: Value) -> Value {
     let mut options = json!({"brokers": "127.0.0.1:1", "topic": "orders"});
     options.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
@@ -35,6 +42,9 @@ async fn tls_and_scram_work_with_the_documented_rights() {
     for id in [1, 2] {
         topic.deliver(&appending(), Write::Append, one_row(id)).await.unwrap();
     }
+    topic.broker.script(FORBID_WRITES, &[&topic.name]).await;
+    let refusal = topic.deliver(&appending(), Write::Append, one_row(3)).await.unwrap_err();
+    assert_eq!(refusal.kind(), ErrorKind::Unauthorized, "{refusal:?}");
     assert_eq!(topic.ids().await, [1, 2]);
 }
 
