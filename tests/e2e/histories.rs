@@ -20,7 +20,7 @@ const AUDIT: &str = "
         FROM copy, to_jsonb(copy) row;
         RETURN NULL;
     END $$;
-    CREATE CONSTRAINT TRIGGER audit AFTER UPDATE ON deltatap_progress INITIALLY DEFERRED
+    CREATE CONSTRAINT TRIGGER audit AFTER UPDATE ON _deltatap_progress INITIALLY DEFERRED
         FOR EACH ROW WHEN (NEW.sequence > OLD.sequence) EXECUTE FUNCTION audit()";
 
 fn state(orders: &Orders) -> String {

@@ -16,7 +16,7 @@ mod units;
 
 pub use change::{ChangeType, Rows};
 pub use error::{Error, ErrorKind, Result};
-pub use names::{find_column, nearest};
+pub use names::{TablePattern, find_column, nearest};
 pub use options::{Context, Options};
 pub use position::{Cursor, Epoch, Position, Recipe, StreamId, Version, Within, read_stored};
 pub use scan::{Comparison, Literal, Predicate, Scan};
@@ -24,5 +24,7 @@ pub use secret::Secret;
 pub use sink::{
     Advance, Capabilities, Layout, MergeOp, MicroBatch, Mode, Sink, SinkFactory, Staged, TargetState, Write, Writer,
 };
-pub use source::{Contents, Part, PlainFile, Plan, PlanRequest, ScanFor, Source, SourceFactory, Start, Table};
+pub use source::{
+    Catalog, Contents, Part, PlainFile, Plan, PlanRequest, ScanFor, Source, SourceFactory, Start, Table, Tables,
+};
 pub use units::{ByteSize, Interval, Timestamp};

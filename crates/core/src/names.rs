@@ -2,7 +2,32 @@
 
 use arrow::datatypes::Schema;
 
+use schemars::JsonSchema;
+use serde::Deserialize;
+
 use crate::{Error, Result};
+
+/// A table's name or the last parts of it, such as `orders` or `eu.orders`, in any letter case. A `*` stands for any
+/// text within one part.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(transparent)]
+#[schemars(inline)]
+pub struct TablePattern(pub String);
+
+impl TablePattern {
+    pub fn matches(&self, table: &str) -> bool {
+        let (pattern, table) = (self.0.trim().to_lowercase(), table.to_lowercase());
+        let mut parts = table.rsplit(['.', '/']);
+        pattern.rsplit(['.', '/']).all(|wanted| parts.next().is_some_and(|part| part_matches(wanted, part)))
+    }
+}
+
+fn part_matches(pattern: &str, part: &str) -> bool {
+    let Some((first, pieces)) = pattern.split_once('*') else { return pattern == part };
+    let (middle, last) = pieces.rsplit_once('*').unwrap_or(("", pieces));
+    let inner = part.strip_prefix(first).and_then(|rest| rest.strip_suffix(last));
+    inner.and_then(|inner| middle.split('*').try_fold(inner, |rest, piece| Some(rest.split_once(piece)?.1))).is_some()
+}
 
 /// The candidate that `typed` is most likely a misspelling of.
 pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
@@ -29,4 +54,16 @@ pub fn find_column(schema: &Schema, name: &str) -> Result<usize> {
             None => listing,
         })
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_matches_the_last_parts_of_a_name() {
+        let matches = |pattern: &str| TablePattern(pattern.into()).matches("shop.eu.Order_Lines");
+        assert!(["order_lines", "EU.*", "shop.*.*", "ord*", "*_lines", "o*_*s"].into_iter().all(matches));
+        assert!(!["order", "lines", "shop.*", "a.shop.eu.*", "order_*_lines"].into_iter().any(matches));
+    }
 }

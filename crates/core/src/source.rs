@@ -23,7 +23,24 @@ pub trait SourceFactory: Send + Sync {
     fn schema(&self, generator: &mut SchemaGenerator) -> Schema;
 
     /// Validates the options without using the network.
-    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Source>>;
+    fn build(&self, options: Options, context: &Context) -> Result<Tables>;
+}
+
+/// What a `source` section names.
+#[derive(Clone)]
+pub enum Tables {
+    One(Arc<dyn Source>),
+    Many(Arc<dyn Catalog>),
+}
+
+/// A set of tables that may grow while it is followed.
+#[async_trait]
+pub trait Catalog: Send + Sync {
+    /// The tables that there are now, each as `....schema.table`.
+    async fn tables(&self) -> Result<Vec<String>>;
+
+    /// Uses no network, and so takes the name of a table that does not exist too.
+    fn open(&self, table: &str) -> Result<Arc<dyn Source>>;
 }
 
 /// One table, shared by every stream that follows it. Each stream's state is in its [`Cursor`].
@@ -39,6 +56,11 @@ pub trait Source: Send + Sync {
     /// Whether plans are [`Contents::Snapshot`] and [`Contents::Changes`] only. Other sources can feed only mirrors.
     fn has_history(&self) -> bool {
         true
+    }
+
+    /// When the credentials stop working, if they say.
+    fn expires(&self) -> Option<Timestamp> {
+        None
     }
 
     /// The newest version. This is the call that is polled, so it must be cheap.

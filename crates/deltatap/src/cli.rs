@@ -7,7 +7,7 @@ use deltatap_core::{Error, Result};
 
 use crate::{
     Registry,
-    commands::{App, changes, check, demo, describe, files, init, ls, read, reset, run, status},
+    commands::{App, changes, check, demo, describe, files, init, ls, maintain, read, reset, run, serve, status},
     exit::Exit,
     logging::Logging,
 };
@@ -39,6 +39,8 @@ enum Command {
     Status(status::Args),
     /// Make streams start again
     Reset(reset::Args),
+    /// Compact and vacuum Delta sinks now
+    Maintain(maintain::Args),
     /// List a profile's shares, schemas and tables
     Ls(ls::Args),
     /// Show a share and when its token expires, or a table's schema, version and features
@@ -49,6 +51,10 @@ enum Command {
     Read(read::Args),
     /// Print or save a table's changes
     Changes(changes::Args),
+    /// Share your own Delta tables
+    Serve(serve::Args),
+    /// Issue, list and revoke the tokens of `serve`'s recipients
+    Token(serve::token::Args),
 }
 
 /// Runs the command that the process was started with.
@@ -79,10 +85,13 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Init(args) => init::run(app, args).await,
         Command::Status(args) => status::run(app, args).await,
         Command::Reset(args) => reset::run(app, args).await,
+        Command::Maintain(args) => maintain::run(app, args).await,
         Command::Ls(args) => ls::run(args).await,
         Command::Describe(args) => describe::run(args).await,
         Command::Files(args) => files::run(args).await,
         Command::Read(args) => read::run(args).await,
         Command::Changes(args) => changes::run(args).await,
+        Command::Serve(args) => serve::run(args).await,
+        Command::Token(args) => serve::token::run(args),
     }
 }

@@ -21,13 +21,12 @@ impl Exit {
         }
     }
 
-    /// What all streams agree on, or else plain failure. A stream that moved to another process has not failed.
-    pub(crate) fn of_all(streams: impl IntoIterator<Item = Self>) -> Self {
-        let merged = streams.into_iter().reduce(|a, b| match (a, b) {
+    /// What two streams agree on, or else plain failure. A stream that moved to another process has not failed.
+    pub(crate) fn and(self, other: Self) -> Self {
+        match (self, other) {
             (a, b) if a == b => a,
             (Self::Replaced, other) | (other, Self::Replaced) => other,
             _ => Self::Failed,
-        });
-        merged.unwrap_or(Self::Done)
+        }
     }
 }

@@ -18,6 +18,14 @@ impl Default for Registry {
             sinks: vec![
                 #[cfg(feature = "postgres")]
                 Box::<deltatap_sink_postgres::PostgresFactory>::default(),
+                #[cfg(feature = "kafka")]
+                Box::<deltatap_sink_kafka::KafkaFactory>::default(),
+                #[cfg(feature = "parquet")]
+                Box::<deltatap_sink_parquet::ParquetFactory>::default(),
+                #[cfg(feature = "delta")]
+                Box::<deltatap_sink_delta::DeltaFactory>::default(),
+                #[cfg(feature = "http")]
+                Box::<deltatap_sink_http::HttpFactory>::default(),
                 #[cfg(feature = "console")]
                 Box::<deltatap_sink_console::ConsoleFactory>::default(),
             ],

@@ -20,7 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info};
 
 use crate::{
-    Phase, fingerprint,
+    Phase, fingerprint, metrics,
     session::Session,
     shape::{Bound, Placement},
     slices::Slices,
@@ -30,6 +30,7 @@ use crate::{
 struct InFlight {
     cursor: Cursor,
     versions: RangeInclusive<Version>,
+    bytes: u64,
     began: Instant,
     rows: Arc<AtomicU64>,
     work: Work,
@@ -60,6 +61,9 @@ impl Session<'_> {
         if is_load {
             self.stream.set_phase(Phase::Loading { read: 0, total: parts.iter().map(|part| part.row_count).sum() });
         }
+        let largest = parts.iter().map(|part| part.bytes).max().unwrap_or_default();
+        let share = self.run.budget.share(&self.stream.id);
+        let Some(_room) = self.run.stop.run_until_cancelled(share.room_for(largest)).await else { return Ok(()) };
         let mut waiting = VecDeque::from(if in_one { join(parts) } else { parts });
         let mut in_flight: VecDeque<InFlight> = VecDeque::new();
         while !self.run.stop.is_cancelled() {
@@ -114,7 +118,7 @@ impl Session<'_> {
                 Work::Whole(AbortOnDropHandle::new(tokio::spawn(task.in_current_span())))
             }
         };
-        Ok(InFlight { cursor, versions, began: Instant::now(), rows: count, work })
+        Ok(InFlight { cursor, versions, bytes, began: Instant::now(), rows: count, work })
     }
 
     async fn finish(&mut self, part: InFlight) -> Result<()> {
@@ -129,8 +133,10 @@ impl Session<'_> {
         let rows = part.rows.load(Ordering::Relaxed);
         self.stream.status.send_modify(|status| {
             status.rows += rows;
+            status.bytes += part.bytes;
             status.commits += 1;
         });
+        metrics::committed(&self.stream.id, part.began.elapsed());
         info!(version = part.versions.end().0, rows, ms = part.began.elapsed().as_millis() as u64, "committed");
         Ok(())
     }

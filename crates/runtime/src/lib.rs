@@ -4,25 +4,30 @@
 //! the writer, back off, open again, and resume from what the sink holds.
 
 mod admin;
+mod budget;
 mod checkpoint;
 mod delivery;
 mod feed;
 mod maintenance;
+pub mod metrics;
 mod progress;
 mod recovery;
 mod resume;
 mod session;
 mod shape;
+mod shard;
 mod slices;
 mod status;
 mod stream;
 
 pub use self::{
     admin::{Checked, Standing},
+    budget::Budget,
     checkpoint::{Checkpoint, take_epoch},
     feed::Feed,
     shape::{OnChange, Shape},
-    status::{Phase, Status},
+    shard::Shard,
+    status::{Fault, Phase, Status},
     stream::{Batching, OnExisting, OnHistoryLost, Policy, Run, Stream},
 };
 

@@ -43,9 +43,11 @@ pub(crate) struct Session<'a> {
 
 impl<'a> Session<'a> {
     pub(crate) async fn run(stream: &'a Stream, run: &'a Run, memory: &'a mut Memory) -> Result<()> {
-        let asked = Instant::now();
         let opening = async {
+            let _turn = run.budget.share(&stream.id).opening().await;
+            let asked = Instant::now();
             let table = stream.feed.source.describe().await?;
+            stream.status.send_modify(|status| status.saw(table.version));
             Result::<_>::Ok((Poll { asked, head: table.version }, Self::open(stream, run, memory, &table).await?))
         };
         let Some(opened) = run.stop.run_until_cancelled(opening).await else { return Ok(()) };
@@ -90,6 +92,11 @@ impl<'a> Session<'a> {
             blank,
             cursor,
         };
+        if resume == Resume::Begin && start == Start::Snapshot {
+            // Only a prepared writer knows how many parts it can take at once, which the plan depends on.
+            session.prepare(&bound.layout).await?;
+        }
+        session.report()?;
         // These starting points cannot be worked out again after a crash.
         let fleeting = start == Start::Latest || !stream.sink.capabilities().holds_position;
         if matches!(resume, Resume::Adopt(_)) || (resume == Resume::Begin && fleeting) {
@@ -116,7 +123,7 @@ impl<'a> Session<'a> {
         let (stream, stop) = (self.stream, &self.run.stop);
         let every = stream.policy.batch.every.map(|every| every.0).or(stream.sink.batch_interval());
         while !stop.is_cancelled() {
-            stream.status.send_modify(|status| status.head = Some(poll.head));
+            stream.status.send_modify(|status| status.saw(poll.head));
             let head = self.limit(poll.head)?;
             if let Some(plan) = self.plan(head).await? {
                 self.deliver(plan).await?;
@@ -139,7 +146,7 @@ impl<'a> Session<'a> {
                 if let Some(due) = due {
                     tokio::time::sleep_until(due).await;
                 }
-                stream.feed.poll_after(poll).await
+                stream.feed.poll_after(poll, &self.run.budget).await
             };
             let Some(polled) = stop.run_until_cancelled(next_poll).await else { break };
             poll = polled?;
@@ -213,7 +220,7 @@ impl<'a> Session<'a> {
 
     fn report(&self) -> Result<()> {
         let version = self.stream.feed.source.version(&self.cursor)?;
-        self.stream.status.send_modify(|status| status.version = version);
+        self.stream.status.send_modify(|status| status.reached(version));
         Ok(())
     }
 }

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span, warn};
 
 use crate::{
-    Checkpoint, Feed, Phase, Shape, Status, maintenance,
+    Budget, Checkpoint, Feed, Phase, Shape, Status, maintenance,
     recovery::{self, Failure, Recovery},
     session::Session,
 };
@@ -76,12 +76,20 @@ pub enum OnExisting {
 }
 
 /// What all the streams of one process share.
-#[derive(Debug, Clone)]
+#[derive(Clone)]
 pub struct Run {
     pub epoch: Epoch,
     /// Catch up to the version that is current at the start, and end.
     pub once: bool,
     pub stop: CancellationToken,
+    pub budget: Arc<Budget>,
+}
+
+impl Run {
+    /// A run of one sink that catches up and ends.
+    pub fn once(epoch: Epoch) -> Self {
+        Self { epoch, once: true, stop: CancellationToken::new(), budget: Arc::new(Budget::new(Budget::DEFAULT, 1)) }
+    }
 }
 
 /// What a stream remembers from one session to the next. None of it is needed to be right.
@@ -135,11 +143,15 @@ impl Stream {
             run.stop.cancelled().await;
             tokio::time::sleep(GRACE).await;
         };
-        let outcome = tokio::select! {
+        let outcome: Result<()> = tokio::select! {
             outcome = work.instrument(info_span!("stream", id = %self.id)) => outcome,
             () = out_of_grace => Ok(()),
         };
-        self.set_phase(outcome.as_ref().map_or_else(|error| Phase::Failed(format!("{error:#}")), |()| Phase::Finished));
+        self.status.send_modify(|status| match &outcome {
+            Ok(()) => status.phase = Phase::Finished,
+            Err(error) if error.kind() == ErrorKind::Replaced => status.met(error, Phase::Replaced),
+            Err(error) => status.met(error, Phase::Failed),
+        });
         outcome
     }
 
@@ -164,8 +176,7 @@ impl Stream {
                     if warning != last_warning && (memory.ever_opened || !run.once) {
                         warn!("will keep trying: {warning}");
                     }
-                    self.status.send_modify(|status| status.retries += 1);
-                    self.set_phase(Phase::Retrying(warning.clone()));
+                    self.status.send_modify(|status| status.met(&error, Phase::Retrying));
                     last_warning = warning;
                     let pause = tokio::time::sleep(backoff.next_delay(error.retry_after()));
                     if run.stop.run_until_cancelled(pause).await.is_none() {

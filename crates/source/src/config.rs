@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use deltatap_core::{Context, Error, Options, Result, Source, SourceFactory};
+use deltatap_core::{Context, Error, Options, Result, SourceFactory, TablePattern, Tables};
 use deltatap_delta_log::READER_FEATURES;
 use deltatap_sharing::{Client, Profile, TableName, split_address};
 use deltatap_storage::{Location, StorageOptions};
@@ -12,8 +12,9 @@ use serde_json::Value;
 
 use crate::{
     TableReader,
-    log::{DirectLog, ShareLog, sharing_error},
+    log::{DirectLog, ShareLog, SharedDownloads, sharing_error},
     plan::{Follow, Planner, Watermark},
+    wildcard::Wildcard,
 };
 
 /// Makes sources of type `sharing`.
@@ -29,7 +30,11 @@ pub struct DeltaFactory;
 #[serde(deny_unknown_fields)]
 struct SharingConfig {
     /// The profile file and the table, as in `./config.share#share.schema.table`. With `profile`, the table alone.
+    /// The schema and the table may hold `*`, and new tables that match are then picked up while running.
     table: String,
+    /// With `*`: tables to leave out, each as `table` or `schema.table`, which may hold `*` too.
+    #[serde(default)]
+    exclude: Vec<TablePattern>,
     /// The path of the profile, or its JSON.
     profile: Option<Value>,
     /// The region or endpoint of the provider's storage, for a table that is shared as a directory.
@@ -80,10 +85,26 @@ struct WatermarkConfig {
     lookback: Option<String>,
 }
 
+/// What the tables of one `sharing` source have in common.
+pub(crate) struct Share {
+    pub client: Client,
+    /// As it was typed, so it may hold `*`.
+    pub name: TableName,
+    follow: Follow,
+    storage: StorageOptions,
+    context: Context,
+}
+
 impl SharingFactory {
-    /// As [`SourceFactory::build`], for a caller that wants to look at the table.
+    /// As [`SourceFactory::build`], for a caller that wants to look at one table.
     pub fn open(&self, options: Options, context: &Context) -> Result<TableReader> {
-        let config: SharingConfig = options.parse()?;
+        let share = Share::new(options.parse()?, context)?;
+        Ok(share.table(share.name.clone()))
+    }
+}
+
+impl Share {
+    fn new(config: SharingConfig, context: &Context) -> Result<Self> {
         let (client, name) = match (config.profile, split_address(&config.table)) {
             (None, Some((profile, name))) => (sharing_client(profile, context).map_err(|e| e.at("table"))?, name),
             (Some(profile), None) => {
@@ -102,13 +123,20 @@ impl SharingFactory {
             }
         };
         let name: TableName = name.parse().map_err(|error| sharing_error(error).at("table"))?;
-        Ok(TableReader::new(Planner {
-            kind: self.kind(),
+        let follow = follow(config.follow, config.watermark)?;
+        Ok(Self { client, name, follow, storage: config.storage, context: context.clone() })
+    }
+
+    pub(crate) fn table(&self, name: TableName) -> TableReader {
+        let log = ShareLog::new(self.client.clone(), name.clone(), self.storage.clone(), self.context.clone());
+        TableReader::new(Planner {
+            kind: SharingFactory.kind(),
             table: name.to_string().into(),
             default_poll: Duration::from_secs(10),
-            follow: follow(config.follow, config.watermark)?,
-            log: Box::new(ShareLog::new(client, name, config.storage, context.clone())),
-        }))
+            follow: self.follow.clone(),
+            log: SharedDownloads::between(self.context.sinks, Box::new(log)),
+            client: Some(self.client.clone()),
+        })
     }
 }
 
@@ -128,7 +156,8 @@ impl DeltaFactory {
             table: if table.is_empty() { typed.into() } else { table.into() },
             default_poll: Duration::from_secs(1),
             follow: follow(config.follow, config.watermark)?,
-            log: Box::new(DirectLog::at(location)),
+            log: SharedDownloads::between(context.sinks, Box::new(DirectLog::at(location))),
+            client: None,
         }))
     }
 }
@@ -142,8 +171,22 @@ impl SourceFactory for SharingFactory {
         SharingConfig::json_schema(generator)
     }
 
-    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Source>> {
-        Ok(self.open(options, context)?.source())
+    fn build(&self, options: Options, context: &Context) -> Result<Tables> {
+        let mut config: SharingConfig = options.parse()?;
+        let exclude = std::mem::take(&mut config.exclude);
+        let share = Share::new(config, context)?;
+        let TableName { schema, table, .. } = &share.name;
+        if share.name.share.contains('*') {
+            return Err(Error::config("`*` cannot stand for a share").help("write a pipeline for each").at("table"));
+        }
+        if schema.contains('*') || table.contains('*') {
+            let pattern = TablePattern(format!("{schema}.{table}"));
+            return Ok(Tables::Many(Arc::new(Wildcard { share, pattern, exclude })));
+        }
+        if !exclude.is_empty() {
+            return Err(Error::config("`exclude` has no effect on one table").help("use `*` in `table`").at("exclude"));
+        }
+        Ok(Tables::One(share.table(share.name.clone()).source()))
     }
 }
 
@@ -156,8 +199,8 @@ impl SourceFactory for DeltaFactory {
         DeltaConfig::json_schema(generator)
     }
 
-    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Source>> {
-        Ok(self.open(options, context)?.source())
+    fn build(&self, options: Options, context: &Context) -> Result<Tables> {
+        Ok(Tables::One(self.open(options, context)?.source()))
     }
 }
 

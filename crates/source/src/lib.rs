@@ -12,6 +12,7 @@ mod read;
 mod shape;
 mod table;
 mod value;
+mod wildcard;
 
 pub use self::{
     config::{DeltaFactory, SharingFactory, sharing_client},

@@ -197,7 +197,7 @@ mod tests {
     #[tokio::test]
     async fn a_local_folder_is_made_by_writing_and_not_by_reading() {
         let base = tempfile::tempdir().unwrap();
-        let context = Context { base_dir: base.path().join("pipelines"), ca_file: None };
+        let context = Context { base_dir: base.path().join("pipelines"), ..Context::default() };
         let folder = Location::open("../a b%/t", &StorageOptions::default(), &context).unwrap();
         assert_eq!(folder.store().list(Some(folder.prefix())).count().await, 0);
         assert!(!base.path().join("a b%").exists());

@@ -17,6 +17,8 @@ pub struct Context {
     pub base_dir: PathBuf,
     /// A PEM file of certificate authorities to trust beside the system's.
     pub ca_file: Option<PathBuf>,
+    /// How many streams will follow each table, so that a source can share its downloads between them.
+    pub sinks: usize,
 }
 
 impl Context {
@@ -57,6 +59,16 @@ impl Options {
         self.entries = rest;
         self.taken.extend(fields);
         Self { entries: ours, taken: Vec::new() }.parse()
+    }
+
+    /// Rewrites each value that is text, and not within a list or a section.
+    pub fn map_text(mut self, rewrite: impl Fn(&str) -> Result<String>) -> Result<Self> {
+        for (key, value) in &mut self.entries {
+            if let Value::String(text) = value {
+                *text = rewrite(text).map_err(|error| error.at(key))?;
+            }
+        }
+        Ok(self)
     }
 
     /// Reads all that is left as the struct `T`.

@@ -1,33 +1,32 @@
-use std::path::PathBuf;
-
 use deltatap_core::Result;
 use deltatap_format::printable;
 use deltatap_runtime::{Checked, Stream};
 
-use super::{App, outcomes::Outcomes, output::print};
+use super::{App, output::print, selection::Selection};
 use crate::{Pipeline, exit::Exit};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// The pipeline file
-    file: PathBuf,
+    #[command(flatten)]
+    selection: Selection,
     /// Check only the file, and connect to nothing
     #[arg(long)]
     offline: bool,
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
-    let pipeline = Pipeline::load(&args.file, &app.registry)?;
-    let mut outcomes = Outcomes::new(app);
-    for stream in pipeline.streams() {
-        let details =
-            if args.offline { Ok(Vec::new()) } else { stream.check().await.map(|found| details(stream, &found)) };
-        if let Some(details) = outcomes.record(&pipeline, &stream.id, details) {
-            let lines = summary(stream).into_iter().chain(details);
-            print(format!("{}\n{}", stream.id, lines.map(|line| format!("  {line}\n")).collect::<String>()))?;
-        }
+    if args.offline && Pipeline::load(&args.selection.file, &app.registry)?.listing_interval().is_some() {
+        return print("The file is valid. Its tables are known only online.").map(|()| Exit::Done);
     }
-    Ok(outcomes.exit())
+    let check = async |stream: &Stream| match args.offline {
+        true => Ok(Vec::new()),
+        false => stream.check().await.map(|found| details(stream, &found)),
+    };
+    let show = |stream: &Stream, details| {
+        let lines: String = [summary(stream), details].concat().iter().map(|line| format!("  {line}\n")).collect();
+        print(format!("{}\n{lines}", stream.id))
+    };
+    args.selection.load(app).await?.for_each(check, show).await
 }
 
 fn summary(stream: &Stream) -> Vec<String> {

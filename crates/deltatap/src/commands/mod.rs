@@ -12,16 +12,26 @@ pub(crate) mod read;
 
 pub(crate) mod check;
 pub(crate) mod demo;
+pub(crate) mod maintain;
 mod outcomes;
 mod output;
 pub(crate) mod reset;
 pub(crate) mod run;
 mod selection;
+pub(crate) mod serve;
 pub(crate) mod status;
+mod supervisor;
 
-use crate::{Registry, logging::Logging};
+use crate::{Pipeline, Registry, logging::Logging};
 
 pub(crate) struct App {
     pub(crate) registry: Registry,
     pub(crate) logging: Logging,
+}
+
+/// Not an error, since the table may be shared later.
+fn warn_of_unused_settings(pipeline: &Pipeline<'_>, tables: &[String]) {
+    for name in pipeline.unused_table_settings(tables) {
+        tracing::warn!("{}: `{name}` under `tables` matches none of the source's tables", pipeline.path().display());
+    }
 }

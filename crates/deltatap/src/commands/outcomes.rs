@@ -2,35 +2,59 @@
 
 use std::collections::HashSet;
 
-use deltatap_core::{Result, StreamId};
+use deltatap_core::{ErrorKind, Result, StreamId};
 
 use super::App;
 use crate::{Pipeline, exit::Exit};
 
 pub(super) struct Outcomes<'a> {
     app: &'a App,
-    exits: Vec<Exit>,
+    exit: Option<Exit>,
     reported: HashSet<String>,
 }
 
 impl<'a> Outcomes<'a> {
     pub(super) fn new(app: &'a App) -> Self {
-        Self { app, exits: Vec::new(), reported: HashSet::new() }
+        Self { app, exit: None, reported: HashSet::new() }
     }
 
-    pub(super) fn record<T>(&mut self, pipeline: &Pipeline, stream: &StreamId, outcome: Result<T>) -> Option<T> {
-        self.exits.push(outcome.as_ref().map_or_else(Exit::of, |_| Exit::Done));
-        let report = |error| {
-            let error = pipeline.locate(stream, error);
-            // A fault of the source stops every stream of it in the same words.
-            let is_new = self.reported.insert(error.to_string());
-            let message = if is_new { format!("{error:#}") } else { "stopped for the same reason".into() };
-            self.app.logging.report(&format!("{stream}: {message}"));
+    /// For the end of a stream.
+    pub(super) fn record<T>(&mut self, pipeline: &Pipeline<'_>, stream: &StreamId, outcome: Result<T>) -> Option<T> {
+        self.unless_failed(pipeline, stream, outcome).inspect(|_| self.count(Exit::Done))
+    }
+
+    /// For a step that only ends the stream if it fails.
+    pub(super) fn unless_failed<T>(
+        &mut self,
+        pipeline: &Pipeline<'_>,
+        stream: &StreamId,
+        outcome: Result<T>,
+    ) -> Option<T> {
+        let error = match outcome {
+            Ok(result) => return Some(result),
+            Err(error) => pipeline.locate(stream, error),
         };
-        outcome.map_err(report).ok()
+        self.count(Exit::of(&error));
+        if error.kind() == ErrorKind::Replaced {
+            tracing::warn!("{stream}: {error}");
+        } else if self.reported.insert(error.to_string()) {
+            self.app.logging.report(&format!("{stream}: {error:#}"));
+        } else {
+            // A fault of the source or of a sink's server stops all of its streams in the same words.
+            self.app.logging.report(&format!("{stream}: stopped for the same reason"));
+        }
+        None
     }
 
-    pub(super) fn exit(self) -> Exit {
-        Exit::of_all(self.exits)
+    pub(super) fn count(&mut self, exit: Exit) {
+        self.exit = Some(self.exit.map_or(exit, |earlier| earlier.and(exit)));
+    }
+
+    pub(super) fn any(&self) -> bool {
+        self.exit.is_some()
+    }
+
+    pub(super) fn exit(&self) -> Exit {
+        self.exit.unwrap_or(Exit::Done)
     }
 }

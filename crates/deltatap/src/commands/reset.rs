@@ -3,7 +3,7 @@ use std::io::{self, IsTerminal};
 use deltatap_core::{Error, Mode, Result};
 use deltatap_runtime::{Stream, take_epoch};
 
-use super::{App, outcomes::Outcomes, selection::Selection};
+use super::{App, output::print, selection::Selection};
 use crate::exit::Exit;
 
 #[derive(clap::Args)]
@@ -16,21 +16,18 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
-    let (pipeline, streams) = args.selection.load(app)?;
-    for stream in &streams {
+    let selected = args.selection.load(app).await?;
+    for stream in &selected.streams {
         eprintln!("{} will start again: {}", stream.id, consequence(stream));
     }
     if !args.yes && !confirmed()? {
         eprintln!("Nothing was changed.");
         return Ok(Exit::Failed);
     }
-    let (epoch, mut outcomes) = (take_epoch(&streams).await?, Outcomes::new(app));
-    for stream in streams {
-        if outcomes.record(&pipeline, &stream.id, stream.reset(epoch).await).is_some() {
-            eprintln!("{} was reset.", stream.id);
-        }
-    }
-    Ok(outcomes.exit())
+    let epoch = take_epoch(&selected.streams).await?;
+    selected
+        .for_each(async |stream| stream.reset(epoch).await, |stream, ()| print(format!("{} was reset.", stream.id)))
+        .await
 }
 
 fn consequence(stream: &Stream) -> String {

@@ -1,15 +1,14 @@
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::path::{Path, PathBuf};
 
-use deltatap_core::{Error, Result};
-use deltatap_runtime::{Run, Stream, take_epoch};
-use futures::{StreamExt, stream::FuturesUnordered};
+use deltatap_core::{ByteSize, Error, Result};
+use deltatap_runtime::{Budget, Shard};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-use super::{App, bars, outcomes::Outcomes};
+use super::{
+    App,
+    supervisor::{Board, Settings, supervise},
+};
 use crate::{Pipeline, exit::Exit};
 
 #[derive(clap::Args)]
@@ -20,36 +19,19 @@ pub(crate) struct Args {
     /// Catch up to the version that is current now, then exit
     #[arg(long)]
     once: bool,
+    /// The memory to aim for. More lets more tables load at once [default: 160MB]
+    #[arg(long, value_name = "SIZE", env = "DELTATAP_MEMORY")]
+    memory: Option<ByteSize>,
+    /// Follow only this share of the tables, as one of N processes that count from 0
+    #[arg(long, value_name = "I/N")]
+    shard: Option<Shard>,
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
-    let stop = stop_on_signal()?;
+    let (stop, board) = (stop_on_signal()?, Board::default());
     let pipelines = load_all(app, &args.paths)?;
-    let streams: Vec<_> = pipelines.iter().flat_map(Pipeline::streams).cloned().collect();
-    let Some(epoch) = stop.run_until_cancelled(take_epoch(&streams)).await.transpose()? else { return Ok(Exit::Done) };
-    let run = Run { epoch, once: args.once, stop };
-
-    let mut running = FuturesUnordered::new();
-    for pipeline in &pipelines {
-        for stream in pipeline.streams() {
-            let task = tokio::spawn(run_stream(stream.clone(), run.clone()));
-            running.push(async move { (pipeline, stream, task.await) });
-        }
-    }
-    let mut outcomes = Outcomes::new(app);
-    while let Some((pipeline, stream, ended)) = running.next().await {
-        let outcome = ended.unwrap_or_else(|cause| Err(Error::failed("the stream ended early").caused_by(cause)));
-        outcomes.record(pipeline, &stream.id, outcome);
-    }
-    Ok(outcomes.exit())
-}
-
-async fn run_stream(stream: Arc<Stream>, run: Run) -> Result<()> {
-    tokio::select! {
-        biased;
-        never = bars::show(&stream) => match never {},
-        outcome = stream.run(&run) => outcome,
-    }
+    let budget = Budget::new(args.memory.unwrap_or(Budget::DEFAULT), pipelines.iter().map(Pipeline::sink_count).sum());
+    supervise(app, pipelines, Settings { once: args.once, shard: args.shard, budget, stop, board }).await
 }
 
 /// A token that SIGTERM or Ctrl-C cancels.
@@ -67,7 +49,7 @@ pub(super) fn stop_on_signal() -> Result<CancellationToken> {
     Ok(stop)
 }
 
-fn load_all(app: &App, paths: &[PathBuf]) -> Result<Vec<Pipeline>> {
+fn load_all<'a>(app: &'a App, paths: &[PathBuf]) -> Result<Vec<Pipeline<'a>>> {
     let mut pipelines: Vec<Pipeline> = Vec::new();
     for file in paths.iter().map(|path| pipeline_files(path)).collect::<Result<Vec<_>>>()?.concat() {
         let pipeline = Pipeline::load(&file, &app.registry)?;

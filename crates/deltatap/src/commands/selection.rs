@@ -2,17 +2,20 @@
 
 use std::{path::PathBuf, sync::Arc};
 
-use deltatap_core::{Error, Result};
+use deltatap_core::{Error, Result, TablePattern};
 use deltatap_runtime::Stream;
+use futures::StreamExt;
 
-use super::App;
-use crate::Pipeline;
+use super::{App, outcomes::Outcomes};
+use crate::{Pipeline, exit::Exit};
+
+const STREAMS_AT_ONCE: usize = 8;
 
 #[derive(clap::Args)]
 pub(super) struct Selection {
     /// The pipeline file
-    file: PathBuf,
-    /// Only the streams of this table, by its full name or the last parts of it
+    pub(super) file: PathBuf,
+    /// Only the streams of this table, by its full name or the last parts of it, which may hold `*`
     #[arg(long)]
     table: Option<String>,
     /// Only the streams into this sink
@@ -20,25 +23,46 @@ pub(super) struct Selection {
     sink: Option<String>,
 }
 
-impl Selection {
-    pub(super) fn load(&self, app: &App) -> Result<(Pipeline, Vec<Arc<Stream>>)> {
-        let pipeline = Pipeline::load(&self.file, &app.registry)?;
-        let streams: Vec<_> = pipeline.streams().iter().filter(|stream| self.includes(stream)).cloned().collect();
-        if streams.is_empty() {
-            let all: Vec<_> = pipeline.streams().iter().map(|stream| stream.id.to_string()).collect();
-            let remedy = format!("as pipeline/sink/table, the streams are: {}", all.join(", "));
-            return Err(Error::config("no stream has that table and sink").help(remedy));
-        }
-        Ok((pipeline, streams))
-    }
+pub(super) struct Selected<'a> {
+    pipeline: Pipeline<'a>,
+    pub(super) streams: Vec<Arc<Stream>>,
+    outcomes: Outcomes<'a>,
+}
 
-    fn includes(&self, stream: &Stream) -> bool {
-        let is_table = |wanted: &String| {
-            let table = stream.id.table.to_lowercase();
-            table
-                .strip_suffix(&wanted.to_lowercase())
-                .is_some_and(|start| start.is_empty() || start.ends_with(['.', '/']))
-        };
-        self.table.as_ref().is_none_or(is_table) && self.sink.as_ref().is_none_or(|sink| *sink == stream.id.sink)
+impl Selection {
+    /// A stream that cannot be set up is reported, and left out.
+    pub(super) async fn load<'a>(&self, app: &'a App) -> Result<Selected<'a>> {
+        let mut pipeline = Pipeline::load(&self.file, &app.registry)?;
+        let tables = pipeline.tables().await?;
+        super::warn_of_unused_settings(&pipeline, &tables);
+        let pattern = TablePattern(self.table.clone().unwrap_or("*".into()));
+        let mut all: Vec<_> = tables.iter().flat_map(|table| pipeline.streams(table)).collect();
+        all.retain(|(id, _)| pattern.matches(&id.table) && self.sink.as_ref().is_none_or(|sink| *sink == id.sink));
+        if all.is_empty() {
+            return Err(Error::config("the pipeline has no such stream")
+                .help("check `--table` and `--sink` against the file, and its source against `deltatap ls`"));
+        }
+        let mut outcomes = Outcomes::new(app);
+        let streams =
+            all.into_iter().filter_map(|(id, stream)| outcomes.unless_failed(&pipeline, &id, stream)).collect();
+        Ok(Selected { pipeline, streams, outcomes })
+    }
+}
+
+impl Selected<'_> {
+    /// Runs `work` on several streams at a time, hands its results to `show` in order, and reports its errors.
+    pub(super) async fn for_each<T>(
+        mut self,
+        work: impl AsyncFn(&Stream) -> Result<T>,
+        mut show: impl FnMut(&Stream, T) -> Result<()>,
+    ) -> Result<Exit> {
+        let working = futures::stream::iter(&self.streams).map(async |stream| (stream, work(stream).await));
+        let mut results = working.buffered(STREAMS_AT_ONCE);
+        while let Some((stream, outcome)) = results.next().await {
+            if let Some(result) = self.outcomes.record(&self.pipeline, &stream.id, outcome) {
+                show(stream, result)?;
+            }
+        }
+        Ok(self.outcomes.exit())
     }
 }

@@ -4,7 +4,6 @@ use serde_json::{Value, json};
 
 use super::{
     App,
-    outcomes::Outcomes,
     output::{ListFormat, list},
     selection::Selection,
 };
@@ -19,13 +18,13 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
-    let (pipeline, streams) = args.selection.load(app)?;
-    let (mut outcomes, mut items) = (Outcomes::new(app), Vec::new());
-    for stream in streams {
-        items.extend(outcomes.record(&pipeline, &stream.id, describe(&stream).await));
-    }
-    list(args.format, &["table", "sink", "mode", "state", "version", "head", "lag"], &items)?;
-    Ok(outcomes.exit())
+    let mut items = Vec::new();
+    let keep = |_: &Stream, item| {
+        items.push(item);
+        Ok(())
+    };
+    let exit = args.selection.load(app).await?.for_each(describe, keep).await?;
+    list(args.format, &["table", "sink", "mode", "state", "version", "head", "lag"], &items).map(|()| exit)
 }
 
 async fn describe(stream: &Stream) -> Result<Value> {

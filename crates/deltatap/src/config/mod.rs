@@ -2,8 +2,10 @@
 
 mod document;
 mod pipeline;
+mod placeholders;
 mod rules;
 mod sections;
+mod template;
 #[cfg(test)]
 mod tests;
 mod variables;

@@ -1,147 +1,99 @@
-//! Builds a pipeline's streams from its file.
+//! A pipeline file, and the streams that it gives for each of its tables.
 
-use std::{path::Path, sync::Arc};
+use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
 
-use deltatap_core::{Context, Error, Options, Result, StreamId};
-use deltatap_runtime::{Checkpoint, Feed, Policy, Shape, Stream};
-use deltatap_storage::Location;
-use deltatap_transform::sql::Query;
-use serde_json::Value;
+use deltatap_core::{Error, Result, StreamId, Tables};
+use deltatap_runtime::Stream;
 
-use super::{
-    Document, rules,
-    sections::{PipelineSection, SinkSection, SourceSection},
-};
+use super::{Document, template::Template};
 use crate::Registry;
 
-const DEFAULT_CHECKPOINT: &str = ".deltatap";
+const SHORTEST_LISTING_INTERVAL: Duration = Duration::from_secs(1);
 
 /// A pipeline file that has passed every check that needs no network.
-pub struct Pipeline {
+pub struct Pipeline<'a> {
     document: Document,
-    name: String,
-    streams: Vec<Arc<Stream>>,
+    template: Template<'a>,
+    tables: Tables,
+    /// The table that writes to each sink's target, by the target's name in lower case.
+    targets: HashMap<(String, String), String>,
+    poll: Duration,
 }
 
-/// What every stream of a pipeline shares.
-struct Common<'a> {
-    registry: &'a Registry,
-    context: Context,
-    name: String,
-    source: SourceSection,
-    feed: Arc<Feed>,
-    queries: Vec<Query>,
-    checkpoint: Checkpoint,
-}
-
-impl Pipeline {
-    pub fn load(path: &Path, registry: &Registry) -> Result<Self> {
+impl<'a> Pipeline<'a> {
+    pub fn load(path: &Path, registry: &'a Registry) -> Result<Self> {
         let document = Document::read(path)?;
-        let (name, streams) =
-            build(document.options()?, document.context(), registry).map_err(|error| document.locate(error))?;
-        Ok(Self { document, name, streams })
+        let read = Template::read(document.options()?, document.context(), registry);
+        let (template, tables) = read.map_err(|error| document.locate(error))?;
+        let poll = template.validate(&tables).map_err(|error| document.locate(error))?;
+        Ok(Self { document, template, tables, targets: HashMap::new(), poll })
     }
 
     pub fn name(&self) -> &str {
-        &self.name
+        &self.template.name
     }
 
     pub fn path(&self) -> &Path {
         self.document.path()
     }
 
-    pub fn streams(&self) -> &[Arc<Stream>] {
-        &self.streams
+    pub fn sink_count(&self) -> usize {
+        self.template.sink_count()
     }
 
-    /// Adds the file and line to an error that a stream met later, if it blames the SQL or the key.
+    /// How often to look for new tables. `None` if the source is one table, whose name needs no network.
+    pub fn listing_interval(&self) -> Option<Duration> {
+        matches!(self.tables, Tables::Many(_)).then(|| self.poll.max(SHORTEST_LISTING_INTERVAL))
+    }
+
+    /// The names of the tables that the source has now, sorted. The future does not borrow the pipeline.
+    pub fn tables(&self) -> impl Future<Output = Result<Vec<String>>> + use<> {
+        let tables = self.tables.clone();
+        async move {
+            let mut names = match tables {
+                Tables::One(source) => vec![source.table().to_owned()],
+                Tables::Many(catalog) => catalog.tables().await?,
+            };
+            names.sort();
+            Ok(names)
+        }
+    }
+
+    /// The entries of `tables` that are about none of `names`.
+    pub fn unused_table_settings(&self, names: &[String]) -> Vec<String> {
+        self.template.unused_table_settings(names)
+    }
+
+    /// One stream for each sink, or why this table cannot go to that sink.
+    pub fn streams(&mut self, table: &str) -> Vec<(StreamId, Result<Arc<Stream>>)> {
+        let source = match &self.tables {
+            Tables::One(source) => Ok(source.clone()),
+            Tables::Many(catalog) => catalog.open(table),
+        };
+        let streams = self.template.streams(table, source).into_iter();
+        let claimed = streams.map(|(id, stream)| (id, stream.and_then(|stream| claim(&mut self.targets, stream))));
+        claimed.map(|(id, stream)| (id, stream.map(Arc::new))).collect()
+    }
+
+    /// Adds the file and line to an error of a stream, if it blames a key.
     pub fn locate(&self, stream: &StreamId, error: Error) -> Error {
         match error.key_path().first().map(String::as_str) {
-            Some("where" | "select" | "sinks" | "source") => self.document.locate(error),
+            Some("where" | "select" | "sinks" | "source" | "tables") => self.document.locate(error),
             Some("key" | "order_by") => self.document.locate(error.at(&stream.sink).at("sinks")),
             _ => error,
         }
     }
 }
 
-fn build(options: Options, mut context: Context, registry: &Registry) -> Result<(String, Vec<Arc<Stream>>)> {
-    let file: PipelineSection = options.parse()?;
-    check_name(&file.name).map_err(|error| error.at("name"))?;
-    context.ca_file = file.tls.ca_file.map(|path| context.path(path));
-    if let Some(path) = &context.ca_file {
-        deltatap_net::read_certificates(path).map_err(|cause| {
-            Error::config(cause.to_string()).help("give a file of PEM certificates").at("ca_file").at("tls")
-        })?;
+/// Many systems take names that differ only in letter case for the same.
+fn claim(targets: &mut HashMap<(String, String), String>, stream: Stream) -> Result<Stream> {
+    let (StreamId { sink, table, .. }, target) = (&stream.id, stream.sink.target());
+    let owner = targets.entry((sink.clone(), target.to_lowercase())).or_insert_with(|| table.clone());
+    if owner == table || stream.policy.shared || !stream.sink.capabilities().holds_position {
+        return Ok(stream);
     }
-    let (source, feed, mut queries) = source(file.source, &context, registry).map_err(|error| error.at("source"))?;
-    queries.push(Query::parse(file.r#where.as_deref(), &file.select)?);
-    let folder =
-        Location::open(file.checkpoint.as_deref().unwrap_or(DEFAULT_CHECKPOINT), &file.checkpoint_storage, &context);
-    let checkpoint = Checkpoint::new(folder.map_err(|error| error.at("checkpoint"))?);
-    if file.sinks.is_empty() {
-        return Err(Error::config("there is no sink").help("add one, such as `screen: {type: console}`").at("sinks"));
-    }
-    let common = Common { registry, context, name: file.name, source, feed, queries, checkpoint };
-    let stream = |(name, section): (String, Value)| common.stream(&name, section).map_err(|e| e.at(name).at("sinks"));
-    let streams = file.sinks.into_iter().map(stream).collect::<Result<_>>()?;
-    Ok((common.name, streams))
-}
-
-fn source(section: Value, context: &Context, registry: &Registry) -> Result<(SourceSection, Arc<Feed>, Vec<Query>)> {
-    let mut options = Options::new(section)?;
-    let common: SourceSection = options.take()?;
-    let source = registry.source(&common.r#type).map_err(|error| error.at("type"))?.build(options, context)?;
-    let deletes = common.delete_when.as_deref().map(|condition| {
-        if source.has_history() {
-            return Err(Error::config("`delete_when` is for `follow: watermark` and `follow: snapshots`")
-                .help("with a change feed, leave such rows out with `where`"));
-        }
-        Ok(Query::excluding(condition)?.within(&["source", "delete_when"]))
-    });
-    let queries = Vec::from_iter(deletes.transpose().map_err(|error| error.at("delete_when"))?);
-    let feed = Arc::new(Feed::new(source, common.poll.map(|poll| poll.0)));
-    Ok((common, feed, queries))
-}
-
-impl Common<'_> {
-    fn stream(&self, name: &str, section: Value) -> Result<Arc<Stream>> {
-        check_name(name)?;
-        let mut options = Options::new(section)
-            .map_err(|error| error.help("each sink has a name, with its `type` and settings indented below that"))?;
-        let settings: SinkSection = options.take()?;
-        let sink =
-            self.registry.sink(&settings.r#type).map_err(|error| error.at("type"))?.build(options, &self.context)?;
-        let mode = rules::mode(&settings, sink.capabilities())?;
-        let start = rules::start(&settings, &self.source, mode)?;
-        if !self.feed.source.has_history() {
-            rules::fit_without_history(&settings, &self.source, mode)?;
-        }
-        let query = Query::parse(settings.r#where.as_deref(), &settings.select)?.within(&["sinks", name]);
-        let SinkSection { key, order_by, only, on_change, on_existing, shared, renamed_from, batch, .. } = settings;
-        let queries = self.queries.iter().cloned().chain([query]).collect();
-        let on_history_lost = self.source.on_history_lost;
-        Ok(Arc::new(Stream {
-            id: StreamId { pipeline: self.name.clone(), sink: name.into(), table: self.feed.source.table().into() },
-            feed: self.feed.clone(),
-            checkpoint: self.checkpoint.clone(),
-            shape: Shape { mode, queries, key, order_by, only, on_change: on_change.unwrap_or_default() },
-            policy: Policy {
-                start,
-                batch,
-                on_history_lost,
-                on_existing: on_existing.unwrap_or_default(),
-                shared,
-                renamed_from,
-            },
-            status: Default::default(),
-            sink,
-        }))
-    }
-}
-
-fn check_name(name: &str) -> Result<()> {
-    if name.trim().is_empty() || name.contains('/') || name.contains(char::is_control) {
-        return Err(Error::config("a name must be one line with no `/`").help("use letters, digits, `-` and `_`"));
-    }
-    Ok(())
+    Err(Error::config(format!("{owner} and {table} would both go to {target}"))
+        .help("use both `{schema}` and `{table}` in the target, or leave one of them out with `exclude`")
+        .at(sink)
+        .at("sinks"))
 }

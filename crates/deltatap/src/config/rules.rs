@@ -2,14 +2,40 @@
 
 use deltatap_core::{Capabilities, Error, Mode, Result, Start};
 
-use super::sections::{SinkSection, SourceSection};
+use super::sections::{SinkSection, SourceSection, TableSection};
 
-pub(super) fn mode(sink: &SinkSection, capabilities: Capabilities) -> Result<Mode> {
-    let mode = match (sink.mode, capabilities.default_mode) {
+pub(super) fn name(name: &str) -> Result<()> {
+    if name.trim().is_empty() || name.contains('/') || name.contains(char::is_control) {
+        return Err(Error::config("a name must be one line with no `/`").help("use letters, digits, `-` and `_`"));
+    }
+    Ok(())
+}
+
+/// A table's settings are for all sinks, so each takes what it can use.
+pub(super) fn for_table(mut sink: SinkSection, table: &TableSection, capabilities: Capabilities) -> SinkSection {
+    sink.mode = table.mode.filter(|mode| capabilities.modes.contains(mode)).or(sink.mode);
+    sink.key = table.key.clone().unwrap_or(sink.key);
+    let mode = chosen_mode(&sink, capabilities);
+    if mode != Mode::Mirror {
+        (sink.order_by, sink.on_existing) = (Vec::new(), None);
+    }
+    match mode {
+        Mode::Append => sink.key.clear(),
+        Mode::Mirror | Mode::Changes => sink.on_change = None,
+    }
+    sink
+}
+
+fn chosen_mode(sink: &SinkSection, capabilities: Capabilities) -> Mode {
+    match (sink.mode, capabilities.default_mode) {
         (Some(mode), _) => mode,
         (None, Mode::Append) if !sink.key.is_empty() && capabilities.modes.contains(&Mode::Mirror) => Mode::Mirror,
         (None, default) => default,
-    };
+    }
+}
+
+pub(super) fn mode(sink: &SinkSection, capabilities: Capabilities) -> Result<Mode> {
+    let mode = chosen_mode(sink, capabilities);
     if !capabilities.modes.contains(&mode) {
         let modes: Vec<_> = capabilities.modes.iter().map(|mode| format!("`{mode}`")).collect();
         return Err(Error::config(format!("a {} sink has no mode `{mode}`", sink.r#type))

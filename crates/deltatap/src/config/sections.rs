@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use deltatap_core::{ChangeType, Interval, Mode, Start};
+use deltatap_core::{ChangeType, Interval, Mode, Start, TablePattern};
 use deltatap_runtime::{Batching, OnChange, OnExisting, OnHistoryLost};
 use deltatap_storage::StorageOptions;
 use indexmap::IndexMap;
@@ -23,6 +23,10 @@ pub(crate) struct PipelineSection {
     /// Columns and expressions in Spark's SQL, as one string or a list. The default is every column.
     #[serde(default)]
     pub(super) select: Vec<String>,
+    /// Settings for some of the source's tables, each under `table` or `schema.table`, which may hold `*`. The first
+    /// entry that matches applies.
+    #[serde(default)]
+    pub(super) tables: IndexMap<TablePattern, TableSection>,
     /// Where changes go, each under a name of your choice.
     pub(super) sinks: IndexMap<String, Value>,
     /// A folder or an object store URL for the checkpoint. The default is `.deltatap` beside this file.
@@ -33,6 +37,20 @@ pub(crate) struct PipelineSection {
     /// Settings for every HTTPS connection.
     #[serde(default)]
     pub(super) tls: Tls,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct TableSection {
+    /// In place of the `key` of every sink whose mode can use one.
+    pub(super) key: Option<Vec<String>>,
+    /// In place of the `mode` of every sink that has this mode.
+    pub(super) mode: Option<Mode>,
+    /// A condition that applies together with the pipeline's `where`.
+    pub(super) r#where: Option<String>,
+    /// In place of the pipeline's `select`.
+    #[serde(default)]
+    pub(super) select: Vec<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
@@ -57,7 +75,7 @@ pub(crate) struct SourceSection {
     pub(super) delete_when: Option<String>,
 }
 
-#[derive(Deserialize, JsonSchema)]
+#[derive(Clone, Deserialize, JsonSchema)]
 pub(crate) struct SinkSection {
     /// The kind of sink.
     pub(super) r#type: String,

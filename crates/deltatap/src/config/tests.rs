@@ -1,3 +1,5 @@
+use std::sync::LazyLock;
+
 use deltatap_core::{ErrorKind, Mode, Result, Start};
 
 use crate::{Pipeline, Registry};
@@ -18,16 +20,18 @@ sinks:
   screen: {type: console}
 ";
 
-fn load(text: &str) -> Result<Pipeline> {
+static REGISTRY: LazyLock<Registry> = LazyLock::new(Registry::default);
+
+fn load(text: &str) -> Result<Pipeline<'static>> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("p.yaml"), text).unwrap();
     std::fs::write(folder.path().join("name.txt"), "x: [${HOME}\r\n").unwrap();
-    Pipeline::load(&folder.path().join("p.yaml"), &Registry::default())
+    Pipeline::load(&folder.path().join("p.yaml"), &REGISTRY)
 }
 
 fn summary(text: &str) -> Vec<(String, Mode, Start)> {
-    let pipeline = load(text).unwrap();
-    pipeline.streams().iter().map(|stream| (stream.id.sink.clone(), stream.shape.mode, stream.policy.start)).collect()
+    let streams = load(text).unwrap().streams("orders").into_iter().map(|(_, stream)| stream.unwrap());
+    streams.map(|stream| (stream.id.sink.clone(), stream.shape.mode, stream.policy.start)).collect()
 }
 
 #[test]

@@ -13,7 +13,8 @@ use crate::rig::*;
 
 /// Connects with `url`, from a pipeline file beside the server's CA file, and returns whether TLS was used.
 async fn uses_tls(database: &Database, url: &str) -> Result<bool> {
-    let (name, context) = (unique_name(), Context { base_dir: Postgres::ca_file().with_file_name(""), ca_file: None });
+    let (name, context) =
+        (unique_name(), Context { base_dir: Postgres::ca_file().with_file_name(""), ..Context::default() });
     let options = Options::new(json!({"url": format!("{url}&application_name={name}"), "table": "t"}))?;
     let sink = PostgresFactory::default().build(options, &context)?;
     sink.inspect(&stream_id("s")).await?;

@@ -2,6 +2,7 @@
 
 mod direct;
 mod directory;
+mod downloads;
 mod hints;
 mod share;
 mod signed;
@@ -19,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::share::sharing_error;
-pub(crate) use self::{direct::DirectLog, share::ShareLog};
+pub(crate) use self::{direct::DirectLog, downloads::SharedDownloads, share::ShareLog};
 use crate::shape::{Shape, physical, same_name};
 
 const VACUUMED: &str = "it was probably vacuumed: start again from a snapshot";

@@ -9,7 +9,7 @@ mod watermark;
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use deltatap_core::{Cursor, Error, ErrorKind, Plan, PlanRequest, Result, Source, Start, Table, Version};
+use deltatap_core::{Cursor, Error, ErrorKind, Plan, PlanRequest, Result, Source, Start, Table, Timestamp, Version};
 
 pub(crate) use self::watermark::Watermark;
 use crate::{
@@ -22,6 +22,7 @@ use crate::{
 const PATIENCE: [Duration; 4] =
     [Duration::ZERO, Duration::from_millis(500), Duration::from_secs(1), Duration::from_secs(2)];
 
+#[derive(Clone)]
 pub(crate) enum Follow {
     Changes,
     Snapshots,
@@ -34,6 +35,8 @@ pub(crate) struct Planner {
     pub default_poll: Duration,
     pub follow: Follow,
     pub log: Box<dyn Log>,
+    /// A share's client, which knows when its token expires.
+    pub client: Option<deltatap_sharing::Client>,
 }
 
 impl Planner {
@@ -97,6 +100,10 @@ impl Source for Planner {
 
     fn has_history(&self) -> bool {
         matches!(self.follow, Follow::Changes)
+    }
+
+    fn expires(&self) -> Option<Timestamp> {
+        self.client.as_ref()?.profile().expires_at().map(Timestamp)
     }
 
     async fn head(&self) -> Result<Version> {

@@ -24,6 +24,7 @@ use crate::{
     value,
 };
 
+#[derive(Clone)]
 pub(crate) struct Watermark {
     column: String,
     lookback: Lookback,

@@ -7,10 +7,10 @@ use tokio_util::task::AbortOnDropHandle;
 use super::damaged;
 
 /// Work that goes on by itself, and ends when this is dropped.
-pub(super) struct Task<T>(AbortOnDropHandle<Result<T>>);
+pub(crate) struct Task<T>(AbortOnDropHandle<Result<T>>);
 
 impl<T: Send + 'static> Task<T> {
-    pub(super) fn spawn(work: impl Future<Output = Result<T>> + Send + 'static) -> Self {
+    pub(crate) fn spawn(work: impl Future<Output = Result<T>> + Send + 'static) -> Self {
         Self(AbortOnDropHandle::new(tokio::spawn(work)))
     }
 

@@ -21,8 +21,8 @@ use arrow::{array::RecordBatch, compute::concat_batches, datatypes::SchemaRef};
 use deltatap_core::{ChangeType, Error, Result, Rows, Scan, Version, change::change_schema};
 use futures::{StreamExt, TryStreamExt, stream};
 
+pub(crate) use self::{ahead::Task, difference::difference, plain::plain_files};
 use self::{ahead::ahead, file::OpenFile};
-pub(crate) use self::{difference::difference, plain::plain_files};
 use crate::{
     log::{DataFile, Vector},
     shape::Shape,

@@ -79,5 +79,5 @@ impl<R: Rig> Harness<R> {
 pub(super) async fn run_once(stream: Stream) -> Result<()> {
     let stream = Arc::new(stream);
     let epoch = take_epoch(std::slice::from_ref(&stream)).await?;
-    stream.run(&Run { epoch, once: true, stop: Default::default() }).await
+    stream.run(&Run::once(epoch)).await
 }

@@ -100,7 +100,7 @@ async fn visible_ids(harness: &Harness<impl Rig>) -> Vec<i64> {
 pub async fn a_replaced_writer_adds_nothing<R: Rig>() {
     let harness = Harness::<R>::new(Mode::Changes).await;
     run_once(harness.stream(1)).await.unwrap();
-    let older = Run { epoch: Epoch(1), once: true, stop: Default::default() };
+    let older = Run::once(Epoch(1));
     assert_eq!(harness.stream(LAST_VERSION).run(&older).await.unwrap_err().kind(), ErrorKind::Replaced);
     harness.assert_holds(1, "after an older run").await;
     if !harness.holds_position {

@@ -1,0 +1,176 @@
+//! Keeps a stream running for every table of every pipeline, and looks for new tables.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, RwLock},
+    time::Duration,
+};
+
+use deltatap_core::{Error, ErrorKind, Result, StreamId};
+use deltatap_runtime::{Budget, Run, Shard, Stream, take_epoch};
+use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
+use tokio_util::sync::CancellationToken;
+
+use super::{App, bars, outcomes::Outcomes};
+use crate::{Pipeline, exit::Exit};
+
+/// The streams of this process, running or ended, for whoever watches.
+#[derive(Clone, Default)]
+pub(super) struct Board(Arc<RwLock<BTreeMap<String, Arc<Stream>>>>);
+
+impl Board {
+    pub(super) fn streams(&self) -> Vec<Arc<Stream>> {
+        self.0.read().expect("no panic holds the lock").values().cloned().collect()
+    }
+
+    fn edit(&self, change: impl FnOnce(&mut BTreeMap<String, Arc<Stream>>)) {
+        change(&mut self.0.write().expect("no panic holds the lock"));
+    }
+}
+
+pub(super) struct Settings {
+    pub(super) once: bool,
+    pub(super) shard: Option<Shard>,
+    pub(super) budget: Budget,
+    pub(super) stop: CancellationToken,
+    pub(super) board: Board,
+}
+
+enum Event {
+    Listed(usize, Result<Vec<String>>),
+    Ended(usize, StreamId, Result<()>),
+    Stopping,
+}
+
+struct Supervisor<'a> {
+    app: &'a App,
+    pipelines: Vec<Pipeline<'a>>,
+    shard: Option<Shard>,
+    board: Board,
+    /// For each pipeline, how many streams of each of its tables are running.
+    running: Vec<HashMap<String, usize>>,
+    outcomes: Outcomes<'a>,
+    events: FuturesUnordered<LocalBoxFuture<'static, Event>>,
+}
+
+pub(super) async fn supervise<'a>(app: &'a App, pipelines: Vec<Pipeline<'a>>, settings: Settings) -> Result<Exit> {
+    let Settings { once, shard, budget, stop, board } = settings;
+    let (running, events) = (vec![HashMap::new(); pipelines.len()], FuturesUnordered::new());
+    let mut supervisor = Supervisor { app, pipelines, shard, board, running, outcomes: Outcomes::new(app), events };
+    let Some(started) = stop.run_until_cancelled(supervisor.first_streams(once)).await else { return Ok(Exit::Done) };
+    let streams: Vec<_> = started.iter().map(|(_, stream)| stream.clone()).collect();
+    let Some(epoch) = stop.run_until_cancelled(take_epoch(&streams)).await.transpose()? else { return Ok(Exit::Done) };
+    let run = Run { epoch, once, stop, budget: Arc::new(budget) };
+    started.into_iter().for_each(|(pipeline, stream)| supervisor.start(pipeline, stream, &run));
+    supervisor.watch(&run).await;
+    Ok(supervisor.outcomes.exit())
+}
+
+impl Supervisor<'_> {
+    async fn first_streams(&mut self, once: bool) -> Vec<(usize, Arc<Stream>)> {
+        let listings = futures::future::join_all(self.pipelines.iter().map(Pipeline::tables)).await;
+        let mut streams = Vec::new();
+        for (index, listing) in listings.into_iter().enumerate() {
+            if let Ok(tables) = &listing {
+                super::warn_of_unused_settings(&self.pipelines[index], tables);
+            }
+            match listing {
+                Err(error) if once || error.kind() != ErrorKind::Transient => {
+                    self.app.logging.report(&format!("{}: {error:#}", self.pipelines[index].name()));
+                    self.outcomes.count(Exit::of(&error));
+                }
+                listing => {
+                    streams.extend(self.new_streams(index, listing).into_iter().map(|stream| (index, stream)));
+                    if !once {
+                        self.list_later(index);
+                    }
+                }
+            }
+        }
+        streams
+    }
+
+    async fn watch(&mut self, run: &Run) {
+        self.events.push(run.stop.clone().cancelled_owned().map(|()| Event::Stopping).boxed_local());
+        loop {
+            let is_idle = self.running.iter().flat_map(HashMap::values).all(|count| *count == 0);
+            // A process that never had a stream, such as a shard with no table, waits for one.
+            if is_idle && (run.once || run.stop.is_cancelled() || self.outcomes.any()) {
+                return;
+            }
+            match self.events.next().await {
+                Some(Event::Listed(index, listing)) if !run.stop.is_cancelled() => {
+                    self.new_streams(index, listing).into_iter().for_each(|stream| self.start(index, stream, run));
+                    self.list_later(index);
+                }
+                Some(Event::Ended(index, id, outcome)) => {
+                    self.running[index].entry(id.table.clone()).and_modify(|count| *count -= 1);
+                    self.outcomes.record(&self.pipelines[index], &id, outcome);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn list_later(&mut self, index: usize) {
+        let pipeline = &self.pipelines[index];
+        if let Some(interval) = pipeline.listing_interval() {
+            self.events
+                .push(after(interval, pipeline.tables()).map(move |names| Event::Listed(index, names)).boxed_local());
+        }
+    }
+
+    /// The streams of tables that were not there before.
+    fn new_streams(&mut self, index: usize, listing: Result<Vec<String>>) -> Vec<Arc<Stream>> {
+        let (pipeline, running) = (&mut self.pipelines[index], &mut self.running[index]);
+        let Ok(tables) =
+            listing.inspect_err(|error| tracing::warn!("{}: cannot list the tables: {error:#}", pipeline.name()))
+        else {
+            return Vec::new();
+        };
+        // A table that has left the share is forgotten, so that it is followed again if it comes back.
+        for (gone, _) in running.extract_if(|table, count| *count == 0 && tables.binary_search(table).is_err()) {
+            self.board
+                .edit(|all| all.retain(|_, stream| stream.id.pipeline != pipeline.name() || stream.id.table != gone));
+        }
+        let mut streams = Vec::new();
+        for table in tables {
+            if running.contains_key(&table) {
+                continue;
+            }
+            // Every shard sets up every table, so that all agree on which of two tables has a target.
+            let built = pipeline.streams(&table);
+            if self.shard.is_none_or(|shard| shard.owns(pipeline.name(), &table)) {
+                streams.extend(
+                    built.into_iter().filter_map(|(id, stream)| self.outcomes.unless_failed(pipeline, &id, stream)),
+                );
+            }
+            running.insert(table, 0);
+        }
+        streams
+    }
+
+    fn start(&mut self, index: usize, stream: Arc<Stream>, run: &Run) {
+        let id = stream.id.clone();
+        *self.running[index].entry(id.table.clone()).or_default() += 1;
+        self.board.edit(|all| drop(all.insert(id.to_string(), stream.clone())));
+        let ended = tokio::spawn(run_stream(stream, run.clone())).map(move |ended| {
+            let outcome = ended.unwrap_or_else(|cause| Err(Error::failed("the stream ended early").caused_by(cause)));
+            Event::Ended(index, id, outcome)
+        });
+        self.events.push(ended.boxed_local());
+    }
+}
+
+async fn after<T>(pause: Duration, work: impl Future<Output = T>) -> T {
+    tokio::time::sleep(pause).await;
+    work.await
+}
+
+async fn run_stream(stream: Arc<Stream>, run: Run) -> Result<()> {
+    tokio::select! {
+        biased;
+        never = bars::show(&stream) => match never {},
+        outcome = stream.run(&run) => outcome,
+    }
+}

@@ -1,0 +1,118 @@
+//! Bounds how much the streams of one process do at once, and so its memory.
+//!
+//! Each sink has a share of its own, so one that hangs holds up no other. Within a share, small batches have a lane of
+//! their own, so they never queue behind a large table's first load. A lane always admits one batch, however large.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use deltatap_core::{ByteSize, StreamId};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// In megabytes: the process itself, and the least and the most that a batch takes.
+const BASE: u64 = 32;
+const LIGHTEST: u64 = 2;
+const HEAVIEST: u64 = 96;
+const SMALL: u64 = 4;
+/// How much larger rows are in memory than in Parquet files.
+const EXPANSION: u64 = 8;
+
+const OPENING_AT_ONCE: usize = 16;
+const POLLS_AT_ONCE: usize = 16;
+/// A turn is only there to spread requests out. Those that hang must not keep the others from theirs.
+const LONGEST_WAIT_FOR_A_TURN: Duration = Duration::from_secs(2);
+
+pub struct Budget {
+    megabytes_per_sink: u64,
+    /// By pipeline and sink.
+    shares: Mutex<HashMap<(String, String), Share>>,
+    polls: Lane,
+}
+
+#[derive(Clone)]
+pub(crate) struct Share {
+    opening: Lane,
+    small: Lane,
+    large: Lane,
+}
+
+#[derive(Clone)]
+struct Lane {
+    free: Arc<Semaphore>,
+    size: u64,
+}
+
+impl Budget {
+    pub const DEFAULT: ByteSize = ByteSize(160_000_000);
+
+    /// `sinks` counts those of all pipelines.
+    pub fn new(memory: ByteSize, sinks: usize) -> Self {
+        let megabytes_per_sink = (memory.0 / 1_000_000).saturating_sub(BASE) / sinks.max(1) as u64;
+        Self { megabytes_per_sink, shares: Mutex::default(), polls: Lane::new(POLLS_AT_ONCE as u64) }
+    }
+
+    pub(crate) fn share(&self, stream: &StreamId) -> Share {
+        let new = || Share {
+            opening: Lane::new(OPENING_AT_ONCE as u64),
+            small: Lane::new(self.megabytes_per_sink / 4),
+            large: Lane::new(self.megabytes_per_sink - self.megabytes_per_sink / 4),
+        };
+        let mut shares = self.shares.lock().expect("no panic holds the lock");
+        shares.entry((stream.pipeline.clone(), stream.sink.clone())).or_insert_with(new).clone()
+    }
+
+    pub(crate) async fn polling(&self) -> Option<OwnedSemaphorePermit> {
+        self.polls.turn().await
+    }
+}
+
+impl Share {
+    pub(crate) async fn opening(&self) -> Option<OwnedSemaphorePermit> {
+        self.opening.turn().await
+    }
+
+    /// Waits until a batch with this many bytes of files fits.
+    pub(crate) async fn room_for(&self, bytes: u64) -> OwnedSemaphorePermit {
+        let weight = (LIGHTEST + bytes.saturating_mul(EXPANSION) / 1_000_000).min(HEAVIEST);
+        if weight <= SMALL { &self.small } else { &self.large }.take(weight).await
+    }
+}
+
+impl Lane {
+    fn new(size: u64) -> Self {
+        let size = size.clamp(1, 1 << 24);
+        Self { free: Arc::new(Semaphore::new(size as usize)), size }
+    }
+
+    async fn take(&self, amount: u64) -> OwnedSemaphorePermit {
+        self.free.clone().acquire_many_owned(amount.min(self.size) as u32).await.expect("a lane is never closed")
+    }
+
+    async fn turn(&self) -> Option<OwnedSemaphorePermit> {
+        tokio::time::timeout(LONGEST_WAIT_FOR_A_TURN, self.take(1)).await.ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_large_batch_holds_up_only_the_large_batches_of_its_own_sink() {
+        let budget = Budget::new(Budget::DEFAULT, 2);
+        let room = |sink: &str, bytes| {
+            let share = budget.share(&StreamId { pipeline: "p".into(), sink: sink.into(), table: String::new() });
+            share.room_for(bytes).now_or_never()
+        };
+        let first = room("a", u64::MAX).unwrap();
+        assert!(room("a", 5_000_000).is_none());
+        assert!(room("a", 50_000).is_some() && room("b", u64::MAX).is_some());
+        drop(first);
+        assert!(room("a", 5_000_000).is_some());
+    }
+}
