@@ -146,7 +146,7 @@ async fn a_mirror_whose_settings_or_table_changed_stops_until_it_is_reset() {
 }
 
 /// Copies what the bucket lacks of the table, commits last.
-async fn upload(orders: &Orders, to: &Location) {
+pub(crate) async fn upload(orders: &Orders, to: &Location) {
     for folder in ["", "_change_data", "_delta_log"] {
         let mut files: Vec<_> =
             std::fs::read_dir(orders.path().join(folder)).unwrap().map(|entry| entry.unwrap().path()).collect();

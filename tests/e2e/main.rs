@@ -8,3 +8,4 @@ mod follow;
 mod histories;
 mod model;
 mod project;
+mod serve;

@@ -10,7 +10,7 @@ use chrono::Utc;
 use deltatap_core::{Error, ErrorKind};
 use deltatap_delta_log::{DeletionVector, FileAction};
 use deltatap_storage::{Location, classify};
-use object_store::signer::Signer;
+use object_store::signer::{Signer, Url};
 use serde::{Deserialize, Serialize};
 
 use crate::{access::Granted, audit::Notes, failure::Failure, service::App, signing::has_passed, table::ServedTable};
@@ -76,7 +76,8 @@ impl Urls {
             let keys = keys.collect::<Result<Vec<_>, Error>>()?;
             let left = Duration::from_millis((self.expiry - Utc::now().timestamp_millis()).try_into().unwrap_or(0));
             let urls = signer.signed_urls(Method::GET, &keys, left).await.map_err(|cause| cannot_sign(root, cause))?;
-            self.from_store.extend(paths.into_iter().zip(urls.into_iter().map(String::from)));
+            let usable = paths.into_iter().zip(urls).filter(|(_, url)| !is_missigned(url));
+            self.from_store.extend(usable.map(|(path, url)| (path, url.into())));
             tokio::task::yield_now().await;
         }
         Ok(())
@@ -103,6 +104,11 @@ pub(crate) fn files_of(action: &FileAction) -> (&str, Option<&DeletionVector>) {
         FileAction::Cdc(_) => None,
     };
     (action.path(), vector)
+}
+
+/// object_store signs an Azure path as it is escaped, but Azure checks it unescaped. Such a file is relayed instead.
+fn is_missigned(url: &Url) -> bool {
+    url.path().contains('%') && url.query_pairs().any(|(name, _)| name == "sr")
 }
 
 fn cannot_sign(table: &Location, cause: object_store::Error) -> Error {
