@@ -71,10 +71,9 @@ async fn transfer(staging: Staging, fit: Fit) -> Result<DataFile> {
     };
     let mut ranges = stream::iter((0..pages).step_by(RANGE_BYTES as usize)).map(read).buffered(RANGES_IN_FLIGHT);
     while let Some(bytes) = ranges.try_next().await? {
-        upload.write(bytes).await?;
+        upload.write(vec![bytes]).await?;
     }
-    let size = pages + footer.len() as u64;
-    upload.write(footer).await?;
+    let size = pages + upload.write(vec![footer]).await?;
     upload.finish().await?;
     Ok(DataFile { size, statistics, ..file })
 }

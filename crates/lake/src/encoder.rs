@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashSet,
+    io,
     sync::{Arc, Mutex},
 };
 
@@ -23,7 +24,7 @@ use parquet::{
 use crate::{FileSpec, cores, spec::unencodable};
 
 /// A row group is held in memory until it is whole.
-const GROUP_BYTES: usize = 16 << 20;
+const GROUPS_PER_FILE: u64 = 8;
 const GROUP_ROWS: usize = 1 << 20;
 /// Fewer values than this are not worth a second thread.
 const SHARED_VALUES: usize = 1 << 15;
@@ -31,10 +32,24 @@ const SAMPLE_ROWS: std::ops::Range<usize> = 1024..8192;
 
 pub(crate) struct Encoder {
     spec: Arc<FileSpec>,
-    file: SerializedFileWriter<Vec<u8>>,
+    file: SerializedFileWriter<Pieces>,
     /// The open row group: for each column, a writer for each of its leaves.
     group: Vec<Vec<ArrowColumnWriter>>,
     group_rows: usize,
+}
+
+/// Takes a row group page by page as its pages are freed. One buffer would hold it twice.
+struct Pieces(Vec<Bytes>);
+
+impl io::Write for Pieces {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.push(Bytes::copy_from_slice(bytes));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 }
 
 /// Leaves out the dictionary of a column whose values in `sample` hardly repeat, since building it is most of the work.
@@ -56,31 +71,31 @@ pub(crate) fn properties(spec: &FileSpec, sample: &RecordBatch) -> WriterPropert
 impl Encoder {
     /// No Arrow schema is embedded, so readers go by the Parquet types alone.
     pub(crate) fn new(spec: Arc<FileSpec>, properties: WriterPropertiesPtr) -> Result<Self> {
-        let file = SerializedFileWriter::new(Vec::new(), spec.parquet_schema.root_schema_ptr(), properties);
+        let file = SerializedFileWriter::new(Pieces(Vec::new()), spec.parquet_schema.root_schema_ptr(), properties);
         Ok(Self { file: file.map_err(unencodable)?, spec, group: Vec::new(), group_rows: 0 })
     }
 
     /// Gives the bytes that are ready to be stored.
-    pub(crate) fn write(&mut self, batches: &[RecordBatch]) -> Result<Bytes> {
+    pub(crate) fn write(&mut self, batches: &[RecordBatch]) -> Result<Vec<Bytes>> {
         self.encode(batches).map_err(unencodable)?;
-        if self.group_rows >= GROUP_ROWS || self.group_bytes() >= GROUP_BYTES {
+        if self.group_rows >= GROUP_ROWS || self.group_bytes() >= self.spec.file_bytes / GROUPS_PER_FILE {
             self.close_group().map_err(unencodable)?;
         }
-        Ok(std::mem::take(self.file.inner_mut()).into())
+        Ok(std::mem::take(&mut self.file.inner_mut().0))
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        (self.file.bytes_written() + self.group_bytes()) as u64 >= self.spec.file_bytes
+        self.file.bytes_written() as u64 + self.group_bytes() >= self.spec.file_bytes
     }
 
     /// Gives the last bytes.
-    pub(crate) fn finish(mut self) -> Result<(Bytes, ParquetMetaData)> {
+    pub(crate) fn finish(mut self) -> Result<(Vec<Bytes>, ParquetMetaData)> {
         let footer = self.close_group().and_then(|()| self.file.finish()).map_err(unencodable)?;
-        Ok((std::mem::take(self.file.inner_mut()).into(), footer))
+        Ok((std::mem::take(&mut self.file.inner_mut().0), footer))
     }
 
-    fn group_bytes(&self) -> usize {
-        self.group.iter().flatten().map(ArrowColumnWriter::get_estimated_total_bytes).sum()
+    fn group_bytes(&self) -> u64 {
+        self.group.iter().flatten().map(|writer| writer.get_estimated_total_bytes() as u64).sum()
     }
 
     fn encode(&mut self, batches: &[RecordBatch]) -> ParquetResult<()> {
@@ -125,8 +140,6 @@ impl Encoder {
         if std::mem::take(&mut self.group_rows) == 0 {
             return Ok(());
         }
-        let bytes = self.group_bytes();
-        self.file.inner_mut().reserve(bytes);
         let mut group = self.file.next_row_group()?;
         for writer in self.group.drain(..).flatten() {
             writer.close()?.append_to_row_group(&mut group)?;

@@ -41,15 +41,18 @@ impl Upload {
         .await
     }
 
-    pub(crate) async fn write(&mut self, bytes: Bytes) -> Result<()> {
+    /// Gives the number of bytes.
+    pub(crate) async fn write(&mut self, pieces: Vec<Bytes>) -> Result<u64> {
+        let size = pieces.iter().map(|piece| piece.len() as u64).sum();
         match self {
-            _ if bytes.is_empty() => Ok(()),
+            _ if size == 0 => {}
             Self::Disk { path, file } => {
                 let (path, file) = (path.clone(), file.clone());
-                blocking(move || on_disk(&path, (&*file).write_all(&bytes))).await
+                blocking(move || on_disk(&path, pieces.iter().try_for_each(|piece| (&*file).write_all(piece)))).await?;
             }
-            Self::Cloud(upload) => upload.write(bytes).await.map_err(|error| classify(&upload.file, error)),
+            Self::Cloud(upload) => upload.write(pieces).await.map_err(|error| classify(&upload.file, error))?,
         }
+        Ok(size)
     }
 
     /// Makes the contents durable. On disk the file's name is not, until its folder is synced.
@@ -62,8 +65,8 @@ impl Upload {
 }
 
 impl CloudUpload {
-    async fn write(&mut self, bytes: Bytes) -> object_store::Result<()> {
-        self.start.push(bytes);
+    async fn write(&mut self, pieces: Vec<Bytes>) -> object_store::Result<()> {
+        self.start.extend(pieces);
         let parts = match &mut self.parts {
             Some(parts) => parts,
             None if self.start.iter().map(Bytes::len).sum::<usize>() < 2 * PART_BYTES => return Ok(()),

@@ -138,14 +138,12 @@ async fn write_run(
         while let Some(chunk) = next {
             let bytes;
             (bytes, encoder) = blocking(move || Ok((encoder.write(&chunk)?, encoder))).await?;
-            file.size += bytes.len() as u64;
-            upload.write(bytes).await?;
+            file.size += upload.write(bytes).await?;
             next = if encoder.is_full() { None } else { chunks.recv().await };
         }
         let (bytes, footer) = blocking(move || encoder.finish()).await?;
-        file.size += bytes.len() as u64;
         file.statistics = summarise(staging.spec(), &footer);
-        upload.write(bytes).await?;
+        file.size += upload.write(bytes).await?;
         upload.finish().await?;
         files.push(file);
     }

@@ -19,7 +19,8 @@ def finish():
 
 
 def every_type():
-    times = [datetime(1600, 1, 1, 0, 0, 0, 500), datetime(9999, 12, 31, 23, 59, 59, 999999), datetime(2026, 1, 1), None]
+    times = ["1600-01-01 00:00:00.000500", "9999-12-31 23:59:59.999999", "2026-01-01 00:00:00.000500"]
+    times = [*map(datetime.fromisoformat, times), None]
     amounts = [Decimal(text) for text in ["7000000000.000003", "12.345678", "-0.000001", "0"]]
     pair = pa.struct([("n", pa.int32()), ("tags", pa.list_(pa.string()))])
     return pa.table(

@@ -28,6 +28,12 @@ async fn partition_values_survive_nulls_empty_strings_and_odd_characters() {
     Driver::open(&sink, "a", &appending(&rows)).await.unwrap().append(&rows).await.unwrap();
     place.python(&format!("assert_parquet(path, load('rows'), {columns})"));
 
+    let other = Place::new(DISK);
+    let typed = other.sample("rows", "every_type()");
+    let sink = other.sink(json!({"partition_by": "flag"}));
+    Driver::open(&sink, "a", &appending(&typed)).await.unwrap().append(&typed).await.unwrap();
+    other.python("assert_parquet(path, load('rows'), ['flag'])");
+
     let hidden = appending(&batch([("id", rows["id"].clone()), ("_day", rows["day"].clone())]));
     assert_refused(place.sink(json!({"partition_by": "_day"})).check(&hidden).await, "would not recognise");
 }
@@ -39,7 +45,8 @@ async fn other_arrow_types_are_stored_exactly_or_refused() {
     let rows = place.sample(
         "rows",
         "pa.table({'u': pa.array([2**64 - 1, 0], pa.uint64()), 's': pa.array(['a', None], pa.string_view()),
-            'l': pa.array([['a'], None], pa.large_list(pa.large_string())), 't': pa.array([1000, 1001], pa.timestamp('ns'))})",
+            'l': pa.array([['a'], None], pa.large_list(pa.large_string())),
+            't': pa.array([1000, 1001], pa.timestamp('ns'))})",
     );
     let mut driver = Driver::open(&place.sink(json!({})), "a", &appending(&rows)).await.unwrap();
     driver.append(&rows.slice(0, 1)).await.unwrap();
@@ -58,7 +65,8 @@ def write(name, table=rows, **options):
     pq.write_table(table, name, **{'store_decimal_as_integer': True, **options})
 def retyped(name, kind, nullable=True):
     return rows.cast(rows.schema.set(rows.schema.get_field_index(name), pa.field(name, kind, nullable)), safe=False)
-write('fit', retyped('odd name', pa.large_string()), row_group_size=3, write_page_index=True, use_compliant_nested_type=False)
+write('fit', retyped('odd name', pa.large_string()), row_group_size=3, write_page_index=True,
+    use_compliant_nested_type=False)
 write('int96', use_deprecated_int96_timestamps=True)
 write('millis', retyped('at', pa.timestamp('ms', 'UTC')))
 write('zoneless', retyped('at', pa.timestamp('us')))
