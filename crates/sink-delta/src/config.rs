@@ -1,0 +1,82 @@
+//! The options of `type: delta`.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use deltatap_core::{Context, Interval, Options, Result, Sink, SinkFactory};
+use deltatap_delta_log::DeltaLog;
+use deltatap_lake::Compression;
+use deltatap_storage::{Location, StorageOptions};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::Deserialize;
+
+use crate::{sink::DeltaSink, target::properties};
+
+const DAY: Duration = Duration::from_secs(24 * 60 * 60);
+
+/// Writes rows to a Delta table, exactly once.
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct DeltaConfig {
+    /// A folder, or an `s3://`, `az://`, `abfss://` or `gs://` URL. A table is created there if it is empty.
+    path: String,
+    #[serde(default)]
+    storage: StorageOptions,
+    /// The partition columns of a new table. An existing table keeps its own.
+    #[serde(default)]
+    partition_by: Vec<String>,
+    /// How the files are compressed. The default is `snappy`.
+    #[serde(default)]
+    compression: Compression,
+    /// Table properties to set, such as `delta.enableChangeDataFeed: true`.
+    #[serde(default)]
+    properties: BTreeMap<String, String>,
+    /// When to compact small files, write a checkpoint and delete old history.
+    #[serde(default)]
+    maintenance: Maintenance,
+}
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Maintenance {
+    /// The time between runs. The default is 24 hours.
+    every: Option<Interval>,
+    /// How much history to keep for time travel and for followers of the table. The default is 30 days.
+    retain: Option<Interval>,
+}
+
+pub(crate) struct Settings {
+    pub(crate) log: DeltaLog,
+    pub(crate) partition_by: Vec<String>,
+    pub(crate) compression: Compression,
+    pub(crate) properties: BTreeMap<String, String>,
+    pub(crate) maintain_every: Duration,
+    pub(crate) retain: Duration,
+}
+
+/// Makes the sinks of `type: delta`.
+#[derive(Debug, Default)]
+pub struct DeltaFactory;
+
+impl SinkFactory for DeltaFactory {
+    fn kind(&self) -> &'static str {
+        "delta"
+    }
+
+    fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
+        DeltaConfig::json_schema(generator)
+    }
+
+    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Sink>> {
+        let DeltaConfig { path, storage, partition_by, compression, properties, maintenance } = options.parse()?;
+        let root = Location::open(&path, &storage, context)
+            .map_err(|error| if error.key_path().is_empty() { error.at("path") } else { error })?;
+        Ok(Arc::new(DeltaSink::new(Settings {
+            log: DeltaLog::new(root),
+            properties: properties::validate(properties).map_err(|error| error.at("properties"))?,
+            maintain_every: maintenance.every.map_or(DAY, |every| every.0),
+            retain: maintenance.retain.map_or(30 * DAY, |retain| retain.0),
+            partition_by,
+            compression,
+        })))
+    }
+}

@@ -1,0 +1,54 @@
+//! The names of our data files, and the actions that add and remove them.
+
+use std::sync::Arc;
+
+use deltatap_delta_log::{Add, Cdc, PartitionValues, Remove};
+use deltatap_lake::{DataFile, FileSpec, Staging};
+use deltatap_storage::Location;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use uuid::Uuid;
+
+use crate::now;
+
+pub(crate) const CHANGE_FOLDER: &str = "_change_data/";
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'=').remove(b'-').remove(b'_').remove(b'.');
+
+/// Files are named `part-<batch>-<number>.w<writer>.parquet`, so that vacuum can tell which can never be committed.
+/// A compaction has no writer.
+pub(crate) fn staging(root: &Location, spec: &Arc<FileSpec>, folder: &'static str, writer: Option<i64>) -> Staging {
+    let (batch, writer) = (Uuid::new_v4().simple(), writer.map(|writer| format!(".w{writer}")).unwrap_or_default());
+    let name = move |partition: &str, number| format!("{folder}{partition}part-{batch}-{number:05}{writer}.parquet");
+    Staging::new(root.clone(), spec.clone(), name)
+}
+
+pub(crate) fn writer_of(path: &str) -> Option<i64> {
+    path.strip_suffix(".parquet")?.rsplit_once(".w")?.1.parse().ok()
+}
+
+fn logged(spec: &FileSpec, file: &DataFile) -> (String, PartitionValues) {
+    let names = spec.partition_by.iter().map(|&column| spec.schema.field(column).name().clone());
+    (utf8_percent_encode(&file.path, ESCAPED).to_string(), names.zip(file.partition.values.clone()).collect())
+}
+
+pub(crate) fn add(spec: &FileSpec, file: DataFile) -> Add {
+    let (path, partition_values) = logged(spec, &file);
+    let (size, stats) = (file.size, Some(file.statistics));
+    Add { path, partition_values, size, modification_time: now(), data_change: true, stats, ..Add::default() }
+}
+
+pub(crate) fn cdc(spec: &FileSpec, file: DataFile) -> Cdc {
+    let (path, partition_values) = logged(spec, &file);
+    Cdc { path, partition_values, size: file.size, data_change: false }
+}
+
+pub(crate) fn remove(file: &Add) -> Remove {
+    Remove {
+        path: file.path.clone(),
+        deletion_timestamp: Some(now()),
+        data_change: true,
+        extended_file_metadata: Some(true),
+        partition_values: Some(file.partition_values.clone()),
+        size: Some(file.size),
+        deletion_vector: file.deletion_vector.clone(),
+    }
+}

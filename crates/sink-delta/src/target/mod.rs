@@ -1,0 +1,194 @@
+//! Decides, without any I/O, what a table must become to take a stream's rows, or why it cannot.
+
+mod evolve;
+pub(crate) mod features;
+pub(crate) mod properties;
+mod rules;
+
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use deltatap_core::{
+    Error, Layout, Mode, Result,
+    change::{CHANGE_COLUMNS, CHANGE_TYPE},
+    find_column,
+};
+use deltatap_delta_log::{Action, Header, Metadata, Protocol};
+use deltatap_lake::{Compression, FileSpec, Flavor, find_field, partition_columns, stored_schema};
+
+use self::{
+    evolve::Evolution,
+    properties::{APPEND_ONLY, CHANGE_FEED, INDEXED_COLUMNS, TYPE_WIDENING},
+    rules::Rules,
+};
+use crate::{config::Settings, now};
+
+/// A merge rewrites whole files, so a mirror's are smaller than others.
+const MIRROR_FILE_BYTES: u64 = 32 << 20;
+const DEFAULT_INDEXED_COLUMNS: usize = 32;
+
+pub(crate) struct Target {
+    pub(crate) protocol: Protocol,
+    pub(crate) metadata: Metadata,
+    /// What brings the table there, as actions and in words.
+    pub(crate) actions: Vec<Action>,
+    pub(crate) steps: Vec<String>,
+    pub(crate) files: Arc<FileSpec>,
+    /// Set if the table has a change feed.
+    pub(crate) change_files: Option<Arc<FileSpec>>,
+    pub(crate) rules: Rules,
+    /// Whether source files could go in as they are.
+    pub(crate) takes_copies: bool,
+    /// The layout's columns, key and `order_by`, as indices into the table's schema.
+    pub(crate) columns: Vec<usize>,
+    pub(crate) key: Vec<usize>,
+    pub(crate) order_by: Vec<usize>,
+}
+
+impl Target {
+    pub(crate) fn plan(settings: &Settings, table: Option<&Header>, layout: &Layout) -> Result<Self> {
+        let rows = stored_schema(&layout.schema)?;
+        let (protocol, mut metadata) = match table {
+            Some(table) => ((*table.protocol).clone(), (*table.metadata).clone()),
+            None => blank(),
+        };
+        features::check_writable(&protocol, &metadata)?;
+        let mut steps =
+            Vec::from_iter(table.is_none().then(|| format!("create the table {}", settings.log.location())));
+        steps.extend(set_properties(&mut metadata, settings));
+
+        let mut schema = metadata.schema()?;
+        let is_new = schema.fields.is_empty();
+        let mut evolution = Evolution { may_widen: metadata.is_enabled(TYPE_WIDENING), steps: Vec::new() };
+        evolution.fit(&mut schema, rows.fields(), "")?;
+        if !evolution.steps.is_empty() {
+            metadata.schema_string = serde_json::to_string(&schema).expect("a schema has only string keys");
+        }
+        steps.append(&mut evolution.steps);
+        let arrow = schema.to_arrow();
+        steps.extend(set_partitions(&mut metadata, &arrow, settings, is_new)?);
+        check_mode(&metadata, &arrow, layout.mode)?;
+
+        let protocol = features::upgraded(protocol, &metadata, &schema);
+        let mut actions = Vec::new();
+        if table.is_none_or(|table| *table.protocol != protocol) {
+            let Protocol { min_reader_version: reader, min_writer_version: writer, .. } = protocol;
+            steps.push(format!("require reader version {reader} and writer version {writer}"));
+            actions.push(Action::Protocol(protocol.clone()));
+        }
+        if table.is_none_or(|table| *table.metadata != metadata) {
+            actions.push(Action::Metadata(metadata.clone()));
+        }
+
+        let columns =
+            rows.fields().iter().map(|field| find_column(&arrow, field.name())).collect::<Result<Vec<_>>>()?;
+        let in_table = |indices: &[usize]| indices.iter().map(|&index| columns[index]).collect::<Vec<_>>();
+        let (key, order_by) = (in_table(&layout.key), in_table(&layout.order_by));
+        let key_names: Vec<_> = key.iter().map(|&column| arrow.field(column).name().clone()).collect();
+        let files = data_files(&metadata, settings.compression, layout.mode == Mode::Mirror, &key_names)?;
+        let rules = Rules::new(&metadata, &schema)?;
+        Ok(Self {
+            change_files: metadata.has_change_feed().then(|| change_files(&files, settings.compression)).transpose()?,
+            takes_copies: rules.is_empty() && rows == arrow,
+            protocol,
+            metadata,
+            actions,
+            steps,
+            files,
+            rules,
+            columns,
+            key,
+            order_by,
+        })
+    }
+
+    pub(crate) fn schema(&self) -> &SchemaRef {
+        &self.files.schema
+    }
+
+    pub(crate) fn key_schema(&self) -> Result<SchemaRef> {
+        Ok(Arc::new(self.schema().project(&self.key)?))
+    }
+}
+
+fn blank() -> (Protocol, Metadata) {
+    let protocol = Protocol { min_reader_version: 1, min_writer_version: 2, ..Protocol::default() };
+    (protocol, Metadata { id: uuid::Uuid::new_v4().to_string(), created_time: Some(now()), ..Metadata::default() })
+}
+
+fn set_properties(metadata: &mut Metadata, settings: &Settings) -> Vec<String> {
+    let mut steps = Vec::new();
+    for (name, value) in &settings.properties {
+        if metadata.property(name) != Some(value) {
+            metadata.configuration.retain(|other, _| !other.eq_ignore_ascii_case(name));
+            metadata.configuration.insert(name.clone(), value.clone());
+            steps.push(format!("set `{name}` to {value}"));
+        }
+    }
+    steps
+}
+
+fn set_partitions(
+    metadata: &mut Metadata,
+    schema: &Schema,
+    settings: &Settings,
+    is_new: bool,
+) -> Result<Option<String>> {
+    let wanted = partition_columns(schema, &settings.partition_by)?;
+    if wanted.is_empty() || wanted == partition_columns(schema, &metadata.partition_columns)? {
+        return Ok(None);
+    }
+    if !is_new {
+        let message = format!("the table has `partition_by: [{}]`", metadata.partition_columns.join(", "));
+        return Err(Error::config(message).help("leave the option out, or choose another `path`").at("partition_by"));
+    }
+    metadata.partition_columns = wanted.iter().map(|&column| schema.field(column).name().clone()).collect();
+    Ok(Some(format!("partition it by {}", metadata.partition_columns.join(", "))))
+}
+
+fn check_mode(metadata: &Metadata, schema: &Schema, mode: Mode) -> Result<()> {
+    if mode == Mode::Mirror && metadata.is_enabled(APPEND_ONLY) {
+        return Err(Error::config(format!("a mirror updates and deletes rows, which `{APPEND_ONLY}` forbids"))
+            .help("set the property to false, or use `mode: append` or `mode: changes`"));
+    }
+    let reserved = CHANGE_COLUMNS.into_iter().find(|name| find_field(schema.fields(), name).is_some());
+    match reserved.filter(|_| metadata.has_change_feed()) {
+        None => Ok(()),
+        Some(name) => Err(Error::config(format!(
+            "the column name `{name}` is reserved in a table with `{CHANGE_FEED}`"
+        ))
+        .help(match mode {
+            Mode::Changes => "turn the property off: `mode: changes` only appends, so it can be followed without",
+            _ => "rename the column in `select`, or turn the property off",
+        })),
+    }
+}
+
+/// The `key` has statistics wherever it stands, because merges skip files by them.
+pub(crate) fn data_files(
+    metadata: &Metadata,
+    compression: Compression,
+    is_mirror: bool,
+    key: &[String],
+) -> Result<Arc<FileSpec>> {
+    let schema = metadata.schema()?.to_arrow();
+    let partition_by = partition_columns(&schema, &metadata.partition_columns)?;
+    let mut spec = FileSpec::new(schema.clone(), partition_by, Flavor::Delta, compression)?;
+    let indexed = properties::count(metadata, INDEXED_COLUMNS).unwrap_or(DEFAULT_INDEXED_COLUMNS);
+    let first = schema.fields().iter().take(indexed).map(|field| field.name());
+    let names = schema.fields().iter().map(|field| field.name());
+    let key = names.filter(|name| key.iter().any(|key| key.to_lowercase() == name.to_lowercase()));
+    spec.summarised = first.chain(key).cloned().collect();
+    if is_mirror {
+        spec.file_bytes = MIRROR_FILE_BYTES;
+    }
+    Ok(Arc::new(spec))
+}
+
+fn change_files(data: &FileSpec, compression: Compression) -> Result<Arc<FileSpec>> {
+    let change_type = Arc::new(Field::new(CHANGE_TYPE, DataType::Utf8, true));
+    let schema = Schema::new([&data.schema.fields()[..], &[change_type]].concat());
+    let mut spec = FileSpec::new(Arc::new(schema), data.partition_by.clone(), Flavor::Delta, compression)?;
+    spec.file_bytes = data.file_bytes;
+    Ok(Arc::new(spec))
+}

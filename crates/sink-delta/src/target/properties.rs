@@ -1,0 +1,83 @@
+//! The table properties that we honour.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use deltatap_core::{Error, Interval, Result, nearest};
+use deltatap_delta_log::Metadata;
+
+pub(crate) const APPEND_ONLY: &str = "delta.appendOnly";
+pub(crate) const CHANGE_FEED: &str = "delta.enableChangeDataFeed";
+pub(crate) const TYPE_WIDENING: &str = "delta.enableTypeWidening";
+pub(crate) const LOG_CLEANUP: &str = "delta.enableExpiredLogCleanup";
+pub(crate) const CHECKPOINT_INTERVAL: &str = "delta.checkpointInterval";
+pub(crate) const INDEXED_COLUMNS: &str = "delta.dataSkippingNumIndexedCols";
+pub(crate) const LOG_RETENTION: &str = "delta.logRetentionDuration";
+pub(crate) const FILE_RETENTION: &str = "delta.deletedFileRetentionDuration";
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Flag,
+    AtLeast(i32),
+    Duration,
+}
+
+const SETTABLE: [(&str, Kind); 8] = [
+    (APPEND_ONLY, Kind::Flag),
+    (CHANGE_FEED, Kind::Flag),
+    (TYPE_WIDENING, Kind::Flag),
+    (LOG_CLEANUP, Kind::Flag),
+    (CHECKPOINT_INTERVAL, Kind::AtLeast(1)),
+    (INDEXED_COLUMNS, Kind::AtLeast(-1)),
+    (LOG_RETENTION, Kind::Duration),
+    (FILE_RETENTION, Kind::Duration),
+];
+
+/// Spells Delta's own properties as every engine reads them. Others are the user's, and stay as they are.
+pub(crate) fn validate(typed: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
+    let validate = |(name, value): (String, String)| {
+        if !name.to_lowercase().starts_with("delta.") {
+            return Ok((name, value));
+        }
+        let Some((known, kind)) = SETTABLE.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(&name)) else {
+            let names = SETTABLE.map(|(known, _)| known);
+            let near = nearest(&name, names).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default();
+            let help = format!("{near}it can set: {}", names.join(", "));
+            return Err(Error::config(format!("deltatap cannot set `{name}`")).help(help).at(name));
+        };
+        let value = kind.spell(&value.trim().to_lowercase());
+        Ok((known.into(), value.map_err(|expected| Error::config(format!("expected {expected}")).at(name))?))
+    };
+    typed.into_iter().map(validate).collect()
+}
+
+impl Kind {
+    fn spell(self, value: &str) -> Result<String, String> {
+        match self {
+            Self::Flag => value.parse::<bool>().map(|flag| flag.to_string()).map_err(|_| "`true` or `false`".into()),
+            Self::AtLeast(least) => {
+                let number = value.parse::<i32>().ok().filter(|number| *number >= least);
+                number.map(|number| number.to_string()).ok_or(format!("a whole number from {least} up"))
+            }
+            Self::Duration => {
+                let seconds = parse_duration(value).ok_or("a duration such as `30 days`")?.as_secs();
+                let mut units = [(86_400, "days"), (3600, "hours")].into_iter();
+                let (size, unit) = units.find(|(size, _)| seconds % size == 0).unwrap_or((1, "seconds"));
+                Ok(format!("interval {} {unit}", seconds / size))
+            }
+        }
+    }
+}
+
+fn parse_duration(text: &str) -> Option<Duration> {
+    let text = text.to_lowercase().replace("interval", "").replace("milliseconds", "ms");
+    text.parse::<Interval>().ok().map(|interval| interval.0)
+}
+
+pub(crate) fn duration(metadata: &Metadata, name: &str) -> Option<Duration> {
+    parse_duration(metadata.property(name)?)
+}
+
+/// `None` if it is not set. A negative number means no limit.
+pub(crate) fn count(metadata: &Metadata, name: &str) -> Option<usize> {
+    Some(metadata.property(name)?.trim().parse::<i64>().ok()?.try_into().unwrap_or(usize::MAX))
+}
