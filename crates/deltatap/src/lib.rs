@@ -8,6 +8,7 @@ mod commands;
 mod config;
 mod exit;
 mod logging;
+mod monitor;
 mod registry;
 
 pub use self::{cli::main, config::Pipeline, registry::Registry};

@@ -1,14 +1,25 @@
 //! Every metric, in Prometheus's text format. All but one are read from the streams' statuses when they are asked for.
 
-use std::{
-    sync::{Arc, LazyLock},
-    time::Duration,
-};
+use std::{sync::LazyLock, time::Duration};
 
-use deltatap_core::StreamId;
+use deltatap_core::{StreamId, Timestamp};
 use prometheus::{CounterVec, GaugeVec, HistogramOpts, HistogramVec, Opts, Registry, TextEncoder, core::Collector};
 
 use crate::{Phase, Status, Stream};
+
+/// A stream at one moment.
+pub struct Report {
+    pub id: StreamId,
+    pub status: Status,
+    pub token_expiry: Option<Timestamp>,
+}
+
+impl Report {
+    pub fn of(stream: &Stream) -> Self {
+        let status = stream.status.borrow().clone();
+        Self { id: stream.id.clone(), status, token_expiry: stream.feed.source.expires() }
+    }
+}
 
 /// Name, help, value.
 type Reading = (&'static str, &'static str, fn(&Status) -> f64);
@@ -42,7 +53,7 @@ pub(crate) fn committed(stream: &StreamId, took: Duration) {
     COMMIT_DURATION.with_label_values(&[&stream.pipeline, &stream.sink]).observe(took.as_secs_f64());
 }
 
-pub fn render(streams: &[Arc<Stream>]) -> String {
+pub fn render(reports: &[Report]) -> String {
     let registry = Registry::new_custom(Some("deltatap".into()), None).expect(VALID);
     let gauge = |name, help, labels: &[&str]| registered(&registry, GaugeVec::new(Opts::new(name, help), labels));
     let counters = COUNTERS
@@ -51,18 +62,17 @@ pub fn render(streams: &[Arc<Stream>]) -> String {
     let state = gauge("stream_state", "1 for the state that the stream is in.", &[&STREAM[..], &["state"]].concat());
     let expiry = gauge("token_expiry_timestamp_seconds", "When the share's token expires, if it says.", &STREAM[..1]);
     let durations = registered(&registry, Ok(COMMIT_DURATION.clone()));
-    for stream in streams {
-        let (StreamId { pipeline, sink, table }, status) = (&stream.id, stream.status.borrow());
+    for Report { id: StreamId { pipeline, sink, table }, status, token_expiry } in reports {
         let labels = [pipeline.as_str(), sink, table];
-        counters.iter().for_each(|(counter, read)| counter.with_label_values(&labels).inc_by(read(&status)));
+        counters.iter().for_each(|(counter, read)| counter.with_label_values(&labels).inc_by(read(status)));
         // The lag of a stream that has moved is its new owner's to tell.
         if status.phase != Phase::Replaced {
-            gauges.iter().for_each(|(gauge, read)| gauge.with_label_values(&labels).set(read(&status)));
+            gauges.iter().for_each(|(gauge, read)| gauge.with_label_values(&labels).set(read(status)));
         }
         for name in Phase::NAMES {
             state.with_label_values(&[pipeline, sink, table, name]).set(f64::from(name == status.phase.name()));
         }
-        if let Some(time) = stream.feed.source.expires() {
+        if let Some(time) = token_expiry {
             expiry.with_label_values(&labels[..1]).set(time.0.timestamp() as f64);
         }
         durations.with_label_values(&labels[..2]);

@@ -7,9 +7,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     App,
-    supervisor::{Board, Settings, supervise},
+    supervisor::{Settings, supervise},
 };
-use crate::{Pipeline, exit::Exit};
+use crate::{
+    Pipeline,
+    exit::Exit,
+    monitor::{self, Address, Board},
+};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -25,11 +29,18 @@ pub(crate) struct Args {
     /// Follow only this share of the tables, as one of N processes that count from 0
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
+    /// Serve a status page, metrics and probes, with no password. A port alone means loopback
+    #[arg(long, value_name = "[ADDRESS:]PORT", env = "DELTATAP_LISTEN")]
+    listen: Option<Address>,
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     let (stop, board) = (stop_on_signal()?, Board::default());
     let pipelines = load_all(app, &args.paths)?;
+    // Before any stream opens, so that a run that cannot listen takes nothing over.
+    if let Some(address) = args.listen {
+        monitor::start(address, board.clone()).await?;
+    }
     let budget = Budget::new(args.memory.unwrap_or(Budget::DEFAULT), pipelines.iter().map(Pipeline::sink_count).sum());
     supervise(app, pipelines, Settings { once: args.once, shard: args.shard, budget, stop, board }).await
 }

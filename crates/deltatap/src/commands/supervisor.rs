@@ -1,32 +1,14 @@
 //! Keeps a stream running for every table of every pipeline, and looks for new tables.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::{Arc, RwLock},
-    time::Duration,
-};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use deltatap_core::{Error, ErrorKind, Result, StreamId};
-use deltatap_runtime::{Budget, Run, Shard, Stream, take_epoch};
+use deltatap_runtime::{Budget, Phase, Run, Shard, Stream, take_epoch};
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use tokio_util::sync::CancellationToken;
 
 use super::{App, bars, outcomes::Outcomes};
-use crate::{Pipeline, exit::Exit};
-
-/// The streams of this process, running or ended, for whoever watches.
-#[derive(Clone, Default)]
-pub(super) struct Board(Arc<RwLock<BTreeMap<String, Arc<Stream>>>>);
-
-impl Board {
-    pub(super) fn streams(&self) -> Vec<Arc<Stream>> {
-        self.0.read().expect("no panic holds the lock").values().cloned().collect()
-    }
-
-    fn edit(&self, change: impl FnOnce(&mut BTreeMap<String, Arc<Stream>>)) {
-        change(&mut self.0.write().expect("no panic holds the lock"));
-    }
-}
+use crate::{Pipeline, exit::Exit, monitor::Board};
 
 pub(super) struct Settings {
     pub(super) once: bool,
@@ -62,6 +44,7 @@ pub(super) async fn supervise<'a>(app: &'a App, pipelines: Vec<Pipeline<'a>>, se
     let Some(epoch) = stop.run_until_cancelled(take_epoch(&streams)).await.transpose()? else { return Ok(Exit::Done) };
     let run = Run { epoch, once, stop, budget: Arc::new(budget) };
     started.into_iter().for_each(|(pipeline, stream)| supervisor.start(pipeline, stream, &run));
+    supervisor.board.complete();
     supervisor.watch(&run).await;
     Ok(supervisor.outcomes.exit())
 }
@@ -77,6 +60,7 @@ impl Supervisor<'_> {
             match listing {
                 Err(error) if once || error.kind() != ErrorKind::Transient => {
                     self.app.logging.report(&format!("{}: {error:#}", self.pipelines[index].name()));
+                    self.board.listing_failed(self.pipelines[index].name(), Phase::Failed, &error);
                     self.outcomes.count(Exit::of(&error));
                 }
                 listing => {
@@ -123,15 +107,16 @@ impl Supervisor<'_> {
     /// The streams of tables that were not there before.
     fn new_streams(&mut self, index: usize, listing: Result<Vec<String>>) -> Vec<Arc<Stream>> {
         let (pipeline, running) = (&mut self.pipelines[index], &mut self.running[index]);
-        let Ok(tables) =
-            listing.inspect_err(|error| tracing::warn!("{}: cannot list the tables: {error:#}", pipeline.name()))
-        else {
+        let Ok(tables) = listing.inspect_err(|error| {
+            tracing::warn!("{}: cannot list the tables: {error:#}", pipeline.name());
+            self.board.listing_failed(pipeline.name(), Phase::Retrying, error);
+        }) else {
             return Vec::new();
         };
+        self.board.listing_succeeded(pipeline.name());
         // A table that has left the share is forgotten, so that it is followed again if it comes back.
         for (gone, _) in running.extract_if(|table, count| *count == 0 && tables.binary_search(table).is_err()) {
-            self.board
-                .edit(|all| all.retain(|_, stream| stream.id.pipeline != pipeline.name() || stream.id.table != gone));
+            self.board.forget(pipeline.name(), &gone);
         }
         let mut streams = Vec::new();
         for table in tables {
@@ -141,9 +126,10 @@ impl Supervisor<'_> {
             // Every shard sets up every table, so that all agree on which of two tables has a target.
             let built = pipeline.streams(&table);
             if self.shard.is_none_or(|shard| shard.owns(pipeline.name(), &table)) {
-                streams.extend(
-                    built.into_iter().filter_map(|(id, stream)| self.outcomes.unless_failed(pipeline, &id, stream)),
-                );
+                for (id, stream) in built {
+                    let stream = stream.inspect_err(|error| self.board.add_obstacle(id.clone(), Phase::Failed, error));
+                    streams.extend(self.outcomes.unless_failed(pipeline, &id, stream));
+                }
             }
             running.insert(table, 0);
         }
@@ -153,7 +139,7 @@ impl Supervisor<'_> {
     fn start(&mut self, index: usize, stream: Arc<Stream>, run: &Run) {
         let id = stream.id.clone();
         *self.running[index].entry(id.table.clone()).or_default() += 1;
-        self.board.edit(|all| drop(all.insert(id.to_string(), stream.clone())));
+        self.board.add(stream.clone());
         let ended = tokio::spawn(run_stream(stream, run.clone())).map(move |ended| {
             let outcome = ended.unwrap_or_else(|cause| Err(Error::failed("the stream ended early").caused_by(cause)));
             Event::Ended(index, id, outcome)

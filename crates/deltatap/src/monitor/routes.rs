@@ -1,0 +1,58 @@
+//! The answer to each request.
+
+use deltatap_runtime::metrics;
+use hyper::{Method, Request, Response, StatusCode, header};
+
+use super::{
+    Board, History, page,
+    readiness::{self, Need},
+};
+
+const TEXT: &str = "text/plain; charset=utf-8";
+const HTML: &str = "text/html; charset=utf-8";
+const CSS: &str = "text/css; charset=utf-8";
+const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
+/// The page shows names and errors that come from other people's servers.
+const POLICY: &str =
+    "default-src 'none'; style-src 'self'; img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+
+pub(super) struct Monitor {
+    pub(super) board: Board,
+    pub(super) history: History,
+}
+
+impl Monitor {
+    pub(super) fn answer<B>(&self, request: &Request<B>) -> Response<String> {
+        let (status, kind, body) = match request.uri().path() {
+            _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
+                (StatusCode::METHOD_NOT_ALLOWED, TEXT, "everything here is read-only\n".into())
+            }
+            "/" => (StatusCode::OK, HTML, page::render(self, request.uri().query() == Some("paused"))),
+            "/style.css" => (StatusCode::OK, CSS, include_str!("style.css").into()),
+            "/metrics" => (StatusCode::OK, METRICS, metrics::render(&self.board.reports())),
+            "/healthz" => (StatusCode::OK, TEXT, "alive\n".into()),
+            "/readyz" => self.readiness(Need::EveryStream),
+            "/readyz/any" => self.readiness(Need::AnyStream),
+            _ => (StatusCode::NOT_FOUND, TEXT, "try /, /metrics, /healthz, /readyz or /readyz/any\n".into()),
+        };
+        let response = Response::builder()
+            .status(status)
+            .header(header::CONTENT_TYPE, kind)
+            .header(header::ALLOW, "GET, HEAD")
+            .header(header::CACHE_CONTROL, "no-store")
+            .header(header::CONTENT_SECURITY_POLICY, POLICY)
+            .header(header::X_CONTENT_TYPE_OPTIONS, "nosniff");
+        response.body(body).expect("the headers are constants")
+    }
+
+    fn readiness(&self, need: Need) -> (StatusCode, &'static str, String) {
+        let reasons = match self.board.is_complete() {
+            true => readiness::reasons(&self.board.reports(), need),
+            false => vec!["starting: listing the tables and reading the checkpoint".into()],
+        };
+        match reasons.is_empty() {
+            true => (StatusCode::OK, TEXT, "ready\n".into()),
+            false => (StatusCode::SERVICE_UNAVAILABLE, TEXT, reasons.join("\n") + "\n"),
+        }
+    }
+}
