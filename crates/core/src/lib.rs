@@ -8,6 +8,7 @@ mod error;
 mod names;
 mod options;
 mod position;
+pub mod rollup;
 mod scan;
 mod secret;
 mod sink;
@@ -19,6 +20,7 @@ pub use error::{Error, ErrorKind, Result};
 pub use names::{TablePattern, find_column, nearest};
 pub use options::{Context, Options};
 pub use position::{Cursor, Epoch, Position, Recipe, StreamId, Version, Within, read_stored};
+pub use rollup::{Aggregate, Tally};
 pub use scan::{Comparison, Literal, Predicate, Scan};
 pub use secret::Secret;
 pub use sink::{

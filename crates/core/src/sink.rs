@@ -132,6 +132,15 @@ pub enum Mode {
     Append,
     /// Every change, with `_change_type`, `_commit_version` and `_commit_timestamp`.
     Changes,
+    /// The aggregates of the source's current rows, one row for each group of `group_by`.
+    Rollup,
+}
+
+impl Mode {
+    /// Whether the target depends only on the source's current rows, so that a snapshot can rebuild it.
+    pub fn holds_current_state(self) -> bool {
+        matches!(self, Self::Mirror | Self::Rollup)
+    }
 }
 
 /// What a sink knows of a stream and its target.
@@ -167,7 +176,7 @@ pub struct MicroBatch {
     pub rows: Rows,
 }
 
-/// What to do with a batch's rows. A mirror's rows never have a null key.
+/// What to do with a batch's rows. A mirror's rows never have a null key. A [rollup](crate::rollup)'s differ.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Write {
     /// Add them.
@@ -215,6 +224,7 @@ impl fmt::Display for Mode {
             Self::Mirror => "mirror",
             Self::Append => "append",
             Self::Changes => "changes",
+            Self::Rollup => "rollup",
         })
     }
 }

@@ -51,11 +51,14 @@ impl Session<'_> {
         let capabilities = self.stream.sink.capabilities();
         let writer = self.progress.writer.read().await;
         let (checks_loaded_keys, parallelism) = (writer.checks_loaded_keys(), writer.parallelism());
+        // Slices resume at a row offset, which means something only in a repeatable order.
+        let ordered = capabilities.ordered || writer.commit_limit().is_some();
         drop(writer);
 
         let is_load = matches!(contents, Contents::Snapshot | Contents::Reload);
-        // Ranked rows are merged, and a sink without positions can have one batch unsettled at a time.
-        let in_parallel = contents == Contents::Snapshot && !bound.is_ranked() && capabilities.holds_position;
+        // A merge depends on those before it, and a sink without positions can have one batch unsettled at a time.
+        let is_merged = bound.is_ranked() || bound.layout.mode == Mode::Rollup;
+        let in_parallel = contents == Contents::Snapshot && !is_merged && capabilities.holds_position;
         let needs_unique_keys = bound.layout.mode == Mode::Mirror && !bound.is_ranked() && !checks_loaded_keys;
         let in_one = contents == Contents::Reload || (is_load && needs_unique_keys);
         if is_load {
@@ -71,7 +74,7 @@ impl Session<'_> {
                 && let Some(part) = waiting.pop_front()
             {
                 let after = in_flight.back().map_or(&self.cursor, |earlier| &earlier.cursor).clone();
-                let place = Placement { ordered: capabilities.ordered, checks_loaded_keys, last: waiting.is_empty() };
+                let place = Placement { ordered, checks_loaded_keys, last: waiting.is_empty() };
                 in_flight.push_back(self.start(&bound, contents, place, &after, part).await?);
             }
             let Some(next) = in_flight.pop_front() else { break };

@@ -13,6 +13,7 @@ pub mod metrics;
 mod progress;
 mod recovery;
 mod resume;
+mod rollup;
 mod session;
 mod shape;
 mod shard;

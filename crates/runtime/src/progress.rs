@@ -31,6 +31,12 @@ impl Found {
         }
         Self { target, checkpointed: record.position.clone() }
     }
+
+    /// Whether a reset reached the sink but not the checkpoint, or a replaced process then wrote over the checkpoint.
+    fn has_unrecorded_reset(&self) -> bool {
+        let positions = self.target.position.as_ref().zip(self.checkpointed.as_ref());
+        positions.is_some_and(|(stored, known)| stored.cursor.is_none() && stored.sequence > known.sequence)
+    }
 }
 
 impl Progress {
@@ -39,6 +45,9 @@ impl Progress {
         let mut record = stream.checkpoint.read(id).await?;
         let (writer, target) = stream.sink.open(id, epoch).await?;
         let found = Found::new(stream, target, &record);
+        if found.has_unrecorded_reset() {
+            record.began = None;
+        }
         (record.epoch, record.position) = (epoch, found.target.position.clone());
         let progress = Self {
             writer: Arc::new(RwLock::new(writer)),
@@ -89,6 +98,20 @@ impl Progress {
 
     /// Commits `to`, as the next in sequence, together with `staged` rows if there are any.
     pub(crate) async fn commit(&mut self, staged: Option<Box<dyn Staged>>, to: Position) -> Result<()> {
+        self.step(staged, to, None).await
+    }
+
+    /// Commits `to` with the batch that the stream's former name left unsettled, which must still be replayed.
+    pub(crate) async fn adopt(&mut self, former: Record, to: Position) -> Result<()> {
+        let within = former.position.and_then(|position| position.within);
+        self.step(None, Position { within, ..to }, former.delivering).await
+    }
+
+    pub(crate) fn into_record(self) -> Record {
+        self.record
+    }
+
+    async fn step(&mut self, staged: Option<Box<dyn Staged>>, to: Position, delivering: Option<Cursor>) -> Result<()> {
         let from = self.record.position.as_ref().map_or(0, |position| position.sequence);
         let to = Position { sequence: from + 1, ..to };
         let advance = Advance { from, to: to.clone() };
@@ -96,7 +119,7 @@ impl Progress {
             Some(staged) => staged.commit(advance).await?,
             None => self.writer.read().await.advance(advance).await?,
         }
-        (self.record.position, self.record.delivering) = (Some(to), None);
+        (self.record.position, self.record.delivering) = (Some(to), delivering);
         self.save().await
     }
 

@@ -62,19 +62,20 @@ fn changed_setting(was: &Recipe, is: &Recipe) -> Option<&'static str> {
         Mode::Mirror if was.key != is.key => Some("`key`"),
         Mode::Mirror if was.order_by != is.order_by => Some("`order_by`"),
         Mode::Mirror if was.transform != is.transform => Some("`where`, `select` or `delete_when`"),
+        Mode::Rollup if was.transform != is.transform => Some("`where`, `select`, `group_by` or `aggregate`"),
         _ => None,
     }
 }
 
 fn decide_start(facts: &Facts<'_>) -> Result<Resume> {
-    let (target, is_mirror) = (&facts.found.target, facts.ours.recipe.mode == Mode::Mirror);
+    let (target, is_mirror) = (&facts.found.target, facts.ours.recipe.mode.holds_current_state());
     let others = || target.others.iter().filter(|(_, position)| position.cursor.is_some());
     let same_source = |position: &Position| position.table_id == facts.ours.table_id;
     if let Some((old, _)) = others().find(|(id, at)| same_source(at) && facts.policy.was_called(facts.id, id)) {
         return Ok(Resume::Adopt(old.clone()));
     }
     for (other, position) in others() {
-        let exclusive = is_mirror || position.recipe.mode == Mode::Mirror;
+        let exclusive = is_mirror || position.recipe.mode.holds_current_state();
         if same_source(position) && (exclusive || !facts.policy.shared) {
             let or_share = if exclusive { "" } else { "; if both should write here, set `shared: true`" };
             return Err(Error::config(format!("the stream {other} already delivers this table to this target"))
@@ -82,7 +83,7 @@ fn decide_start(facts: &Facts<'_>) -> Result<Resume> {
         }
         if exclusive {
             return Err(Error::config(format!(
-                "the stream {other} writes to this target, and a mirror cannot share one"
+                "the stream {other} writes to this target, and a mirror or a rollup cannot share one"
             ))
             .help("give each its own target, or run `deltatap reset` on the other pipeline if it is retired"));
         }
@@ -90,7 +91,7 @@ fn decide_start(facts: &Facts<'_>) -> Result<Resume> {
     if !target.has_rows {
         return Ok(Resume::Begin);
     }
-    let was_our_mirror = |position: &Position| !position.is_released() && position.recipe.mode == Mode::Mirror;
+    let was_our_mirror = |position: &Position| !position.is_released() && position.recipe.mode.holds_current_state();
     let rows_are_ours = !target.target_gone && target.position.as_ref().is_some_and(was_our_mirror);
     if is_mirror && (rows_are_ours || facts.policy.on_existing == OnExisting::Replace) {
         return Ok(Resume::Reload);
@@ -101,7 +102,7 @@ fn decide_start(facts: &Facts<'_>) -> Result<Resume> {
         ));
     }
     if is_mirror {
-        return Err(Error::config("the target already has rows that this mirror did not write")
+        return Err(Error::config("the target already has rows that this stream did not write")
             .help("choose an empty target, or set `on_existing: replace` to replace its rows with the table's"));
     }
     Ok(Resume::Begin)

@@ -14,6 +14,7 @@ use tracing::info;
 
 use crate::{
     Phase, Run, Stream,
+    checkpoint::Record,
     feed::Poll,
     progress::{Found, Progress},
     resume::{self, Facts, Resume},
@@ -72,12 +73,13 @@ impl<'a> Session<'a> {
         let found = stream.with_former_names(found).await?;
         let resume = resume::decide(&Facts { id: &stream.id, policy: &stream.policy, ours: &blank, found: &found })?;
         let resume = if memory.reloads > 0 { Resume::Reload } else { resume };
+        let mut former = None;
         let cursor = match (&resume, progress.began()) {
             (Resume::From(cursor), _) => cursor.clone(),
             (Resume::Begin, Some(began)) if start == Start::Latest => began.clone(),
             (Resume::Begin, _) => source.begin(start, table).await?,
             (Resume::Reload, _) => source.begin(Start::Snapshot, table).await?,
-            (Resume::Adopt(old), _) => former_cursor(stream, old, run, &blank).await?,
+            (Resume::Adopt(old), _) => former.insert(former_progress(stream, old, run, &blank).await?).0.clone(),
         };
         let mut session = Self {
             reloading: resume == Resume::Reload,
@@ -99,7 +101,10 @@ impl<'a> Session<'a> {
         session.report()?;
         // These starting points cannot be worked out again after a crash.
         let fleeting = start == Start::Latest || !stream.sink.capabilities().holds_position;
-        if matches!(resume, Resume::Adopt(_)) || (resume == Resume::Begin && fleeting) {
+        if let Some((cursor, record)) = former {
+            session.prepare(&bound.layout).await?;
+            session.progress.adopt(record, Position { cursor: Some(cursor), ..session.blank.clone() }).await?;
+        } else if resume == Resume::Begin && fleeting {
             session.prepare(&bound.layout).await?;
             session.commit(None, session.cursor.clone()).await?;
         }
@@ -112,8 +117,12 @@ impl<'a> Session<'a> {
     async fn release_former_names(&self, found: &Found) -> Result<()> {
         for (old, position) in &found.target.others {
             if position.table_id == self.blank.table_id && self.stream.policy.was_called(&self.stream.id, old) {
-                let (mut progress, _) = Progress::open(self.stream, old, self.run.epoch).await?;
-                progress.commit(None, position.clone().released()).await?;
+                let (mut progress, now) = Progress::open(self.stream, old, self.run.epoch).await?;
+                // The target may just have been restored to before the adoption.
+                let is_adopted = now.target.others.iter().any(|(other, _)| *other == self.stream.id);
+                if is_adopted || !self.stream.sink.capabilities().holds_position {
+                    progress.commit(None, position.clone().released()).await?;
+                }
             }
         }
         Ok(())
@@ -130,6 +139,8 @@ impl<'a> Session<'a> {
                 continue;
             }
             if self.memory.ceiling.take().is_some() {
+                // Or the next try would start before the versions that have been cleared, and never narrow further.
+                self.save_cursor().await?;
                 continue;
             }
             self.memory.failing_since = None;
@@ -239,17 +250,24 @@ fn rebind(stream: &Stream, current: &Mutex<Arc<Bound>>, schema: &SchemaRef) -> R
 async fn remember_start(stream: &Stream, table: &Table) -> Result<()> {
     let mut record = stream.checkpoint.read(&stream.id).await?;
     if record.began.is_none() && record.position.as_ref().is_none_or(|position| position.cursor.is_none()) {
-        record.began = Some(stream.feed.source.begin(Start::Latest, table).await?);
+        // Until it has run under this name, a renamed stream's first start is that of its former name.
+        let has_run = record.epoch != Default::default();
+        for old in stream.policy.former_ids(&stream.id).iter().filter(|_| !has_run) {
+            record.began = record.began.or(stream.checkpoint.read(old).await?.began);
+        }
+        if record.began.is_none() {
+            record.began = Some(stream.feed.source.begin(Start::Latest, table).await?);
+        }
         stream.checkpoint.write(&record).await?;
     }
     Ok(())
 }
 
 /// Shuts out the stream's former name first, so that its position can no longer move.
-async fn former_cursor(stream: &Stream, old: &StreamId, run: &Run, ours: &Position) -> Result<Cursor> {
-    let (_, found) = Progress::open(stream, old, run.epoch).await?;
+async fn former_progress(stream: &Stream, old: &StreamId, run: &Run, ours: &Position) -> Result<(Cursor, Record)> {
+    let (progress, found) = Progress::open(stream, old, run.epoch).await?;
     match resume::decide(&Facts { id: old, policy: &stream.policy, ours, found: &found })? {
-        Resume::From(cursor) => Ok(cursor),
+        Resume::From(cursor) => Ok((cursor, progress.into_record())),
         _ => Err(deltatap_core::Error::transient(format!("the stream {old} was reset while it was being adopted"))),
     }
 }

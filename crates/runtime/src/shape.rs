@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use deltatap_core::{
-    ChangeType, Contents, Layout, Mode, Recipe, Result, Rows, Write,
+    Aggregate, ChangeType, Contents, Layout, Mode, Recipe, Result, Rows, Write,
     change::{Changes, change_schema, with_change_columns},
     find_column,
 };
@@ -17,6 +17,8 @@ use futures::{StreamExt, TryStreamExt, future::ready};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::rollup;
+
 /// What a stream makes of a table's changes.
 #[derive(Debug, Clone)]
 pub struct Shape {
@@ -25,6 +27,8 @@ pub struct Shape {
     pub queries: Vec<Query>,
     pub key: Vec<String>,
     pub order_by: Vec<String>,
+    /// A rollup's. Their arguments are the last columns of the last query, and the others say the group.
+    pub aggregates: Vec<Aggregate>,
     /// Empty for every type.
     pub only: Vec<ChangeType>,
     pub on_change: OnChange,
@@ -51,7 +55,8 @@ pub(crate) struct Bound {
 impl Shape {
     pub fn new(mode: Mode) -> Self {
         let on_change = OnChange::default();
-        Self { mode, queries: Vec::new(), key: Vec::new(), order_by: Vec::new(), only: Vec::new(), on_change }
+        let (queries, key, order_by, aggregates, only) = Default::default();
+        Self { mode, queries, key, order_by, aggregates, only, on_change }
     }
 
     pub(crate) fn recipe(&self) -> Recipe {
@@ -69,7 +74,10 @@ impl Shape {
         };
         let (key, order_by) = (indices("key", &self.key)?, indices("order_by", &self.order_by)?);
         let schema = if self.mode == Mode::Changes { with_change_columns(data)? } else { data.clone() };
-        let layout = Layout { mode: self.mode, schema, key, order_by };
+        let layout = match self.mode {
+            Mode::Rollup => rollup::layout(data, &self.aggregates)?,
+            mode => Layout { mode, schema, key, order_by },
+        };
         Ok(Bound { shape: self.clone(), table: table.clone(), transform, layout })
     }
 }
@@ -93,12 +101,19 @@ impl Bound {
     }
 
     pub(crate) fn write(self: &Arc<Self>, contents: Contents, place: Placement, rows: Rows) -> Result<(Write, Rows)> {
+        if self.layout.mode == Mode::Append && contents == Contents::Snapshot {
+            return Ok((Write::Append, self.map(rows, |bound, batch| bound.transform.apply_to_data(batch))));
+        }
         let rows = self.map(rows, move |bound, batch| match contents {
             Contents::Upserts if !bound.is_ranked() => bound.transform.apply_or_delete(batch),
             _ => bound.transform.apply(batch),
         });
         if self.layout.mode == Mode::Mirror {
             return self.mirror(contents, place, rows);
+        }
+        if self.layout.mode == Mode::Rollup {
+            let write = if contents == Contents::Reload { Write::Replace } else { Write::Merge };
+            return Ok((write, rollup::deltas(&self.layout, rows)?));
         }
         let rows = match contents {
             Contents::Changes if !self.layout.key.is_empty() => sorted(rows, Pair::new(&self.layout)?),

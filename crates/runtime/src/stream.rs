@@ -61,7 +61,7 @@ pub enum OnHistoryLost {
     /// Stop the stream.
     #[default]
     Stop,
-    /// Let a mirror reload the table and drop its stale rows, in one atomic step.
+    /// Let a mirror or a rollup reload the table and drop its stale rows, in one atomic step.
     Resync,
 }
 
@@ -191,7 +191,7 @@ impl Stream {
         Failure {
             kind: error.kind(),
             versions: memory.versions.take(),
-            may_resync: self.shape.mode == Mode::Mirror && self.policy.on_history_lost == OnHistoryLost::Resync,
+            may_resync: self.shape.mode.holds_current_state() && self.policy.on_history_lost == OnHistoryLost::Resync,
             reloads: memory.reloads,
             once: run.once,
             ever_opened: memory.ever_opened,
@@ -205,6 +205,8 @@ impl Stream {
             (ErrorKind::HistoryLost, Mode::Mirror, OnHistoryLost::Stop) => {
                 error.help("set `on_history_lost: resync` on the source, and the mirror reloads the table")
             }
+            (ErrorKind::HistoryLost, Mode::Rollup, OnHistoryLost::Stop) => error
+                .help("set `on_history_lost: resync` on the source, and the rollup is rebuilt whenever this happens"),
             (ErrorKind::HistoryLost, Mode::Append | Mode::Changes, _) => error.help(
                 "ask the provider to restore that history, or set a `start` that the table still has (such as \
                  `snapshot`) and run `deltatap reset`; only a mirror can resync by itself",

@@ -8,6 +8,8 @@ use crate::{connect::Transaction, names::TableName};
 #[derive(Deserialize)]
 pub(crate) struct Relation {
     pub(crate) oid: u32,
+    /// As SQL.
+    pub(crate) schema: String,
     pub(crate) is_table: bool,
     pub(crate) owned: bool,
     pub(crate) has_triggers: bool,
@@ -23,6 +25,7 @@ pub(crate) struct Column {
     pub(crate) type_oid: u32,
     pub(crate) typmod: i32,
     pub(crate) type_name: String,
+    pub(crate) not_null: bool,
     /// Not null, with no default.
     pub(crate) required: bool,
     pub(crate) generated: bool,
@@ -30,6 +33,7 @@ pub(crate) struct Column {
 
 #[derive(Deserialize)]
 pub(crate) struct Index {
+    pub(crate) name: String,
     pub(crate) columns: Vec<String>,
     pub(crate) primary: bool,
     pub(crate) unique: bool,
@@ -68,7 +72,7 @@ fn query(table: &TableName) -> String {
     format!(
         "SELECT json_build_object(
             'oid', c.oid::bigint, 'is_table', c.relkind IN ('r', 'p'), 'owned', pg_has_role(c.relowner, 'USAGE'),
-            'has_triggers', c.relhastriggers,
+            'schema', c.relnamespace::regnamespace::text, 'has_triggers', c.relhastriggers,
             'watched', c.relhastriggers OR c.relhasrules OR c.relhassubclass OR c.relispartition
                 OR EXISTS (SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) published
                            WHERE published.relid = c.oid),
@@ -76,11 +80,12 @@ fn query(table: &TableName) -> String {
                 SELECT json_build_object(
                     'name', attname, 'type_oid', atttypid::bigint, 'typmod', atttypmod,
                     'type_name', format_type(atttypid, atttypmod), 'generated', attgenerated <> '',
-                    'required', attnotnull AND NOT atthasdef AND attidentity = ''
+                    'not_null', attnotnull, 'required', attnotnull AND NOT atthasdef AND attidentity = ''
                         AND (SELECT typdefault IS NULL FROM pg_type WHERE oid = atttypid))
                 FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
             'indexes', ARRAY(
                 SELECT json_build_object(
+                    'name', (SELECT relname FROM pg_class WHERE oid = indexrelid),
                     'primary', indisprimary, 'unique', indisunique, 'constrains', indisunique OR indisexclusion,
                     'complete', indisvalid AND indexprs IS NULL AND indpred IS NULL,
                     'columns', ARRAY(

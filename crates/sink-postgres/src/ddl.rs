@@ -1,17 +1,18 @@
-//! The statements that make a table fit a layout. They only ever add and widen.
+//! The statements that make a table fit a layout. They only ever add and widen, but for a key of our own making.
 
 use std::collections::HashMap;
 
-use deltatap_core::{Error, Layout, Mode, Result, find_column};
+use deltatap_core::{Aggregate, Error, Layout, Mode, Result, find_column};
 
 use crate::{
-    catalog::Relation,
+    catalog::{Column, Index, Relation},
     config::ColumnCase,
     connect::Transaction,
     names::{TableName, check_name, join, literal, quote},
     progress::ColumnTypes,
+    rollup::{self, STATE, STATE_TYPE},
     sink::Settings,
-    types::{natural, widens},
+    types::widens,
 };
 
 /// The advisory lock held while creating, since `IF NOT EXISTS` fails in a race. It spells "deltatap".
@@ -52,14 +53,17 @@ pub(crate) async fn build_now(transaction: &Transaction, indexes: &[String]) -> 
 pub(crate) struct Design {
     pub(crate) table: TableName,
     pub(crate) columns: Vec<Wanted>,
-    /// Empty outside a mirror.
+    /// A mirror's key or a rollup's groups.
     pub(crate) key: Vec<usize>,
+    pub(crate) is_rollup: bool,
     indexes: Vec<Vec<usize>>,
 }
 
 pub(crate) struct Wanted {
     pub(crate) name: String,
     type_name: String,
+    /// Whether the server works out its values, and so would round them to fit another type.
+    computed: bool,
 }
 
 impl Design {
@@ -78,12 +82,20 @@ impl Design {
                 return Err(Error::config(format!("`{other}` and `{}` would share the column `{name}`", field.name()))
                     .help("rename one of them in `select`"));
             }
-            columns.push(Wanted { name, type_name: natural(field.data_type()) });
+            columns.push(Wanted {
+                name,
+                type_name: rollup::column_type(field),
+                computed: Aggregate::of(field).is_some(),
+            });
+        }
+        let is_rollup = layout.mode == Mode::Rollup;
+        if is_rollup {
+            columns.push(Wanted { name: STATE.into(), type_name: STATE_TYPE.into(), computed: true });
         }
         let find = |name: &String| find_column(&layout.schema, name).map_err(|error| error.at("index"));
         let indexes = settings.index.iter().map(|index| index.iter().map(find).collect()).collect::<Result<_>>()?;
-        let key = if layout.mode == Mode::Mirror { layout.key.clone() } else { Vec::new() };
-        Ok(Self { table: settings.table.clone(), columns, key, indexes })
+        let key = if layout.mode.holds_current_state() { layout.key.clone() } else { Vec::new() };
+        Ok(Self { table: settings.table.clone(), columns, key, is_rollup, indexes })
     }
 
     pub(crate) fn types(&self) -> ColumnTypes {
@@ -95,9 +107,13 @@ impl Design {
     }
 
     pub(crate) fn create_statement(&self) -> String {
-        let columns = self.columns.iter().enumerate().map(|(index, Wanted { name, type_name })| {
+        let columns = self.columns.iter().enumerate().map(|(index, Wanted { name, type_name, .. })| {
             // Declared now, it saves a scan when the key is built.
-            format!("{} {type_name}{}", quote(name), if self.key.contains(&index) { " NOT NULL" } else { "" })
+            format!(
+                "{} {type_name}{}",
+                quote(name),
+                if self.key.contains(&index) && !self.is_rollup { " NOT NULL" } else { "" }
+            )
         });
         format!("CREATE TABLE {} ({})", self.table, join(", ", columns))
     }
@@ -105,17 +121,23 @@ impl Design {
     /// Adds missing columns, and widens those whose source type has grown since `before`. A column that the user made
     /// narrower than its source stays so.
     pub(crate) fn alterations(&self, relation: &Relation, before: &ColumnTypes) -> Vec<String> {
-        let alteration = |Wanted { name, type_name }: &Wanted| {
-            let action = match relation.column(name) {
-                None => format!("ADD COLUMN IF NOT EXISTS {} {type_name}", quote(name)),
-                Some(column) if before.get(name)? != type_name && widens(&column.type_name, type_name) => {
-                    format!("ALTER COLUMN {} TYPE {type_name}", quote(name))
-                }
-                Some(_) => return None,
-            };
-            Some(format!("ALTER TABLE {} {action}", self.table))
+        let alteration = |Wanted { name, type_name, .. }: &Wanted| match relation.column(name) {
+            None => Some(format!("ALTER TABLE {} ADD COLUMN IF NOT EXISTS {} {type_name}", self.table, quote(name))),
+            Some(column) if before.get(name)? != type_name && widens(&column.type_name, type_name) => {
+                Some(self.widening(name, type_name))
+            }
+            Some(_) => None,
         };
         self.columns.iter().filter_map(alteration).collect()
+    }
+
+    fn widening(&self, column: &str, type_name: &str) -> String {
+        format!("ALTER TABLE {} ALTER COLUMN {} TYPE {type_name}", self.table, quote(column))
+    }
+
+    /// Whether a key that is missing is built as the primary key. A rollup's groups may be null.
+    pub(crate) fn has_primary_key(&self, existing: &[Index]) -> bool {
+        !self.is_rollup && !existing.iter().any(|index| index.primary)
     }
 
     /// Builds the key and the indexes that the table lacks.
@@ -126,7 +148,7 @@ impl Design {
         let mut statements = Vec::new();
         let key = self.names(&self.key);
         if !key.is_empty() && !existing.iter().any(|index| index.enforces(&key)) {
-            statements.push(if existing.iter().any(|index| index.primary) {
+            statements.push(if !self.has_primary_key(existing) {
                 format!("CREATE UNIQUE INDEX ON {table} ({})", list(&key))
             } else {
                 format!("ALTER TABLE {table} ADD PRIMARY KEY ({})", list(&key))
@@ -153,6 +175,18 @@ impl Design {
             if !written && column.required && !relation.has_triggers {
                 return Err(Error::config(format!("column `{name}` is NOT NULL, and the source has no such column"))
                     .help("give it a default, or supply it in `select`"));
+            }
+        }
+        for Wanted { name, type_name, .. } in self.columns.iter().filter(|wanted| wanted.computed) {
+            let misfits = |found: &&Column| {
+                found.type_name != *type_name && !alterations.contains(&self.widening(name, type_name))
+            };
+            if let Some(column) = relation.column(name).filter(misfits) {
+                return Err(Error::config(format!(
+                    "column `{name}` is {}, and the rollup needs {type_name}",
+                    column.type_name
+                ))
+                .help("drop the column and run `deltatap reset`, or give the aggregate another name"));
             }
         }
         let needed = [alterations, &self.missing_indexes(Some(relation))].concat();

@@ -15,6 +15,7 @@ use crate::{
     connect::Transaction,
     ddl,
     names::{TableName, fingerprint, literal},
+    own_key::OwnKey,
     sink::Settings,
 };
 
@@ -25,7 +26,8 @@ pub(crate) fn create_statement(table: &TableName) -> String {
     format!(
         "CREATE TABLE {table} (pipeline text, sink text, source_table text, epoch bigint NOT NULL, \
          writer uuid NOT NULL, sequence bigint NOT NULL DEFAULT 0, position json, target regclass, \
-         column_types json, committed_at timestamptz, PRIMARY KEY (pipeline, sink, source_table))"
+         column_types json, own_key json, committed_at timestamptz, \
+         PRIMARY KEY (pipeline, sink, source_table))"
     )
 }
 
@@ -177,6 +179,16 @@ impl Claim {
             self.table,
             literal(&json!(types).to_string()),
             self.is_ours()
+        );
+        transaction.run(&record).await
+    }
+
+    /// Records the key of the table `oid`, in place of what any stream recorded for it.
+    pub(crate) async fn record_key(&self, transaction: &Transaction, oid: u32, key: Option<&OwnKey>) -> Result<()> {
+        let (key, ours) = (literal(&json!(key).to_string()), self.is_ours());
+        let record = format!(
+            "UPDATE {} SET own_key = CASE WHEN {ours} THEN {key}::json END WHERE ({ours}) OR own_key ->> 'table' = '{oid}'",
+            self.table
         );
         transaction.run(&record).await
     }

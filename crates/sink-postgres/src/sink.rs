@@ -11,6 +11,7 @@ use crate::{
     connect::{Pool, Transaction},
     ddl::{self, Design},
     names::{TableName, literal},
+    own_key::OwnKey,
     progress::{self, Claim, ColumnTypes},
     target,
     writer::PostgresWriter,
@@ -38,7 +39,8 @@ impl PostgresSink {
     async fn plan(&self, transaction: &Transaction, layout: &Layout) -> Result<Vec<String>> {
         let Settings { table, progress_table, .. } = &*self.settings;
         let mut statements = Vec::new();
-        let before = if ddl::exists(transaction, progress_table).await? {
+        let has_progress = ddl::exists(transaction, progress_table).await?;
+        let before = if has_progress {
             require(transaction, progress_table, &["SELECT", "INSERT", "UPDATE"]).await?;
             progress::latest_types(transaction, &self.settings).await?
         } else {
@@ -46,14 +48,16 @@ impl PostgresSink {
                 .await?;
             ColumnTypes::new()
         };
-        let relation = Relation::read(transaction, table).await?;
+        let mut relation = Relation::read(transaction, table).await?;
         let design = Design::new(&self.settings, layout, relation.as_ref())?;
-        if let Some(relation) = &relation {
-            let alterations = design.alterations(relation, &before);
+        if let Some(relation) = &mut relation {
+            let own_key = if has_progress { OwnKey::read(transaction, progress_table, relation).await? } else { None };
+            let removal = own_key.filter(|key| !key.suits(&design)).map(|key| key.removal(table, relation));
+            let alterations = [removal.unwrap_or_default(), design.alterations(relation, &before)].concat();
             design.check_fit(relation, &alterations)?;
             target::bind(transaction, &design, layout, relation).await?;
             let all = ["SELECT", "INSERT", "UPDATE", "DELETE"];
-            require(transaction, table, if layout.mode == Mode::Mirror { &all } else { &all[..2] }).await?;
+            require(transaction, table, if layout.mode.holds_current_state() { &all } else { &all[..2] }).await?;
             statements.extend(alterations);
         } else {
             plan_creation(transaction, table, design.create_statement(), &mut statements).await?;
@@ -101,7 +105,7 @@ impl Sink for PostgresSink {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let modes = &[Mode::Mirror, Mode::Append, Mode::Changes];
+        let modes = &[Mode::Mirror, Mode::Append, Mode::Changes, Mode::Rollup];
         Capabilities { modes, default_mode: Mode::Append, holds_position: true, ordered: false }
     }
 

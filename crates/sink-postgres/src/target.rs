@@ -17,7 +17,7 @@ pub(crate) struct Target {
     pub(crate) relation: Relation,
     /// In the layout's order.
     pub(crate) columns: Vec<Bound>,
-    pub(crate) order_by: Vec<usize>,
+    pub(crate) layout: Layout,
 }
 
 pub(crate) struct Bound {
@@ -33,8 +33,8 @@ pub(crate) async fn bind(
     layout: &Layout,
     relation: &Relation,
 ) -> Result<Vec<Bound>> {
-    let found =
-        design.columns.iter().enumerate().filter_map(|(index, wanted)| Some((index, relation.column(&wanted.name)?)));
+    let from_source = design.columns.iter().take(layout.schema.fields().len());
+    let found = from_source.enumerate().filter_map(|(index, wanted)| Some((index, relation.column(&wanted.name)?)));
     let (indices, columns): (Vec<usize>, Vec<&Column>) = found.unzip();
     if columns.is_empty() {
         return Err(Error::config("the table has none of the source's columns")

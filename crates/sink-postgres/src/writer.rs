@@ -6,7 +6,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use deltatap_core::{Advance, Error, ErrorKind, Layout, MicroBatch, Mode, Result, Staged, Write, Writer};
+use deltatap_core::{Advance, Error, ErrorKind, Layout, MicroBatch, Result, Staged, Write, Writer};
 use tokio::sync::Mutex;
 
 use crate::{
@@ -15,7 +15,9 @@ use crate::{
     copy::copy_all,
     ddl::{self, Design},
     merge,
+    own_key::OwnKey,
     progress::Claim,
+    rollup,
     sink::Settings,
     target::{self, Target},
 };
@@ -90,7 +92,8 @@ impl PostgresWriter {
         let transaction = self.stream.begin(lease).await?;
         let before = claim.lock(&transaction, &settings.table).await?;
         let read = async || Relation::read(&transaction, &settings.table).await?.ok_or_else(target::changed);
-        if self.oid.is_none() && !ddl::exists(&transaction, &settings.table).await? {
+        let is_new = self.oid.is_none() && !ddl::exists(&transaction, &settings.table).await?;
+        if is_new {
             ddl::create(&transaction, &settings.table, &Design::new(settings, layout, None)?.create_statement())
                 .await?;
         }
@@ -99,9 +102,18 @@ impl PostgresWriter {
             return Err(target::changed());
         }
         let design = Design::new(settings, layout, Some(&relation))?;
-        let mut statements = design.alterations(&relation, &before);
+        let recorded = OwnKey::read(&transaction, &settings.progress_table, &relation).await?;
+        let (kept, mut statements) = match &recorded {
+            Some(key) if !key.suits(&design) => (None, key.removal(&settings.table, &mut relation)),
+            key => (key.clone(), Vec::new()),
+        };
+        let own_key = kept.or_else(|| OwnKey::planned(&design, &relation, is_new));
+        if own_key != recorded {
+            claim.record_key(&transaction, relation.oid, own_key.as_ref()).await?;
+        }
+        statements.extend(design.alterations(&relation, &before));
         design.check_fit(&relation, &statements)?;
-        if layout.mode != Mode::Mirror {
+        if !layout.mode.holds_current_state() {
             statements.extend(design.missing_indexes(Some(&relation)));
         }
         if !statements.is_empty() {
@@ -115,7 +127,7 @@ impl PostgresWriter {
             claim.record_types(&transaction, relation.oid, &design.types()).await?;
         }
         transaction.commit().await?;
-        Ok(Target { design, relation, columns, order_by: layout.order_by.clone() })
+        Ok(Target { design, relation, columns, layout: layout.clone() })
     }
 
     async fn write(&self, lease: &Arc<Lease>, batch: MicroBatch) -> Result<StagedBatch> {
@@ -124,6 +136,13 @@ impl PostgresWriter {
         let now = target.lock(&transaction).await?;
         let mut indexes = target.design.missing_indexes(Some(&now));
         match batch.write {
+            write if target.design.is_rollup => {
+                if write == Write::Replace {
+                    transaction.run(&format!("DELETE FROM {}", target.design.table)).await?;
+                }
+                ddl::build_now(&transaction, &mem::take(&mut indexes)).await?;
+                rollup::apply(&transaction, target, batch.rows).await?;
+            }
             Write::Append | Write::Load { .. } => {
                 copy_all(&transaction, &target.destination(), &target.encoders(), batch.rows).await?;
                 if batch.write != (Write::Load { last: true }) {
@@ -154,8 +173,8 @@ impl Writer for PostgresWriter {
 
     fn parallelism(&self) -> usize {
         // A part could wait for a row that a later one has locked, while that one waits for its turn to commit.
-        let parts_may_clash = self.target.as_ref().is_none_or(|Target { relation, order_by, .. }| {
-            !order_by.is_empty() || relation.watched || relation.indexes.iter().any(|index| index.constrains)
+        let parts_may_clash = self.target.as_ref().is_none_or(|Target { relation, layout, .. }| {
+            !layout.order_by.is_empty() || relation.watched || relation.indexes.iter().any(|index| index.constrains)
         });
         if parts_may_clash { 1 } else { PARALLEL_PARTS.min(self.pool.size()) }
     }

@@ -54,6 +54,7 @@ pub fn regroup(mut input: Rows, job: impl Regroup, memory: usize) -> Rows {
     .boxed()
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+/// Runs `work` off the async threads.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
     tokio::task::spawn_blocking(work).await.map_err(|cause| Error::failed("a sort ended early").caused_by(cause))?
 }

@@ -33,7 +33,9 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
 fn consequence(stream: &Stream) -> String {
     let target = stream.sink.target();
     match stream.shape.mode {
-        Mode::Mirror => format!("the rows in {target} stay until the next run replaces them with a snapshot."),
+        Mode::Mirror | Mode::Rollup => {
+            format!("the rows in {target} stay until the next run replaces them with a snapshot.")
+        }
         Mode::Append | Mode::Changes => {
             format!("what is in {target} stays, and the next run delivers from its `start` again, which may repeat it.")
         }

@@ -79,7 +79,7 @@ impl<'a> Pipeline<'a> {
     pub fn locate(&self, stream: &StreamId, error: Error) -> Error {
         match error.key_path().first().map(String::as_str) {
             Some("where" | "select" | "sinks" | "source" | "tables") => self.document.locate(error),
-            Some("key" | "order_by") => self.document.locate(error.at(&stream.sink).at("sinks")),
+            Some("key" | "order_by" | "aggregate") => self.document.locate(error.at(&stream.sink).at("sinks")),
             _ => error,
         }
     }

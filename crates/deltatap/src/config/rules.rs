@@ -13,6 +13,9 @@ pub(super) fn name(name: &str) -> Result<()> {
 
 /// A table's settings are for all sinks, so each takes what it can use.
 pub(super) fn for_table(mut sink: SinkSection, table: &TableSection, capabilities: Capabilities) -> SinkSection {
+    if !sink.group_by.is_empty() {
+        return sink;
+    }
     sink.mode = table.mode.filter(|mode| capabilities.modes.contains(mode)).or(sink.mode);
     sink.key = table.key.clone().unwrap_or(sink.key);
     let mode = chosen_mode(&sink, capabilities);
@@ -21,7 +24,7 @@ pub(super) fn for_table(mut sink: SinkSection, table: &TableSection, capabilitie
     }
     match mode {
         Mode::Append => sink.key.clear(),
-        Mode::Mirror | Mode::Changes => sink.on_change = None,
+        Mode::Mirror | Mode::Changes | Mode::Rollup => sink.on_change = None,
     }
     sink
 }
@@ -29,6 +32,7 @@ pub(super) fn for_table(mut sink: SinkSection, table: &TableSection, capabilitie
 fn chosen_mode(sink: &SinkSection, capabilities: Capabilities) -> Mode {
     match (sink.mode, capabilities.default_mode) {
         (Some(mode), _) => mode,
+        (None, _) if !sink.group_by.is_empty() || !sink.aggregate.0.is_empty() => Mode::Rollup,
         (None, Mode::Append) if !sink.key.is_empty() && capabilities.modes.contains(&Mode::Mirror) => Mode::Mirror,
         (None, default) => default,
     }
@@ -36,6 +40,14 @@ fn chosen_mode(sink: &SinkSection, capabilities: Capabilities) -> Mode {
 
 pub(super) fn mode(sink: &SinkSection, capabilities: Capabilities) -> Result<Mode> {
     let mode = chosen_mode(sink, capabilities);
+    if mode == Mode::Rollup && !capabilities.modes.contains(&mode) {
+        return Err(Error::config(format!("a {} sink cannot keep a rollup", sink.r#type))
+            .help("remove `group_by` and `aggregate`, or use a postgres sink"));
+    }
+    if mode == Mode::Rollup && sink.group_by.is_empty() {
+        return Err(Error::config("a rollup needs `group_by`")
+            .help("name its columns; for one group of all rows, write `group_by: 1 AS everything`"));
+    }
     if !capabilities.modes.contains(&mode) {
         let modes: Vec<_> = capabilities.modes.iter().map(|mode| format!("`{mode}`")).collect();
         return Err(Error::config(format!("a {} sink has no mode `{mode}`", sink.r#type))
@@ -47,10 +59,12 @@ pub(super) fn mode(sink: &SinkSection, capabilities: Capabilities) -> Result<Mod
             .help("add the columns that identify a row: `key: [id]`")
             .at("mode"));
     }
-    let settings: [(&str, bool, &[Mode]); 6] = [
+    let settings: [(&str, bool, &[Mode]); 8] = [
+        ("group_by", !sink.group_by.is_empty(), &[Mode::Rollup]),
+        ("aggregate", !sink.aggregate.0.is_empty(), &[Mode::Rollup]),
         ("key", !sink.key.is_empty(), &[Mode::Mirror, Mode::Changes]),
         ("order_by", !sink.order_by.is_empty(), &[Mode::Mirror]),
-        ("on_existing", sink.on_existing.is_some(), &[Mode::Mirror]),
+        ("on_existing", sink.on_existing.is_some(), &[Mode::Mirror, Mode::Rollup]),
         ("only", !sink.only.is_empty(), &[Mode::Changes]),
         ("on_change", sink.on_change.is_some(), &[Mode::Append]),
         ("shared", sink.shared, &[Mode::Append, Mode::Changes]),
@@ -68,7 +82,7 @@ pub(super) fn mode(sink: &SinkSection, capabilities: Capabilities) -> Result<Mod
 
 pub(super) fn start(sink: &SinkSection, source: &SourceSection, mode: Mode) -> Result<Start> {
     // A mirror that began anywhere but at a snapshot would lack rows, so it must ask for that itself.
-    let start = if mode == Mode::Mirror { sink.start } else { sink.start.or(source.start) };
+    let start = if mode.holds_current_state() { sink.start } else { sink.start.or(source.start) };
     if start.is_none() && !sink.only.is_empty() {
         return Err(Error::config(
             "`only` needs an explicit `start`, so that nobody is alerted to all of history by accident",

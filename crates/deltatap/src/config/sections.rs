@@ -6,7 +6,7 @@ use deltatap_core::{ChangeType, Interval, Mode, Start, TablePattern};
 use deltatap_runtime::{Batching, OnChange, OnExisting, OnHistoryLost};
 use deltatap_storage::StorageOptions;
 use indexmap::IndexMap;
-use schemars::JsonSchema;
+use schemars::{JsonSchema, json_schema};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -87,6 +87,13 @@ pub(crate) struct SinkSection {
     /// Lets a mirror's key repeat in the source: the row with the greatest value of these columns wins.
     #[serde(default)]
     pub(super) order_by: Vec<String>,
+    /// Makes a rollup, with one row for each value of these columns and expressions. They follow `select`.
+    #[serde(default)]
+    pub(super) group_by: Vec<String>,
+    /// A rollup's other columns: `count`, `sum`, `avg`, `min` and `max`, as in `{readings: count(*), mean: avg(value)}`
+    /// or `avg(value) AS mean`.
+    #[serde(default)]
+    pub(super) aggregate: Aggregates,
     /// A condition that applies after the pipeline's `where` and `select`.
     pub(super) r#where: Option<String>,
     /// Columns and expressions that apply after the pipeline's.
@@ -109,4 +116,31 @@ pub(crate) struct SinkSection {
     /// How changes are grouped into commits.
     #[serde(default)]
     pub(super) batch: Batching,
+}
+
+/// Items of a select list.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(try_from = "Value")]
+#[schemars(inline, !try_from)]
+pub(crate) struct Aggregates(#[schemars(schema_with = "aggregates_schema")] pub(super) Vec<String>);
+
+fn aggregates_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+    let text = json_schema!({"type": "string"});
+    json_schema!({"type": ["object", "array", "string"], "additionalProperties": text, "items": text})
+}
+
+impl TryFrom<Value> for Aggregates {
+    type Error = &'static str;
+
+    fn try_from(value: Value) -> Result<Self, Self::Error> {
+        let named =
+            |(name, call): (&String, &Value)| Some(format!("{} AS `{}`", call.as_str()?, name.replace('`', "``")));
+        let items = match &value {
+            Value::Null => Some(Vec::new()),
+            Value::Object(entries) => entries.iter().map(named).collect(),
+            Value::Array(items) => items.iter().map(|item| item.as_str().map(Into::into)).collect(),
+            other => other.as_str().map(|item| vec![item.into()]),
+        };
+        items.map(Self).ok_or("expected lines such as `mean: avg(value)`")
+    }
 }

@@ -165,13 +165,15 @@ impl<'a> Template<'a> {
         if !feed.source.has_history() {
             rules::fit_without_history(&section, &self.source, mode)?;
         }
+        let (grouping, aggregates) = Query::grouping(&section.group_by, &section.aggregate.0)?;
+        queries.push(grouping.within(&["sinks", &template.name]));
         let SinkSection { key, order_by, only, on_change, on_existing, shared, renamed_from, batch, .. } = section;
         let (on_history_lost, on_existing) = (self.source.on_history_lost, on_existing.unwrap_or_default());
         Ok(Stream {
             id: self.id(template, table),
             feed: feed.clone(),
             checkpoint: self.checkpoint.clone(),
-            shape: Shape { mode, queries, key, order_by, only, on_change: on_change.unwrap_or_default() },
+            shape: Shape { mode, queries, key, order_by, aggregates, only, on_change: on_change.unwrap_or_default() },
             policy: Policy { start, batch, on_history_lost, on_existing, shared, renamed_from },
             status: Default::default(),
             sink,

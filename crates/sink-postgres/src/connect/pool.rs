@@ -3,12 +3,16 @@
 //! Invariant: a stream takes all the connections that it may need at once, as a [`Lease`], and never waits for more
 //! while it holds any. So staged parts that wait for their turn to commit cannot deadlock the pool.
 
-use std::sync::{Arc, Mutex};
+use std::{
+    sync::{Arc, Mutex, Weak},
+    time::Duration,
+};
 
 use deltatap_core::{Error, ErrorKind, Result};
 use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_postgres::{Client, SimpleQueryMessage};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Connection, Server};
 use crate::{error::classify, names::literal};
@@ -21,11 +25,20 @@ const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
     SELECT set_config('transaction_timeout', '0', true) WHERE current_setting('transaction_timeout', true) <> '0';
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
 
+/// A serverless database sleeps only once it has no connections.
+const LONGEST_IDLE: Duration = Duration::from_secs(120);
+
 pub(crate) struct Pool {
     server: Server,
     size: usize,
     permits: Arc<Semaphore>,
-    idle: Mutex<Vec<Connection>>,
+    idle: Mutex<Vec<Idle>>,
+}
+
+struct Idle {
+    connection: Connection,
+    /// Closes the connection unless it is taken first.
+    timer: AbortOnDropHandle<()>,
 }
 
 /// The right to a number of connections.
@@ -59,7 +72,19 @@ impl Pool {
     }
 
     fn take_idle(&self) -> Option<Connection> {
-        self.idle.lock().expect("no holder panics").pop()
+        self.idle.lock().expect("no holder panics").pop().map(|idle| idle.connection)
+    }
+
+    fn put_idle(self: &Arc<Self>, connection: Connection) {
+        let timer = AbortOnDropHandle::new(tokio::spawn(close_when_stale(Arc::downgrade(self))));
+        self.idle.lock().expect("no holder panics").push(Idle { connection, timer });
+    }
+}
+
+async fn close_when_stale(pool: Weak<Pool>) {
+    tokio::time::sleep(LONGEST_IDLE).await;
+    if let Some(pool) = pool.upgrade() {
+        pool.idle.lock().expect("no holder panics").retain(|idle| idle.timer.as_ref().id() != tokio::task::id());
     }
 }
 
@@ -113,7 +138,7 @@ impl Transaction {
 
     pub(crate) async fn commit(self) -> Result<()> {
         self.run("COMMIT").await?;
-        self.lease.pool.idle.lock().expect("no holder panics").push(self.connection);
+        self.lease.pool.put_idle(self.connection);
         Ok(())
     }
 }

@@ -40,6 +40,14 @@ impl Encoder {
         Self { subject: MergeOp::COLUMN.into(), convert: Box::new(|ops| number::fixed(ops, &DataType::Int16)) }
     }
 
+    /// For a column of our own making, whose type is a number's or text.
+    pub(crate) fn plain(source: &DataType) -> Self {
+        let to = source.clone();
+        let convert: Convert =
+            if to.is_numeric() { Box::new(move |array| number::fixed(array, &to)) } else { Box::new(Cells::bytes) };
+        Self { subject: source.to_string(), convert }
+    }
+
     pub(crate) fn encode(&self, array: &ArrayRef) -> Result<Cells> {
         (self.convert)(array).map_err(|error| error.about(&self.subject).help(FIT))
     }

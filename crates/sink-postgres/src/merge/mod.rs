@@ -21,7 +21,7 @@ use crate::{
 
 pub(crate) async fn merge(transaction: &Transaction, target: &Target, now: &Relation, rows: Rows) -> Result<()> {
     match direct::key_types(target) {
-        Some(types) if target.order_by.is_empty() && rows_are_disposable(target, now) => {
+        Some(types) if target.layout.order_by.is_empty() && rows_are_disposable(target, now) => {
             direct::merge(transaction, target, &types, rows).await
         }
         _ => staged::merge(transaction, target, rows).await,
@@ -72,10 +72,10 @@ fn rows_are_disposable(target: &Target, now: &Relation) -> bool {
 }
 
 /// SQL for the key of the row called `row`, as a JSON string such as `id=7, region="eu"`.
-fn shown_key(target: &Target, row: &str) -> String {
+pub(crate) fn shown_key(target: &Target, row: &str) -> String {
     let names = target.design.names(&target.design.key);
     let parts = names.into_iter().zip(target.key()).map(|(name, column)| {
-        format!("{} || left(to_json({row}.{})::text, 200)", literal(&format!("{name}=")), column.quoted)
+        format!("{} || coalesce(left(to_json({row}.{})::text, 200), 'null')", literal(&format!("{name}=")), column.quoted)
     });
     format!("to_json({})", join(" || ', ' || ", parts))
 }

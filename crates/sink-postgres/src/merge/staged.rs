@@ -37,8 +37,8 @@ pub(super) async fn merge(transaction: &Transaction, target: &Target, rows: Rows
     }
 
     let mut takes_over = is("s", &[MergeOp::Upsert]);
-    if !target.order_by.is_empty() {
-        let order_by = || target.order_by.iter().map(|&index| &target.columns[index]);
+    if !target.layout.order_by.is_empty() {
+        let order_by = || target.layout.order_by.iter().map(|&index| &target.columns[index]);
         let sibling = |op, condition: String| {
             let (same_key, is_op) = (target.same_key("o", "s"), is("o", &[op]));
             format!("EXISTS (SELECT FROM {name} o WHERE {same_key} AND {is_op} AND {condition})")
@@ -86,11 +86,11 @@ impl<'a> Stage<'a> {
         let columns = join(", ", target.columns.iter().map(|column| format!("{} {}", column.quoted, column.real.name)));
         let key = target.key_list();
         // A connection keeps one table for each shape, since making one for each batch would bloat the catalogs.
-        let short_name = format!("deltatap_{}", fingerprint(&format!("{columns} {key} {:?}", target.order_by)));
+        let short_name = format!("deltatap_{}", fingerprint(&format!("{columns} {key} {:?}", target.layout.order_by)));
         let name = format!("pg_temp.{short_name}");
         let mut create =
             format!("CREATE TEMP TABLE IF NOT EXISTS {name} ({columns}, {OP} smallint) ON COMMIT DELETE ROWS");
-        if !target.order_by.is_empty() {
+        if !target.layout.order_by.is_empty() {
             create += &format!("; CREATE INDEX IF NOT EXISTS {short_name}_key ON {name} ({key})");
         }
         transaction.run(&create).await?;

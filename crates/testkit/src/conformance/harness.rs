@@ -20,8 +20,8 @@ pub(super) struct Harness<R> {
 }
 
 impl<R: Rig> Harness<R> {
-    pub(super) async fn modes() -> &'static [Mode] {
-        R::start().await.sink().capabilities().modes
+    pub(super) async fn modes() -> Vec<Mode> {
+        R::start().await.sink().capabilities().modes.iter().copied().filter(|mode| *mode != Mode::Rollup).collect()
     }
 
     pub(super) async fn new(mode: Mode) -> Self {

@@ -20,7 +20,7 @@ const FAULTED_BATCHES: [usize; 3] = [0, 2, 3];
 
 /// Meets `fault` at each of several batches, each time with a new target, and then lets a new process finish.
 async fn survives<R: Rig>(fault: Fault) {
-    for &mode in Harness::<R>::modes().await {
+    for mode in Harness::<R>::modes().await {
         for batch in FAULTED_BATCHES {
             let (harness, trigger) = (Harness::<R>::new(mode).await, Trigger::new(fault, batch));
             let case = format!("{fault:?} at batch {batch}");
@@ -64,7 +64,7 @@ pub async fn a_paused_process_does_not_block_the_next<R: Rig>() {
 }
 
 pub async fn a_lost_checkpoint_loses_and_repeats_nothing<R: Rig>() {
-    for &mode in Harness::<R>::modes().await {
+    for mode in Harness::<R>::modes().await {
         let mut harness = Harness::<R>::new(mode).await;
         for head in [1, LAST_VERSION] {
             run_once(harness.stream(head)).await.unwrap();

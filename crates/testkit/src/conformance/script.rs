@@ -56,6 +56,7 @@ pub(super) fn expected(mode: Mode, head: u64) -> Vec<(i64, String)> {
     let mut rows: Vec<_> = match mode {
         Mode::Changes => batches.concat().iter().map(row).collect(),
         Mode::Append => batches.concat().iter().filter(|change| change.0 == Insert).map(row).collect(),
+        Mode::Rollup => unreachable!("the suite has no rollups"),
         Mode::Mirror => {
             let mut live = BTreeMap::new();
             for batch in batches {

@@ -43,8 +43,8 @@ impl Bound {
             self.filters.push(self.condition(sql).map_err(|error| error.at("where"))?);
         }
         if !query.select.is_empty() {
-            let (fields, outputs): (Vec<_>, _) =
-                self.select(&query.select).map_err(|e| e.at("select"))?.into_iter().unzip();
+            let columns = self.select(&query.select).map_err(|e| if query.groups { e } else { e.at("select") })?;
+            let (fields, outputs): (Vec<_>, _) = columns.into_iter().unzip();
             (self.schema, self.outputs) = (Arc::new(Schema::new(fields)), outputs);
         }
         Ok(self)

@@ -6,6 +6,7 @@ mod arithmetic;
 mod catalog;
 mod compile;
 mod dialect;
+mod grouping;
 mod names;
 mod pushdown;
 mod query;

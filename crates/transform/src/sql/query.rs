@@ -21,8 +21,10 @@ pub struct Query {
     pub(super) filter: Option<Expr>,
     /// Empty for every column.
     pub(super) select: Vec<SelectItem>,
+    /// Whether `select` stands for `group_by` and `aggregate`.
+    pub(super) groups: bool,
     /// The SQL without its spacing, comments and letter case.
-    words: Vec<String>,
+    pub(super) words: Vec<String>,
     /// The keys of the pipeline file that lead to this query.
     section: Vec<String>,
 }
@@ -66,7 +68,7 @@ impl Query {
         self.words.is_empty()
     }
 
-    fn read<T: Visit + Send>(&mut self, sql: &str, rule: fn(&mut Parser<'_>) -> Result<T, ParserError>) -> Result<T> {
+    pub(super) fn read<T: Visit + Send>(&mut self, sql: &str, rule: fn(&mut Parser<'_>) -> Result<T, ParserError>) -> Result<T> {
         if sql.len() > MAX_BYTES {
             return Err(Error::config(format!("the SQL is longer than {} KiB", MAX_BYTES >> 10))
                 .help("ask the provider to share a view that does this work"));

@@ -1,0 +1,85 @@
+//! Sums that never round, so that taking a value out undoes putting it in.
+
+use num_bigint::BigInt;
+
+/// A float is a whole number of units of 2 to the power of minus this.
+const FLOAT_PLACES: u32 = 1074;
+const LIMB_BITS: u32 = 32;
+
+/// A whole number, as the limbs that are in use, each with its place. A limb has room for 2^42 additions.
+#[derive(Clone, Default)]
+pub(super) struct Exact(Vec<(u32, i128)>);
+
+impl Exact {
+    /// `sign` is 1 or -1.
+    pub(super) fn add_integer(&mut self, value: i128, sign: i64) {
+        match i64::try_from(value) {
+            Ok(_) => self.add(value * i128::from(sign), 0),
+            Err(_) => {
+                self.add(i128::from(value as u64) * i128::from(sign), 0);
+                self.add((value >> 64) * i128::from(sign), 64);
+            }
+        }
+    }
+
+    /// `value` must be finite.
+    pub(super) fn add_float(&mut self, value: f64, sign: i64) {
+        let bits = value.to_bits();
+        let (exponent, fraction) = ((bits >> 52) as u32 & 0x7FF, (bits & ((1 << 52) - 1)) as i64);
+        let (digits, shift) = if exponent == 0 { (fraction, 0) } else { (fraction | 1 << 52, exponent - 1) };
+        self.add(i128::from(if value < 0.0 { -digits } else { digits } * sign), shift);
+    }
+
+    fn add(&mut self, value: i128, shift: u32) {
+        let (place, value) = (shift / LIMB_BITS, value << (shift % LIMB_BITS));
+        match self.0.iter_mut().find(|limb| limb.0 == place) {
+            Some(limb) => limb.1 += value,
+            None => self.0.push((place, value)),
+        }
+    }
+
+    pub(super) fn is_untouched(&self) -> bool {
+        self.0.iter().all(|limb| limb.1 == 0)
+    }
+
+    fn whole(&self) -> BigInt {
+        self.0.iter().map(|&(place, limb)| BigInt::from(limb) << (place * LIMB_BITS)).sum()
+    }
+
+    /// The sum of decimals that were added unscaled.
+    pub(super) fn decimal_text(&self, scale: i8) -> String {
+        format!("{}e{}", self.whole(), -i32::from(scale))
+    }
+
+    pub(super) fn float_text(&self) -> String {
+        let whole = self.whole();
+        let zeros = whole.trailing_zeros().map_or(FLOAT_PLACES, |zeros| (zeros as u32).min(FLOAT_PLACES));
+        // Halving is multiplying by five and dividing by ten.
+        let places = FLOAT_PLACES - zeros;
+        format!("{}e-{places}", (whole >> zeros) * BigInt::from(5).pow(places))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_float_comes_back_after_others_came_and_went() {
+        let floats = [0.0, 0.1, -23.45, 1e300, f64::MAX, f64::MIN, f64::MIN_POSITIVE, 5e-324];
+        for kept in floats {
+            let mut sum = Exact::default();
+            floats.iter().for_each(|&passing| sum.add_float(passing, 1));
+            sum.add_float(kept, 1);
+            floats.iter().for_each(|&passing| sum.add_float(passing, -1));
+            assert_eq!(sum.float_text().parse(), Ok(kept));
+        }
+    }
+
+    #[test]
+    fn integers_add_up_past_128_bits() {
+        let mut sum = Exact::default();
+        [(i128::MAX, 1), (i128::MIN, -1), (-7, 1)].into_iter().for_each(|(value, sign)| sum.add_integer(value, sign));
+        assert_eq!(sum.decimal_text(2), format!("{}e-2", u128::MAX - 7));
+    }
+}

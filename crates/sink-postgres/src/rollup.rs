@@ -1,0 +1,176 @@
+//! Adds a batch's tallies to a rollup's groups.
+//!
+//! Invariant: a group's state column holds its row count and every tally exactly, as `numeric`. The columns that people
+//! read are worked out from it afresh, so they never drift.
+//!
+//! In the statements, `t` is the target, `s` a staged group, and `m` the two added up.
+
+use arrow::datatypes::{DataType, Field};
+use deltatap_core::{Aggregate, Error, Result, Rows, Tally};
+
+use crate::{
+    connect::Transaction,
+    copy::copy_all,
+    encode::Encoder,
+    merge::shown_key,
+    names::{fingerprint, join},
+    target::{Bound, Target},
+    types::natural,
+};
+
+pub(crate) const STATE: &str = "_deltatap_state";
+pub(crate) const STATE_TYPE: &str = "numeric[]";
+
+/// The type of a new column. A sum may outgrow any precision.
+pub(crate) fn column_type(field: &Field) -> String {
+    match (Aggregate::of(field), field.data_type()) {
+        (Some(Aggregate::Sum | Aggregate::Avg), DataType::Decimal128(..)) => "numeric".into(),
+        (_, other) => natural(other),
+    }
+}
+
+pub(crate) async fn apply(transaction: &Transaction, target: &Target, rows: Rows) -> Result<()> {
+    let plan = Plan::new(target);
+    let (count, text) = (Encoder::plain(&DataType::Int64), Encoder::plain(&DataType::Utf8));
+    let keys = target.key().map(|key| (format!("{} {}", key.quoted, key.real.name), &key.encoder));
+    let tallies = plan.tallies.iter().enumerate().map(|(n, tally)| match tally {
+        (Tally::Extreme, Some(column)) => (format!("{STATE}_{n} {}", column.real.name), &column.encoder),
+        (Tally::Total, _) => (format!("{STATE}_{n} text"), &text),
+        _ => (format!("{STATE}_{n} bigint"), &count),
+    });
+    let (columns, encoders): (Vec<_>, Vec<_>) = keys.chain(tallies).unzip();
+    let columns = columns.join(", ");
+    let stage = format!("pg_temp.deltatap_{}", fingerprint(&columns));
+    transaction.run(&format!("CREATE TEMP TABLE IF NOT EXISTS {stage} ({columns}) ON COMMIT DELETE ROWS")).await?;
+    copy_all(transaction, &stage, &encoders, rows).await?;
+
+    // An index finds `IS NULL` and `=`, but not `IS NOT DISTINCT FROM`, so each pattern of nulls gets a statement.
+    let nulls = join(", ", target.key().map(|key| format!("{} IS NULL", key.quoted)));
+    let patterns = format!(
+        "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_seqscan = off;
+         SET LOCAL work_mem = '64MB'; SELECT json_agg(DISTINCT ARRAY[{nulls}]) FROM {stage}"
+    );
+    for nulls in transaction.fetch::<Vec<Vec<bool>>>(&patterns).await?.unwrap_or_default() {
+        if let Some(group) = transaction.fetch::<String>(&plan.statement(&stage, &nulls)).await? {
+            return Err(Error::history_lost(format!(
+                "the source removed rows from the group {group} that the rollup never counted"
+            )));
+        }
+    }
+    Ok(())
+}
+
+struct Plan<'a> {
+    target: &'a Target,
+    /// The row count, and then each aggregate's tallies with its column.
+    tallies: Vec<(Tally, Option<&'a Bound>)>,
+    /// SQL for each tally in `s`, and in `m`.
+    staged: Vec<String>,
+    merged: Vec<String>,
+    /// SQL over `m`: the state's items, and each aggregate's column with its value.
+    state: Vec<String>,
+    values: Vec<(&'a str, String)>,
+}
+
+impl<'a> Plan<'a> {
+    fn new(target: &'a Target) -> Self {
+        let mut plan =
+            Self { target, tallies: vec![], staged: vec![], merged: vec![], state: vec![], values: Vec::new() };
+        plan.add(Aggregate::Count, Tally::Values, None);
+        for (field, column) in target.layout.schema.fields().iter().zip(&target.columns) {
+            let Some(aggregate) = Aggregate::of(field) else { continue };
+            let tallies = aggregate.tallies(field.data_type()).iter();
+            let names: Vec<_> = tallies.map(|&tally| plan.add(aggregate, tally, Some(column))).collect();
+            plan.values.push((&column.quoted, value(aggregate, &names)));
+        }
+        plan
+    }
+
+    /// Returns the tally's name in `m`.
+    fn add(&mut self, aggregate: Aggregate, tally: Tally, column: Option<&'a Bound>) -> String {
+        let name = format!("{STATE}_{}", self.tallies.len());
+        let (staged, merged) = match (tally, column) {
+            (Tally::Extreme, Some(Bound { quoted, .. })) => {
+                let pick = if aggregate == Aggregate::Min { "least" } else { "greatest" };
+                (format!("{}({name})", aggregate.name()), format!("{pick}(t.{quoted}, s.{name})"))
+            }
+            _ => {
+                self.state.push(format!("trim_scale(m.{name})"));
+                (format!("sum({name}::numeric)"), format!("coalesce(t.{STATE}[{}], 0) + s.{name}", self.state.len()))
+            }
+        };
+        self.tallies.push((tally, column));
+        self.staged.push(format!("{staged} AS {name}"));
+        self.merged.push(format!("{merged} AS {name}"));
+        format!("m.{name}")
+    }
+
+    /// Applies the groups that are null just where `nulls` says, and returns one that has a negative count.
+    fn statement(&self, stage: &str, nulls: &[bool]) -> String {
+        let Self { target, tallies, staged, merged, state, values } = self;
+        let (table, key, rows) = (&target.design.table, target.key_list(), format!("m.{STATE}_0"));
+        let each_key = |condition: &dyn Fn(&str, bool) -> String| {
+            join(" AND ", target.key().zip(nulls).map(|(key, &is_null)| condition(&key.quoted, is_null)))
+        };
+        let in_pattern = each_key(&|key, is_null| format!("({key} IS NULL) = {is_null}"));
+        let same = |row: &str| {
+            each_key(&|key, is_null| {
+                if is_null { format!("t.{key} IS NULL") } else { format!("t.{key} = {row}.{key}") }
+            })
+        };
+        let counts =
+            tallies.iter().enumerate().filter(|(_, (tally, _))| !matches!(tally, Tally::Total | Tally::Extreme));
+        let written = values.iter().cloned().chain([(STATE, format!("ARRAY[{}]", state.join(", ")))]);
+        let (columns, values): (Vec<_>, Vec<_>) = written.unzip();
+        format!(
+            "WITH m AS (
+                SELECT {staged_key}, t.ctid IS NOT NULL AS {STATE}_found, {merged}
+                FROM (SELECT {key}, {staged} FROM {stage} WHERE {in_pattern} GROUP BY {key}) s
+                LEFT JOIN {table} t ON {same_as_s}),
+             emptied AS (DELETE FROM {table} t USING m WHERE {same_as_m} AND {STATE}_found AND {rows} = 0),
+             changed AS (
+                UPDATE {table} t SET ({columns}) = ROW({values}) FROM m
+                WHERE {same_as_m} AND {STATE}_found AND {rows} > 0),
+             begun AS (
+                INSERT INTO {table} ({key}, {columns}) SELECT {key}, {values} FROM m
+                WHERE NOT {STATE}_found AND {rows} > 0)
+             SELECT {shown} FROM m WHERE {negative} LIMIT 1",
+            staged_key = join(", ", target.key().map(|key| format!("s.{}", key.quoted))),
+            staged = staged.join(", "),
+            merged = merged.join(", "),
+            columns = columns.join(", "),
+            values = values.join(", "),
+            same_as_s = same("s"),
+            same_as_m = same("m"),
+            shown = shown_key(target, "m"),
+            negative = join(" OR ", counts.map(|(n, _)| format!("m.{STATE}_{n} < 0"))),
+        )
+    }
+}
+
+/// SQL for an aggregate, given its tallies. Where a float would overflow or underflow, a cast would fail.
+fn value(aggregate: Aggregate, tallies: &[String]) -> String {
+    let largest = format!("{:.0}", f64::MAX);
+    match (aggregate, tallies) {
+        (Aggregate::Sum, [values, total]) => format!("CASE WHEN {values} > 0 THEN {total} END"),
+        (_, [values, total]) => format!("CASE WHEN {values} > 0 THEN {total} / {values} END"),
+        (_, [values, total, rising, falling]) => {
+            let finite = match aggregate {
+                Aggregate::Sum => {
+                    format!(
+                        "WHEN abs({total}) > {largest} THEN sign({total})::float8 * 'Infinity' ELSE {total}::float8"
+                    )
+                }
+                _ => format!(
+                    "WHEN abs({total}) > {largest} THEN ({total} / {values})::float8
+                     WHEN abs({total}) < {values} * 2.5e-324 THEN 0 ELSE {total}::float8 / {values}::float8"
+                ),
+            };
+            format!(
+                "CASE WHEN {values} <= 0 THEN NULL WHEN {rising} > 0 AND {falling} > 0 THEN 'NaN'::float8
+                 WHEN {rising} > 0 THEN 'Infinity' WHEN {falling} > 0 THEN '-Infinity' {finite} END"
+            )
+        }
+        _ => tallies[0].clone(),
+    }
+}
