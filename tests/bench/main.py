@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import shutil
 import statistics
 import subprocess
 import sys
@@ -17,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import paths
+import shares
 
 HERE = Path(__file__).parent
-DISTANT_MS = 40
 Command = list[str | Path]
 
 
@@ -44,12 +43,11 @@ def targets(*arguments: str) -> Any:
     return json.loads(subprocess.check_output([sys.executable, HERE / "targets.py", *arguments]))
 
 
-def ensure_tables(scale: int) -> Path:
-    cache = Path(os.environ["DELTATAP_TEST_PYTHON"]).parents[2]
-    folder = cache / f"bench-tables-{scale}"
-    if not (folder / "facts.json").exists():
-        shutil.rmtree(folder, ignore_errors=True)
-        subprocess.check_call([sys.executable, HERE / "tables.py", folder, str(scale)])
+def ensure_tables(names: set[str], scale: int) -> Path:
+    folder = Path(os.environ["DELTATAP_TEST_PYTHON"]).parents[2] / f"bench-tables-{scale}"
+    for name in names:
+        if not (folder / f"{name}.json").exists():
+            subprocess.check_call([sys.executable, HERE / "tables.py", folder, name, str(scale)])
     return folder
 
 
@@ -66,12 +64,6 @@ class Bench:
     programs: Path
     tables: Path
     work: Path
-
-    def share(self, servers: ExitStack, name: str, folder: str, delay_ms: int) -> None:
-        command: Command = [self.programs / "examples/share", self.tables / folder, str(delay_ms)]
-        server = servers.enter_context(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE))
-        assert server.stdout
-        (self.work / f"{name}.share").write_bytes(server.stdout.readline())
 
     def ours(self, path: paths.Path, target: str) -> list[Command]:
         commands: list[Command] = []
@@ -97,7 +89,7 @@ class Bench:
     def measure(self, path: paths.Path, commands: Callable[[str], list[Command]]) -> Timing:
         target = targets("new", path.kind, f"{self.work}/out")
         timing = timed(commands(target))
-        expected = json.loads((self.tables / "facts.json").read_text())[path.facts or path.table]
+        expected = json.loads((self.tables / f"{path.table}.json").read_text())[path.facts]
         if (found := targets("count", path.kind, target)) != expected:
             sys.exit(f"{path}: the target has (rows, sum of ids) {found}, not {expected}")
         return timing
@@ -124,18 +116,20 @@ def report(bench: Bench, name: str, runs: int, with_peer: bool) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", type=Path, help="cargo's folder of release builds")
-    parser.add_argument("names", nargs="*", metavar="PATH", help=f"of {', '.join(paths.PATHS)} (default: all)")
+    parser.add_argument("names", nargs="*", metavar="PATH", help=f"main (default), shapes, {', '.join(paths.PATHS)}")
     parser.add_argument("--scale", type=int, default=1, help="multiplies every table's rows and commits")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--no-peers", action="store_true")
     options = parser.parse_intermixed_args()
+    names = [name for asked in options.names or ["main"] for name in paths.GROUPS.get(asked, [asked])]
+    tables = ensure_tables({paths.PATHS[name].table for name in names}, options.scale)
     with tempfile.TemporaryDirectory() as work, ExitStack() as servers:
-        bench = Bench(options.programs, ensure_tables(options.scale), Path(work))
-        for name, folder, delay_ms in [("early", "early", 0), ("late", "late", 0), ("distant", "late", DISTANT_MS)]:
-            bench.share(servers, name, folder, delay_ms)
+        bench = Bench(options.programs, tables, Path(work))
+        for share in {share for name in names for share in paths.PATHS[name].shares}:
+            shares.start(share, options.programs, tables, Path(work), servers)
         columns = ["Path", "Seconds", "MB"] + ([] if options.no_peers else ["Peer", "Seconds", "MB", "Ratio", "Target"])
         print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
-        for name in options.names or paths.PATHS:
+        for name in names:
             print(report(bench, name, options.runs, not options.no_peers), flush=True)
 
 

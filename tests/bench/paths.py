@@ -10,9 +10,9 @@ class Path:
     kind: str
     """The kind of target, which is also the sink's type."""
     peer: str
-    target_ratio: float
-    facts: str = ""
-    """What a right copy holds, if not the table's rows."""
+    target_ratio: float = 2
+    facts: str = "rows"
+    """Which of the table's facts a right copy has."""
     sink: dict[str, Any] = field(default_factory=dict)
     command: tuple[str, ...] = ()
     """A deltatap command to time in place of a pipeline."""
@@ -21,21 +21,41 @@ class Path:
 
 
 FILTER = {"where": "dataPoint = 'ACTIVE_POWER' AND value > 400", "select": "id, siteName, value, tsConnector"}
-LOAD_THEN_CATCH_UP = ("early", "late")
+MIRROR: dict[str, Any] = {"sink": {"key": "id"}, "shares": ("early", "late")}
+READ = ("read",)
 
-PATHS = {
+MAIN = {
     "postgres": Path("readings", "postgres", "script_postgres", 1.4),
-    "postgres-mirror": Path(
-        "orders", "postgres", "script_postgres_mirror", 1.3, sink={"key": "id"}, shares=LOAD_THEN_CATCH_UP
-    ),
+    "postgres-mirror": Path("orders", "postgres", "script_postgres_mirror", 1.3, **MIRROR),
     "parquet": Path("readings", "parquet", "script_parquet", 5),
-    "parquet-filtered": Path("readings", "parquet", "duckdb_filtered", 1.7, facts="readings filtered", sink=FILTER),
+    "parquet-filtered": Path("readings", "parquet", "duckdb_filtered", 1.7, "filtered", FILTER),
     "delta": Path("readings", "delta", "script_delta", 4),
-    "delta-mirror": Path("orders", "delta", "script_delta_mirror", 1.5, sink={"key": "id"}, shares=LOAD_THEN_CATCH_UP),
+    "delta-mirror": Path("orders", "delta", "script_delta_mirror", 1.5, **MIRROR),
     "kafka": Path("readings", "kafka", "script_kafka", 2),
-    "read": Path("readings", "parquet", "official_read", 3, command=("read",)),
-    "changes": Path(
-        "orders", "parquet", "official_changes", 3, facts="orders changes", command=("changes", "--from", "2")
-    ),
-    "read-small-files": Path("small", "parquet", "official_read", 10, command=("read",), shares=("distant",)),
+    "read": Path("readings", "parquet", "official_read", 3, command=READ),
+    "changes": Path("orders", "parquet", "official_changes", 3, "changes", command=("changes", "--from", "2")),
 }
+
+SHAPES = {
+    "postgres-1000-rows": Path("few", "postgres", "script_postgres"),
+    "postgres-200-columns": Path("wide", "postgres", "script_postgres"),
+    "postgres-long-strings": Path("long", "postgres", "script_postgres"),
+    "postgres-small-files-40ms": Path("small", "postgres", "script_postgres", shares=("distant",)),
+    "postgres-mirror-text-keys": Path("text_keys", "postgres", "script_postgres_mirror", **MIRROR),
+    "postgres-mirror-10000-commits": Path("tiny_commits", "postgres", "script_postgres_mirror", **MIRROR),
+    "parquet-200-columns": Path("wide", "parquet", "script_parquet"),
+    "parquet-nested": Path("nested", "parquet", "script_parquet"),
+    "parquet-one-2GB-file": Path("huge", "parquet", "script_parquet"),
+    "parquet-40ms": Path("readings", "parquet", "script_parquet", shares=("distant",)),
+    "parquet-tls": Path("readings", "parquet", "script_parquet", shares=("secure",)),
+    "delta-mirror-text-keys": Path("text_keys", "delta", "script_delta_mirror", **MIRROR),
+    "kafka-nested": Path("nested", "kafka", "script_kafka"),
+    "read-nested": Path("nested", "parquet", "official_read", command=READ),
+    "read-deletion-vectors": Path("masked", "parquet", "official_read", command=READ),
+}
+
+# The official client takes a quarter of an hour over this one.
+SLOW = {"read-small-files-40ms": Path("small", "parquet", "official_read", 10, command=READ, shares=("distant",))}
+
+PATHS = MAIN | SHAPES | SLOW
+GROUPS = {"main": MAIN, "shapes": SHAPES}

@@ -1,64 +1,27 @@
-"""Writes the benchmark's Delta tables with pyarrow: tables.py FOLDER SCALE
+"""Writes one of the benchmark's tables: tables.py FOLDER NAME SCALE
 
-Two folders of tables come out, `early` and `late`. They differ only in `orders`, which has just its first load in
-`early`. `facts.json` has what a right copy of each holds.
+It goes into `late`. A table with changes also goes into `early`, with only its first load. `NAME.json` has the number
+of rows and the sum of ids that a right copy holds.
 """
 
 import json
+import shutil
 import sys
-import uuid
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
+from delta_writer import INSTANT, Table
 
 RANDOM = np.random.default_rng(2026)
 EPOCH_MS = 1_767_225_600_000
-INSTANT = pa.timestamp("us", "UTC")
-DELTA_TYPES = {
-    pa.int64(): "long",
-    pa.int32(): "integer",
-    pa.string(): "string",
-    pa.float64(): "double",
-    pa.decimal128(12, 2): "decimal(12,2)",
-    INSTANT: "timestamp",
-}
 POINTS = ["ACTIVE_POWER", "REACTIVE_POWER", "VOLTAGE", "CURRENT", "TEMPERATURE"]
 UNITS = ["kW", "kvar", "V", "A", "degC"]
-Action = dict[str, Any]
-
-
-class Table:
-    def __init__(self, root: Path, schema: pa.Schema) -> None:
-        self.root, self.version = root, -1
-        (root / "_delta_log").mkdir(parents=True)
-        fields = [{"name": f.name, "type": DELTA_TYPES[f.type], "nullable": True, "metadata": {}} for f in schema]
-        metadata = {
-            "id": str(uuid.uuid4()),
-            "format": {"provider": "parquet", "options": {}},
-            "schemaString": json.dumps({"type": "struct", "fields": fields}),
-            "partitionColumns": [],
-            "configuration": {"delta.enableChangeDataFeed": "true"},
-        }
-        self.commit([{"protocol": {"minReaderVersion": 1, "minWriterVersion": 4}}, {"metaData": metadata}])
-
-    def write(self, rows: pa.Table) -> Action:
-        path = f"{uuid.uuid4()}.parquet"
-        pq.write_table(rows, self.root / path, compression="snappy", store_schema=False)
-        ids = pc.min_max(rows["id"]).as_py()
-        stats = {"numRecords": len(rows), "minValues": {"id": ids["min"]}, "maxValues": {"id": ids["max"]}}
-        size = (self.root / path).stat().st_size
-        return {"path": path, "size": size, "partitionValues": {}, "modificationTime": 0, "dataChange": True} | {
-            "stats": json.dumps(stats)
-        }
-
-    def commit(self, actions: list[Action]) -> None:
-        self.version += 1
-        lines = "".join(json.dumps(action) + "\n" for action in actions)
-        (self.root / "_delta_log" / f"{self.version:020}.json").write_text(lines)
+Facts = dict[str, Any]
+Maker = Callable[[int, int], pa.Table]
 
 
 def pick(names: list[str], count: int) -> pa.Array:
@@ -98,55 +61,94 @@ def orders(ids: Any, version: int) -> pa.Table:
     )
 
 
-def facts(rows: pa.Table) -> list[int]:
-    return [len(rows), pc.sum(rows["id"]).as_py() or 0]
+def wide(first: int, count: int) -> pa.Table:
+    makers: list[Callable[[], Any]] = [
+        lambda: RANDOM.integers(1000, size=count),
+        lambda: RANDOM.random(count).round(3),
+        lambda: pick(POINTS, count),
+    ]
+    return pa.table({"id": np.arange(first, first + count)} | {f"c{n}": makers[n % 3]() for n in range(199)})
 
 
-def write_readings(root: Path, files: int, rows_per_file: int) -> dict[str, list[int]]:
-    table, adds, totals = Table(root, readings(0, 1).schema), [], np.zeros((2, 2), dtype=np.int64)
-    for number in range(files):
-        rows = readings(number * rows_per_file, rows_per_file)
-        adds.append({"add": table.write(rows)})
-        totals += [facts(rows), facts(rows.filter((pc.field("dataPoint") == POINTS[0]) & (pc.field("value") > 400)))]
+def long_strings(first: int, count: int) -> pa.Table:
+    letters = pa.py_buffer(RANDOM.integers(ord("a"), ord("z"), size=count * 5000, dtype=np.uint8))
+    body = pa.StringArray.from_buffers(count, pa.py_buffer(np.arange(count + 1, dtype=np.int32) * 5000), letters)
+    return pa.table({"id": np.arange(first, first + count), "body": body})
+
+
+def nested(first: int, count: int) -> pa.Table:
+    flat, samples = readings(first, count), readings(0, count * 4).select(["dataPoint", "value"])
+    lists = pa.ListArray.from_arrays(np.arange(count + 1) * 4, samples.to_struct_array().combine_chunks())
+    return pa.table(
+        {"id": flat["id"], "origin": flat.select(["siteName", "device"]).to_struct_array(), "samples": lists}
+    )
+
+
+def facts(rows: pa.Table) -> Any:
+    return np.array([len(rows), pc.sum(rows["id"].cast(pa.int64())).as_py() or 0])
+
+
+def write_once(root: Path, make: Maker, files: int, size: int, groups: int = 1, masked: bool = False) -> Facts:
+    table, adds, known = Table(root, make(0, 1).schema, masked), [], {"rows": 0, "filtered": 0}
+    for file in range(files):
+        parts = [make((file * groups + group) * size, size) for group in range(groups)]
+        add, rows = table.write(*parts), pa.concat_tables(parts)
+        if masked:
+            add, rows = table.mask(add, list(range(0, size, 20))), rows.filter(np.arange(size) % 20 != 0)
+        adds.append({"add": add})
+        known["rows"] += facts(rows)
+        if make is readings:
+            known["filtered"] += facts(rows.filter((pc.field("dataPoint") == POINTS[0]) & (pc.field("value") > 400)))
     table.commit(adds)
-    return {root.name: totals[0].tolist(), f"{root.name} filtered": totals[1].tolist()}
+    return known
 
 
-def write_orders(root: Path, files: int, commits: int) -> dict[str, list[int]]:
-    """Each commit rewrites one file: it updates 1,500 rows, inserts 500 and deletes 500."""
-    parts = [orders(np.arange(n * 20_000, (n + 1) * 20_000), 1) for n in range(files)]
-    table, next_id, changed = Table(root, parts[0].schema), files * 20_000, np.zeros(2, dtype=np.int64)
+def write_orders(root: Path, files: int, size: int, commits: int, fifth: int, text_ids: bool = False) -> Facts:
+    """Each commit rewrites one file: it updates three times `fifth` rows, inserts `fifth` and deletes as many."""
+
+    def new(first: int, count: int, version: int) -> pa.Table:
+        ids = range(first, first + count)
+        return orders([f"{number:024}" for number in ids] if text_ids else np.array(ids), version)
+
+    parts = [new(number * size, size, 1) for number in range(files)]
+    table, changed = Table(root, parts[0].schema), 0
     adds = [table.write(part) for part in parts]
     table.commit([{"add": add} for add in adds])
+    shutil.copytree(root, root.parents[1] / "early" / root.name, dirs_exist_ok=True)
     for version in range(2, commits + 2):
         n = version % files
-        shuffled = parts[n].take(RANDOM.permutation(len(parts[n])))
-        before, deleted, kept = shuffled[:1500], shuffled[1500:2000], shuffled[2000:]
-        after, inserted = orders(before["id"], version), orders(np.arange(next_id, next_id + 500), version)
+        shuffled = parts[n].take(RANDOM.permutation(size))
+        before, deleted, kept = shuffled[: 3 * fifth], shuffled[3 * fifth : 4 * fifth], shuffled[4 * fifth :]
+        after, inserted = orders(before["id"], version), new(files * size + (version - 2) * fifth, fifth, version)
         images = {"update_preimage": before, "update_postimage": after, "insert": inserted, "delete": deleted}
         feed = pa.concat_tables(
             rows.append_column("_change_type", pa.repeat(kind, len(rows))) for kind, rows in images.items()
         )
-        parts[n], next_id = pa.concat_tables([kept, after, inserted]).sort_by("id"), next_id + 500
+        parts[n] = pa.concat_tables([kept, after, inserted]).sort_by("id")
         removed, adds[n] = adds[n], table.write(parts[n])
         table.commit([{"remove": removed}, {"add": adds[n]}, {"cdc": table.write(feed) | {"dataChange": False}}])
         changed += facts(feed)
-    return {"orders": facts(pa.concat_tables(parts)), "orders changes": changed.tolist()}
+    return {"rows": facts(pa.concat_tables(parts)), "changes": changed}
 
 
-def link_first_load(late: Path, early: Path) -> None:
-    (early / "_delta_log").mkdir(parents=True)
-    for file in [*late.glob("*.parquet"), *sorted(late.glob("_delta_log/*"))[:2]]:
-        (early / file.relative_to(late)).hardlink_to(file)
-
-
-def main(folder: Path, scale: int) -> None:
-    known = write_readings(folder / "late/readings", 20 * scale, 250_000)
-    known |= write_readings(folder / "late/small", 2000 * scale, 100)
-    known |= write_orders(folder / "late/orders", 50 * scale, 200 * scale)
-    link_first_load(folder / "late/orders", folder / "early/orders")
-    (folder / "facts.json").write_text(json.dumps(known))
-
+TABLES: dict[str, Callable[[Path, int], Facts]] = {
+    "readings": lambda root, scale: write_once(root, readings, 20 * scale, 250_000),
+    "small": lambda root, scale: write_once(root, readings, 2000 * scale, 100),
+    "few": lambda root, scale: write_once(root, readings, scale, 1000),
+    "masked": lambda root, scale: write_once(root, readings, 40 * scale, 60_000, masked=True),
+    "wide": lambda root, scale: write_once(root, wide, 8 * scale, 25_000),
+    "long": lambda root, scale: write_once(root, long_strings, 8 * scale, 5000),
+    "nested": lambda root, scale: write_once(root, nested, 8 * scale, 125_000),
+    "huge": lambda root, scale: write_once(root, long_strings, scale, 25_000, groups=16),
+    "orders": lambda root, scale: write_orders(root, 50 * scale, 20_000, 200 * scale, 500),
+    "text_keys": lambda root, scale: write_orders(root, 50 * scale, 20_000, 200 * scale, 500, text_ids=True),
+    "tiny_commits": lambda root, scale: write_orders(root, 100, 100, 10_000 * scale, 1),
+}
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]))
+    folder, name = Path(sys.argv[1]), sys.argv[2]
+    for share in ("early", "late"):
+        shutil.rmtree(folder / share / name, ignore_errors=True)
+        (folder / share).mkdir(parents=True, exist_ok=True)
+    known = TABLES[name](folder / "late" / name, int(sys.argv[3]))
+    (folder / f"{name}.json").write_text(json.dumps(known, default=np.ndarray.tolist))

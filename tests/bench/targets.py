@@ -58,18 +58,18 @@ def count(kind: str, target: str) -> list[int]:
         import psycopg
 
         with psycopg.connect(target) as db:
-            return [int(number) for number in db.execute("SELECT count(*), sum(id) FROM copied").fetchall()[0]]
+            return [int(number) for number in db.execute("SELECT count(*), sum(id::bigint) FROM copied").fetchall()[0]]
     if kind == "kafka":
         ids = kafka_ids(target)
     elif kind == "delta":
         import deltalake
 
-        ids = deltalake.DeltaTable(target).to_pyarrow_table(columns=["id"])["id"]
+        ids = deltalake.DeltaTable(target).to_pyarrow_dataset().to_table(columns=["id"])["id"]
     else:
         import pyarrow.dataset as ds
 
         ids = ds.dataset(target).to_table(columns=["id"])["id"]
-    return [len(ids), pc.sum(ids).as_py()]
+    return [len(ids), pc.sum(ids.cast("int64")).as_py()]
 
 
 if __name__ == "__main__":

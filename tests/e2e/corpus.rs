@@ -45,3 +45,28 @@ async fn a_mirror_that_replays_a_whole_feed_ends_with_the_snapshots_rows() {
         python("same_rows.py", &["postgres", &db.url, table.snapshot_file().to_str().unwrap()]).await;
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Python and the corpus: run tests/run"]
+async fn every_table_copied_to_parquet_and_to_delta_reads_back_right() {
+    let (mut copies, mut arguments) = (Vec::new(), Vec::new());
+    for entry in corpus::index() {
+        let table = corpus::unpack(&entry.name);
+        let project = shared(&table).await;
+        let mut sinks = json!({});
+        for kind in ["parquet", "delta"] {
+            sinks[kind] = json!({"type": kind, "path": format!("{kind}/snapshot")});
+            if let Some(version) = entry.changes_from {
+                let (path, start) = (format!("{kind}/changes"), json!({"version": version}));
+                sinks[format!("{kind} feed")] = json!({"type": kind, "path": path, "mode": "changes", "start": start});
+            }
+            let paths = [project.path(kind), table.snapshot_file().with_file_name("")];
+            arguments.extend([kind.to_owned()].into_iter().chain(paths.map(|path| path.display().to_string())));
+        }
+        project.pipeline(json!({"sinks": sinks}));
+        project.once().await.succeeds();
+        copies.push((table, project));
+    }
+    assert!(copies.len() >= 37);
+    python("same_rows.py", &arguments.iter().map(String::as_str).collect::<Vec<_>>()).await;
+}

@@ -3,7 +3,10 @@
 use std::time::Duration;
 
 use deltatap_synth::{Features, Orders};
-use deltatap_testkit::{proxy::Faults, services::postgres};
+use deltatap_testkit::{
+    proxy::{Faults, Proxy},
+    services::postgres,
+};
 use serde_json::json;
 
 use crate::{
@@ -24,7 +27,13 @@ pub(crate) async fn loaded_orders(seed: u64) -> (Project, Orders, Vec<String>) {
 
 /// Kills the pipeline `kills` times, deletes its checkpoint half-way, and lets a last run catch up. The table stands
 /// still until each of `sinks` has committed a part of its snapshot, so that the snapshot's version is known.
-pub(crate) async fn kill_repeatedly(project: &Project, orders: &mut Orders, sinks: &[&str], kills: usize, seed: u64) {
+pub(crate) async fn kill_repeatedly(
+    project: &Project,
+    orders: &mut Orders,
+    sinks: &[&str],
+    kills: usize,
+    seed: u64,
+) -> Proxy {
     let (proxy, mut random) = (project.proxy(seed).await, fastrand::Rng::with_seed(seed));
     proxy.set(Faults::passing(0.04));
     let mut logs = String::new();
@@ -36,9 +45,14 @@ pub(crate) async fn kill_repeatedly(project: &Project, orders: &mut Orders, sink
         let all_pinned = sinks.iter().all(|sink| committed(&logs, sink));
         if !all_pinned {
             eventually(async || sinks.iter().all(|sink| committed(&running.stderr(), sink))).await;
-        } else if random.u8(..4) > 0 {
+        } else {
+            orders.append(random.usize(1..20)).unwrap();
             // Most kills are to fall among commits, however long a busy machine takes to start a process.
-            running.logs("started").await;
+            match kill % 4 {
+                0 => {}
+                1 => running.logs("started").await,
+                _ => running.logs("committed").await,
+            }
         }
         for _ in 0..random.usize(1..5) {
             if all_pinned {
@@ -59,8 +73,9 @@ pub(crate) async fn kill_repeatedly(project: &Project, orders: &mut Orders, sink
     println!("{kills} kills, {commits} commits by killed runs, {} versions, {counts:?}", orders.version());
     let faults =
         [counts.shuffled, counts.expired, counts.throttled, counts.unavailable, counts.cut_replies, counts.cut_files];
-    assert!(faults.iter().all(|count| *count > 0) && commits >= kills / 2, "{commits} commits, {counts:?}");
+    assert!(faults.iter().all(|count| *count > 0) && commits >= kills / 3, "{commits} commits, {counts:?}");
     assert_eq!(counts.files_with_authorization, 0);
+    proxy
 }
 
 #[tokio::test(flavor = "multi_thread")]

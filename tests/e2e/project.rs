@@ -155,9 +155,13 @@ impl Running {
         assert!(logged.is_ok(), "never logged {phrase:?}:\n{}", self.stderr());
     }
 
+    pub(crate) fn id(&self) -> u32 {
+        self.child.id().unwrap()
+    }
+
     /// `name` is such as `TERM`.
     pub(crate) fn signal(&self, name: &str) {
-        let script = format!("kill -{name} {}", self.child.id().unwrap());
+        let script = format!("kill -{name} {}", self.id());
         assert!(std::process::Command::new("sh").args(["-c", &script]).status().unwrap().success());
     }
 
@@ -182,11 +186,16 @@ pub(crate) async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
     tokio::time::timeout(PATIENCE, waiting).await.expect("the condition never held");
 }
 
-/// Runs a script of `tests/readers`, which read with other people's libraries.
-pub(crate) async fn python(script: &str, arguments: &[&str]) -> String {
+/// A script of `tests/readers`, which read with other people's libraries.
+pub(crate) fn reader(script: &str, arguments: &[&str]) -> Command {
     let mut command = Command::from(deltatap_testkit::services::python());
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("readers").join(script);
-    let output = command.arg(script).args(arguments).output().await.unwrap();
+    command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("readers").join(script)).args(arguments);
+    command
+}
+
+/// What a [`reader`] prints.
+pub(crate) async fn python(script: &str, arguments: &[&str]) -> String {
+    let output = reader(script, arguments).output().await.unwrap();
     assert!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
     String::from_utf8(output.stdout).unwrap()
 }

@@ -51,9 +51,7 @@ log.index.size.max.bytes=1000000
 END
 
 install_kafka() {
-  mvn --quiet --batch-mode --file tests/services/kafka-pom.xml \
-    org.apache.maven.plugins:maven-dependency-plugin:3.11.0:copy-dependencies \
-    "-DoutputDirectory=$kafka_home/jars" "-DmarkersDirectory=$kafka_dir/markers"
+  fetch_jars tests/services/kafka-pom.xml "$kafka_home/jars"
   java "@$kafka_dir/java-options" -cp "$kafka_home/jars/*" kafka.tools.StorageTool format \
     --config "$kafka_dir/server.properties" --cluster-id ZGVsdGF0YXAtdGVzdHMtMQ \
     --add-scram 'SCRAM-SHA-512=[name=test-user,password=test-password]'

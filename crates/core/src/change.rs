@@ -50,10 +50,14 @@ impl ChangeType {
     }
 
     pub fn parse(text: &str) -> Result<Self> {
-        Self::ALL.into_iter().find(|change| change.as_str() == text).ok_or_else(|| {
-            Error::data(format!("a change file has the unknown {CHANGE_TYPE} {text:?}"))
-                .help("ask the table's provider to repair the change feed")
-        })
+        match text {
+            "delete" => Ok(Self::Delete),
+            "update_preimage" => Ok(Self::UpdatePreimage),
+            "update_postimage" => Ok(Self::UpdatePostimage),
+            "insert" => Ok(Self::Insert),
+            _ => Err(Error::data(format!("a change file has the unknown {CHANGE_TYPE} {text:?}"))
+                .help("ask the table's provider to repair the change feed")),
+        }
     }
 
     /// Whether the row leaves the table, rather than entering it.

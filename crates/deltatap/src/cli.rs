@@ -2,12 +2,14 @@
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use deltatap_core::{Error, Result};
 
 use crate::{
     Registry,
-    commands::{App, changes, check, demo, describe, files, init, ls, maintain, read, reset, run, serve, status},
+    commands::{
+        App, changes, check, demo, describe, files, init, ls, maintain, read, reset, run, schema, serve, status, verify,
+    },
     exit::Exit,
     logging::Logging,
 };
@@ -37,6 +39,8 @@ enum Command {
     Init(init::Args),
     /// Show how far each stream has got
     Status(status::Args),
+    /// Compare mirrors with their source, and exit 1 if they differ
+    Verify(verify::Args),
     /// Make streams start again
     Reset(reset::Args),
     /// Compact and vacuum Delta sinks now
@@ -55,10 +59,15 @@ enum Command {
     Serve(serve::Args),
     /// Issue, list and revoke the tokens of `serve`'s recipients
     Token(serve::token::Args),
+    /// Print the JSON Schema of the pipeline file, for editors
+    Schema,
+    /// Print a script that completes deltatap's commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Runs the command that the process was started with.
 pub fn main(registry: Registry) -> ExitCode {
+    crate::allocator::tune();
     let Cli { command, logging } = Cli::parse();
     logging.start();
     let app = App { registry, logging };
@@ -84,8 +93,11 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Check(args) => check::run(app, args).await,
         Command::Init(args) => init::run(app, args).await,
         Command::Status(args) => status::run(app, args).await,
+        Command::Verify(args) => verify::run(app, args).await,
         Command::Reset(args) => reset::run(app, args).await,
         Command::Maintain(args) => maintain::run(app, args).await,
+        Command::Schema => schema::run(app),
+        Command::Completions { shell } => completions(shell),
         Command::Ls(args) => ls::run(args).await,
         Command::Describe(args) => describe::run(args).await,
         Command::Files(args) => files::run(args).await,
@@ -94,4 +106,10 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Serve(args) => serve::run(args).await,
         Command::Token(args) => serve::token::run(args),
     }
+}
+
+fn completions(shell: clap_complete::Shell) -> Result<Exit> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "deltatap", &mut script);
+    crate::commands::output::print(String::from_utf8_lossy(&script)).map(|()| Exit::Done)
 }

@@ -50,12 +50,20 @@ impl Registry {
         self
     }
 
+    pub(crate) fn sources(&self) -> impl Iterator<Item = &dyn SourceFactory> {
+        self.sources.iter().map(|factory| &**factory)
+    }
+
+    pub(crate) fn sinks(&self) -> impl Iterator<Item = &dyn SinkFactory> {
+        self.sinks.iter().map(|factory| &**factory)
+    }
+
     pub(crate) fn source(&self, kind: &str) -> Result<&dyn SourceFactory> {
-        find("source", kind, self.sources.iter().map(|factory| (factory.kind(), &**factory)).collect())
+        find("source", kind, self.sources().map(|factory| (factory.kind(), factory)).collect())
     }
 
     pub(crate) fn sink(&self, kind: &str) -> Result<&dyn SinkFactory> {
-        find("sink", kind, self.sinks.iter().map(|factory| (factory.kind(), &**factory)).collect())
+        find("sink", kind, self.sinks().map(|factory| (factory.kind(), factory)).collect())
     }
 }
 

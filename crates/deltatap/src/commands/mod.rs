@@ -14,13 +14,15 @@ pub(crate) mod check;
 pub(crate) mod demo;
 pub(crate) mod maintain;
 mod outcomes;
-mod output;
+pub(crate) mod output;
 pub(crate) mod reset;
 pub(crate) mod run;
+pub(crate) mod schema;
 mod selection;
 pub(crate) mod serve;
 pub(crate) mod status;
 mod supervisor;
+pub(crate) mod verify;
 
 use crate::{Pipeline, Registry, logging::Logging};
 

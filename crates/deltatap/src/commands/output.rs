@@ -31,7 +31,7 @@ pub(super) fn unless_closed(written: io::Result<()>) -> Result<()> {
     }
 }
 
-pub(super) fn print(text: impl std::fmt::Display) -> Result<()> {
+pub(crate) fn print(text: impl std::fmt::Display) -> Result<()> {
     unless_closed(writeln!(io::stdout(), "{text}"))
 }
 

@@ -1,5 +1,5 @@
 use arrow::datatypes::SchemaRef;
-use deltatap_core::{Result, Scan, change::Changes};
+use deltatap_core::{Result, Scan};
 use deltatap_transform::sql::Transform;
 use futures::StreamExt;
 
@@ -30,6 +30,6 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     let snapshot = table.snapshot(args.at.version(&table).await?, &scan_for).await?;
     let transform = Transform::compile(&queries, &snapshot.schema)?;
     let schema = transform.schema().clone();
-    let rows = snapshot.rows.map(move |batch| Changes::of(&transform.apply(&batch?)?).data());
+    let rows = snapshot.rows.map(move |batch| transform.apply_to_data(&batch?));
     args.export.write(schema, rows.boxed()).await.map(|()| Exit::Done)
 }

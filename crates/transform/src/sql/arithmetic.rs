@@ -53,19 +53,19 @@ fn divide_floats(dividend: &dyn Datum, divisor: &dyn Datum) -> Result<ArrayRef, 
     Ok(Arc::new(arrow::compute::try_binary::<_, _, _, Float64Type>(dividend, divisor, divide)?))
 }
 
-/// Keeps `b <> 0 AND a / b > 1` from failing, by computing a right side only for the rows that need it.
-pub(super) fn short_circuit(expr: Expr) -> Result<Expr> {
-    let may_fail = |part: &Expr| {
-        Ok(match part {
-            Expr::BinaryExpr(binary) => binary.op.is_numerical_operators(),
-            other => matches!(other, Expr::ScalarFunction(_) | Expr::Cast(_)),
-        })
+pub(super) fn may_fail(expr: &Expr) -> bool {
+    let fails = |part: &Expr| match part {
+        Expr::BinaryExpr(binary) => binary.op.is_numerical_operators(),
+        other => matches!(other, Expr::ScalarFunction(_) | Expr::Cast(_)),
     };
+    expr.exists(|part| Ok(fails(part))).unwrap_or(true)
+}
+
+/// Keeps `b = 0 OR a / b > 1` from failing, by computing a right side only for the rows that need it.
+pub(super) fn short_circuit(expr: Expr) -> Result<Expr> {
     expr.transform_up(|expr| match &expr {
         // A left side that is itself guarded must appear once, or a long chain would double at each step.
-        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right })
-            if right.exists(may_fail)? =>
-        {
+        Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) if may_fail(right) => {
             let (decisive, right) = (lit(*op == Operator::Or), (**right).clone());
             let unknown = binary_expr(lit(ScalarValue::Boolean(None)), *op, right.clone());
             let neutral = lit(*op == Operator::And);

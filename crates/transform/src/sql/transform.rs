@@ -8,7 +8,9 @@ use arrow::{
     datatypes::{Decimal128Type, Field, Schema, SchemaRef},
 };
 use datafusion_common::{DFSchema, DataFusionError};
-use datafusion_expr::{Expr, execution_props::ExecutionProps, physical_planning_context::PhysicalPlanningContext};
+use datafusion_expr::{
+    Expr, execution_props::ExecutionProps, physical_planning_context::PhysicalPlanningContext, utils::split_conjunction,
+};
 use datafusion_physical_expr::{PhysicalExpr, create_physical_expr};
 use deltatap_core::{
     ChangeType, Error, Result, Scan,
@@ -20,10 +22,18 @@ use super::{Query, arithmetic, compile::Bound, on_large_stack, pushdown};
 /// A chain of queries, ready for the change rows of a table with one schema.
 pub struct Transform {
     scan: Scan,
-    filters: Vec<Arc<dyn PhysicalExpr>>,
+    filters: Vec<Filter>,
+    /// The scanned columns that `outputs` read, followed by the change columns. No others are worth filtering.
+    carried: Vec<usize>,
     outputs: Vec<Arc<dyn PhysicalExpr>>,
     schema: SchemaRef,
     changes: SchemaRef,
+}
+
+struct Filter {
+    condition: Arc<dyn PhysicalExpr>,
+    /// If so, it sees only the rows that passed the filters before it, which costs a copy.
+    may_fail: bool,
 }
 
 impl Transform {
@@ -38,19 +48,16 @@ impl Transform {
     }
 
     fn from_bound(bound: Bound, table: &Schema) -> Result<Self> {
-        let expressions = bound.filters.iter().chain(&bound.outputs);
-        let used: HashSet<_> = expressions.flat_map(Expr::column_refs).map(|column| column.name.as_str()).collect();
-        let columns: Vec<_> =
-            (0..table.fields().len()).filter(|&i| used.contains(table.field(i).name().as_str())).collect();
-        let unusable = |cause: DataFusionError| Error::config(format!("cannot use the SQL: {}", cause.message()));
-        let input = DFSchema::try_from(table.project(&columns)?).map_err(unusable)?;
-        let plan = |expr: &Expr| {
-            let guarded = arithmetic::short_circuit(expr.clone())?;
-            create_physical_expr(&guarded, &input, &ExecutionProps::new(), &PhysicalPlanningContext::default())
-        };
+        let columns = used_by(bound.filters.iter().chain(&bound.outputs), table);
+        let scanned = table.project(&columns)?;
+        let mut carried = used_by(&bound.outputs, &scanned);
+        let (filter_input, output_input) = (planner(scanned.clone())?, planner(scanned.project(&carried)?)?);
+        carried.extend(columns.len()..columns.len() + CHANGE_COLUMNS.len());
+        let filter = |expr| Ok(Filter { condition: filter_input(expr)?, may_fail: arithmetic::may_fail(expr) });
         Ok(Self {
-            filters: bound.filters.iter().map(plan).collect::<Result<_, _>>().map_err(unusable)?,
-            outputs: bound.outputs.iter().map(plan).collect::<Result<_, _>>().map_err(unusable)?,
+            filters: bound.filters.iter().flat_map(split_conjunction).map(filter).collect::<Result<_>>()?,
+            outputs: bound.outputs.iter().map(output_input).collect::<Result<_>>()?,
+            carried,
             scan: Scan { columns, predicate: pushdown::implied_by(&bound.filters), limit: None },
             changes: change_schema(&bound.schema),
             schema: bound.schema,
@@ -74,16 +81,19 @@ impl Transform {
 
     /// The change rows that pass, with the selected columns.
     pub fn apply(&self, changes: &RecordBatch) -> Result<RecordBatch> {
-        match self.passing(changes)? {
-            Some(passing) => self.project(&filter_record_batch(changes, &passing)?),
-            None => self.project(changes),
-        }
+        self.project(&self.keep_passing(changes, &self.carried)?, &self.changes)
+    }
+
+    /// As [`apply`](Self::apply), without the change columns.
+    pub fn apply_to_data(&self, changes: &RecordBatch) -> Result<RecordBatch> {
+        let data = &self.carried[..self.carried.len() - CHANGE_COLUMNS.len()];
+        self.project(&self.keep_passing(changes, data)?, &self.schema)
     }
 
     /// As [`apply`](Self::apply), but rows that do not pass become deletes. This is for sources that tell the new
     /// state of a row and not its old one, which may have passed.
     pub fn apply_or_delete(&self, inserts: &RecordBatch) -> Result<RecordBatch> {
-        let projected = self.project(inserts)?;
+        let projected = self.project(&inserts.project(&self.carried)?, &self.changes)?;
         let Some(passing) = self.passing(inserts)? else { return Ok(projected) };
         let name = |passes| if passes { ChangeType::Insert } else { ChangeType::Delete }.as_str();
         let mut columns = projected.columns().to_vec();
@@ -91,12 +101,20 @@ impl Transform {
         Ok(RecordBatch::try_new(self.changes.clone(), columns)?)
     }
 
+    fn keep_passing(&self, changes: &RecordBatch, columns: &[usize]) -> Result<RecordBatch> {
+        let rows = changes.project(columns)?;
+        Ok(match self.passing(changes)? {
+            Some(passing) => filter_record_batch(&rows, &passing)?,
+            None => rows,
+        })
+    }
+
     fn passing(&self, changes: &RecordBatch) -> Result<Option<BooleanArray>> {
         let mut passing = None;
-        for filter in &self.filters {
+        for Filter { condition, may_fail } in &self.filters {
             let verdicts = match &passing {
-                Some(passing) => filter.evaluate_selection(changes, passing),
-                None => filter.evaluate(changes),
+                Some(passing) if *may_fail => condition.evaluate_selection(changes, passing),
+                _ => condition.evaluate(changes),
             };
             let verdicts = verdicts.and_then(|value| value.into_array(changes.num_rows()));
             let verdicts = verdicts.map_err(|cause| uncomputable("`where`", cause.find_root().message()))?;
@@ -110,12 +128,29 @@ impl Transform {
         Ok(passing)
     }
 
-    fn project(&self, changes: &RecordBatch) -> Result<RecordBatch> {
-        let outputs = self.outputs.iter().zip(self.schema.fields());
-        let mut columns = outputs.map(|(expr, field)| compute(expr, field, changes)).collect::<Result<Vec<_>>>()?;
-        columns.extend_from_slice(&changes.columns()[changes.num_columns() - CHANGE_COLUMNS.len()..]);
-        Ok(RecordBatch::try_new(self.changes.clone(), columns)?)
+    /// Whatever `schema` has past the outputs is taken from the end of `rows`.
+    fn project(&self, rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
+        let outputs = self.outputs.iter().zip(schema.fields());
+        let mut columns = outputs.map(|(expr, field)| compute(expr, field, rows)).collect::<Result<Vec<_>>>()?;
+        columns.extend_from_slice(&rows.columns()[rows.num_columns() - (schema.fields().len() - columns.len())..]);
+        Ok(RecordBatch::try_new(schema.clone(), columns)?)
     }
+}
+
+fn used_by<'a>(expressions: impl IntoIterator<Item = &'a Expr>, schema: &Schema) -> Vec<usize> {
+    let used: HashSet<_> = expressions.into_iter().flat_map(Expr::column_refs).map(|column| &column.name).collect();
+    (0..schema.fields().len()).filter(|&index| used.contains(schema.field(index).name())).collect()
+}
+
+/// Readies expressions for batches that begin with the columns of `input`.
+fn planner(input: Schema) -> Result<impl Fn(&Expr) -> Result<Arc<dyn PhysicalExpr>>> {
+    let unusable = |cause: DataFusionError| Error::config(format!("cannot use the SQL: {}", cause.message()));
+    let input = DFSchema::try_from(input).map_err(unusable)?;
+    Ok(move |expr: &Expr| {
+        let guarded = arithmetic::short_circuit(expr.clone()).map_err(unusable)?;
+        create_physical_expr(&guarded, &input, &ExecutionProps::new(), &PhysicalPlanningContext::default())
+            .map_err(unusable)
+    })
 }
 
 fn compute(expr: &Arc<dyn PhysicalExpr>, field: &Field, rows: &RecordBatch) -> Result<ArrayRef> {
