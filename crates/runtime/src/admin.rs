@@ -62,12 +62,14 @@ impl Stream {
     /// Makes the next run start again, and shuts out any that is running. No row is touched.
     pub async fn reset(&self, epoch: Epoch) -> Result<()> {
         let (mut progress, found) = Progress::open(self, &self.id, epoch).await?;
+        // First, or a reset that is cut short would start again from what `latest` meant before.
+        progress.clear_checkpoint().await?;
         if let Some(position) = found.target.position {
             progress
                 .commit(None, if found.target.target_gone { position.released() } else { position.reset() })
                 .await?;
         }
-        progress.clear_checkpoint().await
+        Ok(())
     }
 
     async fn inspect(&self) -> Result<Found> {

@@ -266,8 +266,10 @@ async fn remember_start(stream: &Stream, table: &Table) -> Result<()> {
 /// Shuts out the stream's former name first, so that its position can no longer move.
 async fn former_progress(stream: &Stream, old: &StreamId, run: &Run, ours: &Position) -> Result<(Cursor, Record)> {
     let (progress, found) = Progress::open(stream, old, run.epoch).await?;
-    match resume::decide(&Facts { id: old, policy: &stream.policy, ours, found: &found })? {
-        Resume::From(cursor) => Ok((cursor, progress.into_record())),
+    let has_progress = found.target.position.as_ref().is_some_and(|position| position.cursor.is_some());
+    let facts = Facts { id: old, policy: &stream.policy, ours, found: &found };
+    match has_progress.then(|| resume::decide(&facts)).transpose()? {
+        Some(Resume::From(cursor)) => Ok((cursor, progress.into_record())),
         _ => Err(deltatap_core::Error::transient(format!("the stream {old} was reset while it was being adopted"))),
     }
 }
