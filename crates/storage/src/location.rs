@@ -50,6 +50,13 @@ impl Location {
         Ok(Self { root, prefix: local_prefix(path.into())? })
     }
 
+    /// The top of a store that the caller made, such as one in memory.
+    pub fn in_store(store: Arc<dyn ObjectStore>) -> Self {
+        let (options, context) = Default::default();
+        let root = Root { bucket: store.to_string(), store, signer: None, options, context };
+        Self { root: Arc::new(root), prefix: Path::default() }
+    }
+
     pub fn store(&self) -> &Arc<dyn ObjectStore> {
         &self.root.store
     }

@@ -1,0 +1,116 @@
+//! Runs the real runtime through seeded schedules of faults, on a paused clock, and judges every commit by a model.
+//!
+//! A seed fixes the table's history, the pipeline, the kind of sink and every fault. `SEED=7` replays one schedule and
+//! prints its steps. `SCHEDULES=100000` runs more of them than CI does.
+
+mod checkpoint;
+mod history;
+mod oracle;
+mod pace;
+mod process;
+mod scenario;
+mod schedule;
+mod sink;
+mod source;
+mod target;
+mod world;
+
+use std::{collections::BTreeMap, panic::catch_unwind, sync::mpsc, thread};
+
+use crate::{oracle::WRONG_ROWS, schedule::simulate, target::Guards, world::Report};
+
+const SCHEDULES: u64 = 3000;
+
+/// If one of these never happens, the schedules have stopped testing it.
+const MUST_HAPPEN: [&str; 24] = [
+    "crash: describe",
+    "crash: plan",
+    "crash: read",
+    "crash: open",
+    "crash: open, reply",
+    "crash: prepare",
+    "crash: stage",
+    "crash: commit",
+    "crash: commit, reply",
+    "crash: read checkpoint",
+    "crash: write checkpoint",
+    "crash: write checkpoint, reply",
+    "error: commit, reply",
+    "late: commit",
+    "pause: commit",
+    "replaced",
+    "slice",
+    "replay",
+    "reload",
+    "bad row",
+    "restore",
+    "lose checkpoint",
+    "reset",
+    "rename",
+];
+
+fn number(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
+}
+
+fn on_every_core(schedules: u64) -> mpsc::Receiver<(u64, Report)> {
+    let ((reports, received), threads) = (mpsc::channel(), thread::available_parallelism().unwrap().get());
+    for first in 0..threads as u64 {
+        let reports = reports.clone();
+        thread::spawn(move || {
+            for seed in (first..schedules).step_by(threads) {
+                let panicked = |_| Report { violation: Some("it panicked".into()), ..Report::default() };
+                reports.send((seed, catch_unwind(|| simulate(seed, Guards::ALL)).unwrap_or_else(panicked))).unwrap();
+            }
+        });
+    }
+    received
+}
+
+#[test]
+fn no_schedule_loses_or_repeats_a_row() {
+    if let Some(seed) = number("SEED") {
+        let report = simulate(seed, Guards::ALL);
+        println!("{}", report.trace.join("\n"));
+        return assert_eq!(report.violation, None);
+    }
+    let schedules = number("SCHEDULES").unwrap_or(SCHEDULES);
+    let (mut counts, mut failures) = (BTreeMap::<String, u64>::new(), Vec::new());
+    for (seed, report) in on_every_core(schedules) {
+        failures.extend(report.violation.map(|violation| format!("SEED={seed} replays this: {violation}")));
+        report.counts.into_iter().for_each(|(event, count)| *counts.entry(event).or_default() += count);
+    }
+    assert!(
+        failures.is_empty(),
+        "{} schedules failed:\n{}",
+        failures.len(),
+        failures[..failures.len().min(20)].join("\n")
+    );
+    println!("{schedules} schedules: {counts:#?}");
+    for event in MUST_HAPPEN {
+        assert!(counts.contains_key(event), "no schedule had {event:?}");
+    }
+}
+
+#[test]
+fn a_seed_replays_step_for_step() {
+    for seed in 0..40 {
+        assert_eq!(simulate(seed, Guards::ALL).trace, simulate(seed, Guards::ALL).trace, "seed {seed}");
+    }
+}
+
+#[track_caller]
+fn assert_wrong_rows_are_found(guards: Guards) {
+    let is_caught = |seed: &u64| simulate(*seed, guards).violation.is_some_and(|found| found.contains(WRONG_ROWS));
+    println!("caught by seed {}", (0..SCHEDULES).find(is_caught).expect("no schedule found wrong rows"));
+}
+
+#[test]
+fn a_sink_without_a_fence_is_caught() {
+    assert_wrong_rows_are_found(Guards { fence: false, ..Guards::ALL });
+}
+
+#[test]
+fn a_sink_without_a_position_check_is_caught() {
+    assert_wrong_rows_are_found(Guards { position_check: false, ..Guards::ALL });
+}

@@ -1,0 +1,90 @@
+//! All that outlives a process: the table, the target and the checkpoint, and the record of what happened.
+
+use std::{
+    collections::BTreeMap,
+    fmt::Display,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use deltatap_core::Epoch;
+use object_store::memory::InMemory;
+use tokio::time::Instant;
+
+use crate::{
+    history::History,
+    scenario::Scenario,
+    target::{Guards, Inbox, Server},
+};
+
+/// Each actor has a millisecond of its own in every round. So the order of their steps never depends on how long a
+/// sort takes on its real thread.
+pub(crate) const ROUND: u64 = 32;
+
+pub(crate) struct World {
+    pub(crate) scenario: Scenario,
+    pub(crate) history: History,
+    began: Instant,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) head: u64,
+    /// Earlier versions have been vacuumed.
+    pub(crate) oldest: u64,
+    pub(crate) server: Server,
+    pub(crate) inbox: Inbox,
+    pub(crate) checkpoint: Arc<InMemory>,
+    pub(crate) newest_epoch: Epoch,
+    /// The table's version when the sink was first tried, by which time `start: latest` must have been fixed.
+    pub(crate) head_at_first_open: Option<u64>,
+    /// Whether the checkpoint was lost, reset or had two writers. What rests on it alone is then not promised.
+    pub(crate) checkpoint_disturbed: bool,
+    /// No more faults strike.
+    pub(crate) calm: bool,
+    pub(crate) report: Report,
+}
+
+#[derive(Default)]
+pub(crate) struct Report {
+    pub(crate) violation: Option<String>,
+    pub(crate) counts: BTreeMap<String, u64>,
+    pub(crate) trace: Vec<String>,
+}
+
+impl World {
+    pub(crate) fn new(scenario: Scenario, history: History, guards: Guards) -> Arc<Self> {
+        let report = Report { trace: vec![format!("{scenario:?}")], ..Report::default() };
+        let state = Mutex::new(State { server: Server::new(guards), report, ..State::default() });
+        Arc::new(Self { scenario, history, began: Instant::now(), state })
+    }
+
+    pub(crate) fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    /// Waits for the millisecond of `actor`, after this many whole rounds.
+    pub(crate) async fn turn(&self, actor: u64, rounds: u64) {
+        let round = self.began.elapsed().as_millis() as u64 / ROUND + 1 + rounds;
+        tokio::time::sleep_until(self.began + Duration::from_millis(round * ROUND + actor % ROUND)).await;
+    }
+}
+
+impl Report {
+    pub(crate) fn note(&mut self, line: impl Display) {
+        if self.violation.is_none() {
+            self.trace.push(line.to_string());
+        }
+    }
+
+    pub(crate) fn count(&mut self, event: &str) {
+        *self.counts.entry(event.into()).or_default() += 1;
+        self.note(format_args!("  {event}"));
+    }
+
+    /// Keeps the first failure.
+    pub(crate) fn judge(&mut self, verdict: Result<(), String>) {
+        self.violation = self.violation.take().or(verdict.err());
+    }
+}
