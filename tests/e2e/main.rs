@@ -18,3 +18,5 @@ mod project;
 mod repair;
 mod rollups;
 mod serve;
+#[cfg(feature = "soak")]
+mod soak;

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
 
-use crate::{Context, Epoch, Options, PlainFile, Position, Result, Rows, StreamId};
+use crate::{Context, Epoch, Options, PlainFile, Position, Reader, Result, Rows, StreamId};
 
 /// Makes a [`Sink`] from an entry of a pipeline file's `sinks`.
 pub trait SinkFactory: Send + Sync {
@@ -44,6 +44,12 @@ pub trait Sink: Send + Sync {
     /// [`ErrorKind::Replaced`](crate::ErrorKind::Replaced) only if a higher epoch is stored. After a fault the same
     /// epoch opens again, and no commit of the dropped writer may land after that.
     async fn open(&self, stream: &StreamId, epoch: Epoch) -> Result<(Box<dyn Writer>, TargetState)>;
+
+    /// The stream's progress together with the rows that it describes, or `None` if this kind of sink cannot be read
+    /// back. It writes nothing and fences nobody.
+    async fn read(&self, _stream: &StreamId) -> Result<Option<Box<dyn Reader>>> {
+        Ok(None)
+    }
 
     /// The default of `batch.every`, for a sink that small commits would litter.
     fn batch_interval(&self) -> Option<Duration> {

@@ -20,6 +20,7 @@ mod shard;
 mod slices;
 mod status;
 mod stream;
+mod verify;
 
 pub use self::{
     admin::{Checked, Standing},
@@ -30,6 +31,7 @@ pub use self::{
     shard::Shard,
     status::{Fault, Phase, Status},
     stream::{Batching, OnExisting, OnHistoryLost, Policy, Run, Stream},
+    verify::{Comparison, Difference, Mismatch, Verdict},
 };
 
 /// A short name that stays the same for the same `parts`.

@@ -1,6 +1,6 @@
 //! Decides where a stream resumes, or why it must not. Whenever the facts disagree, it stops rather than guesses.
 
-use deltatap_core::{Cursor, Error, Mode, Position, Recipe, Result, StreamId};
+use deltatap_core::{Cursor, Error, Mode, Position, Recipe, Result, StreamId, TargetState};
 
 use crate::{OnExisting, Policy, progress::Found};
 
@@ -26,17 +26,20 @@ pub(crate) enum Resume {
 }
 
 pub(crate) fn decide(facts: &Facts<'_>) -> Result<Resume> {
-    let target = &facts.found.target;
-    match &target.position {
-        Some(stored @ Position { cursor: Some(cursor), .. }) => {
-            if target.target_gone {
-                return Err(Error::failed("the stream has progress, but the target that it filled is gone")
-                    .help(format!("restore the target, or {RESET}")));
-            }
-            continues(stored, facts.ours).map(|()| Resume::From(cursor.clone()))
-        }
-        _ => decide_start(facts),
+    match stored_cursor(&facts.found.target, facts.ours)? {
+        Some(cursor) => Ok(Resume::From(cursor.clone())),
+        None => decide_start(facts),
     }
+}
+
+/// The target's progress, if it has any. It is an error if that does not describe the target or fit our settings.
+pub(crate) fn stored_cursor<'a>(target: &'a TargetState, ours: &Position) -> Result<Option<&'a Cursor>> {
+    let Some(stored @ Position { cursor: Some(cursor), .. }) = &target.position else { return Ok(None) };
+    if target.target_gone {
+        return Err(Error::failed("the stream has progress, but the target that it filled is gone")
+            .help(format!("restore the target, or {RESET}")));
+    }
+    continues(stored, ours).map(|()| Some(cursor))
 }
 
 /// Whether a stream with our settings may go on from `stored`.
@@ -110,8 +113,6 @@ fn decide_start(facts: &Facts<'_>) -> Result<Resume> {
 
 #[cfg(test)]
 mod tests {
-    use deltatap_core::TargetState;
-
     use super::*;
 
     fn id(sink: &str) -> StreamId {

@@ -128,6 +128,15 @@ impl Bound {
         Ok((Write::Append, rows))
     }
 
+    /// What a mirror should hold, given a snapshot. A key that is null or repeated is no error here.
+    pub(crate) fn current_rows(self: &Arc<Self>, snapshot: Rows) -> Result<Rows> {
+        let rows = self.map(snapshot, |bound, batch| bound.transform.apply(batch));
+        if self.is_ranked() {
+            return Ok(sorted(rows, Winners::new(&self.layout, Effect::Replacement)?));
+        }
+        Ok(self.map(rows, |_, batch| Changes::of(batch).data()))
+    }
+
     fn mirror(self: &Arc<Self>, contents: Contents, place: Placement, rows: Rows) -> Result<(Write, Rows)> {
         let (write, effect) = match contents {
             Contents::Snapshot if self.is_ranked() => (Write::Merge, Effect::Upserts),

@@ -4,6 +4,7 @@
 //! writer and the position it expects. A crash keeps both or neither, and a replaced writer adds nothing.
 
 mod catalog;
+mod comparable;
 mod config;
 mod connect;
 mod copy;
@@ -14,6 +15,7 @@ mod merge;
 mod names;
 mod own_key;
 mod progress;
+mod reader;
 mod rollup;
 mod sink;
 mod target;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use deltatap_core::{Capabilities, Epoch, Error, Layout, Mode, Result, Sink, StreamId, TargetState, Writer};
+use deltatap_core::{Capabilities, Epoch, Error, Layout, Mode, Reader, Result, Sink, StreamId, TargetState, Writer};
 
 use crate::{
     catalog::Relation,
@@ -13,6 +13,7 @@ use crate::{
     names::{TableName, literal},
     own_key::OwnKey,
     progress::{self, Claim, ColumnTypes},
+    reader::PostgresReader,
     target,
     writer::PostgresWriter,
 };
@@ -31,9 +32,7 @@ pub(crate) struct PostgresSink {
 
 impl PostgresSink {
     async fn begin_reading(&self) -> Result<Transaction> {
-        let transaction = self.pool.lease(1).await.begin("deltatap").await?;
-        transaction.run("SET TRANSACTION READ ONLY").await?;
-        Ok(transaction)
+        self.pool.lease(1).await.begin_reading().await
     }
 
     async fn plan(&self, transaction: &Transaction, layout: &Layout) -> Result<Vec<String>> {
@@ -122,6 +121,12 @@ impl Sink for PostgresSink {
         let state = progress::read(&transaction, &self.settings, stream).await?;
         transaction.commit().await?;
         Ok(state)
+    }
+
+    async fn read(&self, stream: &StreamId) -> Result<Option<Box<dyn Reader>>> {
+        let transaction = self.begin_reading().await?;
+        let state = progress::read(&transaction, &self.settings, stream).await?;
+        Ok(Some(Box::new(PostgresReader { transaction, settings: self.settings.clone(), state })))
     }
 
     async fn open(&self, stream: &StreamId, epoch: Epoch) -> Result<(Box<dyn Writer>, TargetState)> {

@@ -19,7 +19,7 @@ use crate::{error::classify, names::literal};
 
 /// Settings last for the transaction alone, so they hold behind a pooler too. A role's time limits are lifted because
 /// a load that outlasts one would be retried for ever.
-const BEGIN: &str = "BEGIN ISOLATION LEVEL READ COMMITTED;
+const SETTINGS: &str = "
     SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0;
     SET LOCAL lock_timeout = '10s'; SET LOCAL jit = off; SET LOCAL client_min_messages = error;
     SELECT set_config('transaction_timeout', '0', true) WHERE current_setting('transaction_timeout', true) <> '0';
@@ -91,7 +91,17 @@ async fn close_when_stale(pool: Weak<Pool>) {
 impl Lease {
     /// Starts a transaction, during which the connection shows as `name` in `pg_stat_activity`.
     pub(crate) async fn begin(self: &Arc<Self>, name: &str) -> Result<Transaction> {
-        let begin = format!("{BEGIN}; SET LOCAL application_name = {}", literal(name));
+        self.begin_as("READ COMMITTED", name).await
+    }
+
+    /// Starts a transaction that cannot write, and whose statements all see the same moment.
+    pub(crate) async fn begin_reading(self: &Arc<Self>) -> Result<Transaction> {
+        self.begin_as("REPEATABLE READ READ ONLY", "deltatap").await
+    }
+
+    async fn begin_as(self: &Arc<Self>, isolation: &str, name: &str) -> Result<Transaction> {
+        let begin =
+            format!("BEGIN ISOLATION LEVEL {isolation}; {SETTINGS}; SET LOCAL application_name = {}", literal(name));
         loop {
             let (connection, was_idle) = match self.pool.take_idle() {
                 Some(connection) => (connection, true),
