@@ -15,7 +15,8 @@ pub(super) fn bars(samples: &Samples) -> String {
     let path: String = samples.iter().enumerate().filter(|(_, rows)| **rows > 0).map(bar).collect();
     let title = format!("Peak: {} rows a second", peak(samples));
     format!(
-        r#"<svg role="img" viewBox="0 0 {SAMPLES} {HEIGHT}" preserveAspectRatio="none"><title>{title}</title><path d="{path}"/></svg>"#
+        r#"<svg role="img" viewBox="0 0 {SAMPLES} {HEIGHT}" preserveAspectRatio="none">
+<title>{title}</title><path d="{path}"/></svg>"#
     )
 }
 

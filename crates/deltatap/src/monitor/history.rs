@@ -9,7 +9,8 @@ use std::{
 use deltatap_core::StreamId;
 use deltatap_runtime::metrics::Report;
 
-pub(super) const INTERVAL: Duration = Duration::from_secs(5);
+/// A share's default `poll`. Under steady writes, a shorter one would draw gaps and overstate the peak.
+pub(super) const INTERVAL: Duration = Duration::from_secs(10);
 pub(super) const SAMPLES: usize = 60;
 
 /// The rows committed in each interval, the oldest first.

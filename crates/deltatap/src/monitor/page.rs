@@ -19,11 +19,8 @@ pub(super) fn render(Monitor { board, history }: &Monitor, is_paused: bool) -> S
         (urgency(status.phase), id.pipeline.clone(), id.table.clone(), id.sink.clone())
     });
     let (refresh, switch) = match is_paused {
-        true => (String::new(), r#"<a href="./">Resume updates</a>"#),
-        false => (
-            format!(r#"<meta http-equiv="refresh" content="{}">"#, INTERVAL.as_secs()),
-            r#"<a href="?paused">Pause updates</a>"#,
-        ),
+        true => ("", r#"<a href="./">Resume updates</a>"#),
+        false => (r#"<meta http-equiv="refresh" content="5">"#, r#"<a href="?paused">Pause updates</a>"#),
     };
     let streams = match reports.iter().map(|report| row(report, &history.of(&report.id))).collect::<String>() {
         rows if !rows.is_empty() => rows,
@@ -72,7 +69,7 @@ fn figures(counts: &[(&str, usize)], reports: &[Report]) -> String {
     };
     let mut figures: String = counts.iter().map(|(phase, count)| figure(phase, phase, count.to_string())).collect();
     let rows = reports.iter().map(|report| report.status.rows).sum();
-    figures += &figure("", "rows since the start", HumanCount(rows).to_string());
+    figures += &figure("", "rows this run", HumanCount(rows).to_string());
     if let Some(Timestamp(expiry)) = reports.iter().filter_map(|report| report.token_expiry).min() {
         figures += &match SystemTime::from(expiry).duration_since(SystemTime::now()) {
             Ok(left) => figure("", "token expires in", span(left)),
@@ -94,7 +91,10 @@ fn row(Report { id: StreamId { pipeline, sink, table }, status, .. }: &Report, s
         count => format!(r#"<small class="refused">{} to dead letters</small>"#, HumanCount(count)),
     };
     format!(
-        r#"<tbody class="{phase}"><tr><th scope="row">{table} <small>{pipeline} → {sink}</small></th><td><span class="state">{phase}{progress}</span></td><td class="number">{version}</td><td class="number">{lag}</td><td class="number">{rows}{dead_letters}</td><td>{chart}</td></tr>{fault}</tbody>"#,
+        r#"<tbody class="{phase}"><tr><th scope="row">{table} <small>{pipeline} → {sink}</small></th>
+<td><span class="state">{phase}{progress}</span></td>
+<td class="number">{version}</td><td class="number">{lag}</td><td class="number">{rows}{dead_letters}</td>
+<td>{chart}</td></tr>{fault}</tbody>"#,
         version = status.version.map_or(NOTHING.into(), |version| version.to_string()),
         lag = lag(status),
         rows = HumanCount(status.rows),

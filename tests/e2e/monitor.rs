@@ -1,0 +1,257 @@
+//! What `run --listen` and the logs tell an operator.
+
+use std::{
+    net::TcpListener,
+    os::unix::fs::MetadataExt,
+    sync::{
+        Arc,
+        atomic::{AtomicU16, Ordering},
+    },
+};
+
+use axum::{Router, body::Bytes};
+use deltatap_server::SharedTable;
+use deltatap_synth::{Features, Orders};
+use deltatap_testkit::proxy::{Faults, Rate};
+use reqwest::{Client, Method, Response, StatusCode};
+use serde_json::{Value, json};
+use tokio::process::Command;
+
+use crate::project::{Project, Running, eventually};
+
+const SHARE: &str = "config.share#shop.*.*";
+const MARKUP: &str = r#"<marquee>"R&amp;D""#;
+
+/// A run with `--listen`.
+pub(crate) struct Watched {
+    running: Running,
+    url: String,
+    client: Client,
+}
+
+impl Watched {
+    async fn start(project: &Project, options: &[&str]) -> Self {
+        let running = project.spawn(project.command(&[&["run", "p.yaml", "--listen", ":0"], options].concat()));
+        running.logs("metrics are at http://127.0.0.1:").await;
+        let log = running.stderr();
+        let address = log.split_once("http://").unwrap().1.split_once('/').unwrap().0;
+        let client = Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+        Self { running, url: format!("http://{address}"), client }
+    }
+
+    async fn send(&self, method: Method, path: &str) -> Response {
+        self.client.request(method, format!("{}{path}", self.url)).send().await.unwrap()
+    }
+
+    async fn code(&self, path: &str) -> u16 {
+        self.send(Method::GET, path).await.status().as_u16()
+    }
+
+    pub(crate) async fn text(&self, path: &str) -> String {
+        self.send(Method::GET, path).await.text().await.unwrap()
+    }
+
+    /// The sum of the series whose name and labels have all of `parts`.
+    async fn metric(&self, parts: &[&str]) -> f64 {
+        let metrics = self.text("/metrics").await;
+        let series =
+            metrics.lines().filter(|line| !line.starts_with('#') && parts.iter().all(|part| line.contains(part)));
+        series.map(|line| line.rsplit_once(' ').unwrap().1.parse::<f64>().unwrap()).sum()
+    }
+
+    async fn streams(&self, state: &str) -> usize {
+        self.metric(&["deltatap_stream_state", &format!("state=\"{state}\"")]).await as usize
+    }
+
+    async fn catches_up(&self) {
+        eventually(async || self.code("/readyz").await == 200 && self.streams("loading").await == 0).await;
+    }
+}
+
+/// An HTTP sink, and the status that its endpoint answers with.
+async fn webhook(status: u16) -> (Value, Arc<AtomicU16>) {
+    let (listener, status) =
+        (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(AtomicU16::new(status)));
+    let (sink, current) =
+        (json!({"type": "http", "url": format!("http://{}", listener.local_addr().unwrap())}), status.clone());
+    let answer = async move |_: Bytes| StatusCode::from_u16(current.load(Ordering::Relaxed)).unwrap();
+    tokio::spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
+    (sink, status)
+}
+
+/// A share whose token expires, with `healthy` tables of five rows, one that stops its stream and one whose name keeps
+/// it from having a stream.
+pub(crate) async fn troubled_share(healthy: usize, options: &[&str]) -> (Project, Watched) {
+    let mut project = Project::new();
+    let [_, mut updated] = ["fine", "updated"].map(|name| {
+        let mut orders = Orders::create(project.path(name), Features::CHANGE_FEED, 1).unwrap();
+        orders.append(5).map(|()| orders).unwrap()
+    });
+    updated.update(1).unwrap();
+    let tables = (0..healthy).map(|number| (format!("t{number:03}"), "fine"));
+    let tables = tables.chain([("updated".into(), "updated"), (MARKUP.into(), "fine")]);
+    let shared = |(name, folder)| SharedTable::local(&format!("shop.eu.{name}"), project.path(folder)).unwrap();
+    project.share(tables.map(shared).collect::<Vec<_>>()).await;
+    let mut profile: Value = serde_json::from_str(&project.read("config.share")).unwrap();
+    profile["expirationTime"] = "2100-01-01T00:00:00Z".into();
+    project.write("config.share", profile.to_string());
+    let source = json!({"table": SHARE, "poll": "10s", "start": {"version": 0}});
+    project.pipeline(
+        json!({"name": "shop", "source": source, "sinks": {"files": {"type": "parquet", "path": "out/{table}"}}}),
+    );
+    let watched = Watched::start(&project, options).await;
+    eventually(async || watched.streams("failed").await == 2 && watched.streams("following").await == healthy).await;
+    (project, watched)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_dead_sink_makes_the_process_unready_but_not_unhealthy_until_it_is_back() {
+    let ((project, mut orders), (sink, status)) =
+        (Project::with_orders(Features::CHANGE_FEED, 1).await, webhook(200).await);
+    orders.append(7).unwrap();
+    project.pipeline(json!({"sinks": {"hook": sink}}));
+    let watched = Watched::start(&project, &[]).await;
+    watched.catches_up().await;
+    assert_eq!(watched.metric(&["deltatap_rows_total"]).await, 7.0);
+
+    status.store(503, Ordering::Relaxed);
+    orders.append(3).unwrap();
+    eventually(async || watched.text("/readyz").await.contains("/hook/shop.sales.orders retrying: ")).await;
+    for (path, code) in [("/readyz", 503), ("/readyz/any", 503), ("/healthz", 200), ("/", 200)] {
+        assert_eq!(watched.code(path).await, code, "{path}");
+    }
+    assert_eq!(watched.metric(&["deltatap_lag_versions"]).await, 1.0);
+    assert!(
+        watched.metric(&["deltatap_lag_seconds"]).await > 0.0
+            && watched.metric(&["deltatap_retries_total"]).await > 0.0
+    );
+
+    status.store(200, Ordering::Relaxed);
+    watched.catches_up().await;
+    assert_eq!((watched.metric(&["deltatap_rows_total"]).await, watched.metric(&["deltatap_lag_"]).await), (10.0, 0.0));
+    watched.running.stop("TERM").await.succeeds();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn broken_tables_are_named_but_hold_up_no_rolling_update_and_json_logs_stay_one_object_a_line() {
+    let (_project, watched) = troubled_share(2, &["--log-format", "json"]).await;
+    assert_eq!((watched.code("/readyz").await, watched.code("/readyz/any").await), (503, 200));
+    let reasons = watched.text("/readyz").await;
+    let named: Vec<_> = reasons.lines().map(|line| line.split_once(" failed: ").unwrap().0).collect();
+    assert_eq!(named, [format!("shop/files/shop.eu.{MARKUP}"), "shop/files/shop.eu.updated".into()]);
+    assert_eq!(watched.metric(&["deltatap_token_expiry_timestamp_seconds"]).await, 4_102_444_800.0);
+
+    let log = watched.running.stop("TERM").await.stderr;
+    let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).expect(line)).collect();
+    assert!(lines.iter().all(|line| ["timestamp", "level", "message"].iter().all(|key| line[key].is_string())));
+    assert!(
+        lines.iter().any(|line| line["level"] == "ERROR" && line["message"].as_str().unwrap().contains("\n  help: "))
+    );
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_share_that_cannot_be_listed_is_unready_though_it_has_no_stream() {
+    let (project, _orders) = Project::with_orders(Features::CHANGE_FEED, 2).await;
+    let proxy = project.proxy(2).await;
+    project.pipeline(json!({"source": {"table": SHARE}, "sinks": {"screen": {"type": "console"}}}));
+    proxy.set(Faults { hang_replies: Rate::Always, ..Faults::default() });
+    let waiting = Watched::start(&project, &[]).await;
+    eventually(async || proxy.counts().hung > 0).await;
+    assert_eq!((waiting.code("/readyz/any").await, waiting.code("/healthz").await), (503, 200));
+
+    proxy.set(Faults { unavailable: Rate::Always, ..Faults::default() });
+    let watched = Watched::start(&project, &[]).await;
+    eventually(async || watched.text("/readyz/any").await.contains("/*/* retrying: ")).await;
+    proxy.set(Faults::default());
+    watched.catches_up().await;
+    assert_eq!((watched.streams("following").await, watched.streams("retrying").await), (1, 0));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_shard_with_no_table_is_ready() {
+    let (project, _orders) = Project::with_orders(Features::CHANGE_FEED, 3).await;
+    project.pipeline(json!({"sinks": {"screen": {"type": "console"}}}));
+    let mut streams = 0;
+    for shard in ["0/2", "1/2"] {
+        let watched = Watched::start(&project, &["--shard", shard]).await;
+        watched.catches_up().await;
+        streams += watched.streams("following").await;
+    }
+    assert_eq!(streams, 1);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_idle_stream_logs_nothing_however_often_it_polls_or_is_asked() {
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 4).await;
+    orders.append(3).unwrap();
+    let proxy = project.proxy(4).await;
+    project.pipeline(json!({"sinks": {"screen": {"type": "console"}}}));
+    let watched = Watched::start(&project, &[]).await;
+    watched.catches_up().await;
+    let (log, polls) = (watched.running.stderr(), proxy.counts().versions);
+    eventually(async || watched.code("/metrics").await == 200 && proxy.counts().versions > polls + 30).await;
+    assert_eq!(watched.code("/nothing").await, 404);
+    assert_eq!(watched.send(Method::POST, "/").await.status(), 405);
+    assert_eq!(watched.running.stderr(), log);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_address_that_cannot_be_used_ends_the_run_before_it_delivers_anything() {
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 5).await;
+    orders.append(3).unwrap();
+    project.pipeline(json!({"sinks": {"screen": {"type": "console"}}}));
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap();
+    let output = project.run(&["run", "p.yaml", "--listen", &address.port().to_string()]).await;
+    assert_eq!(output.ends(2, &[&format!("cannot listen on {address}"), "in use", "help: "]).stdout, "");
+    project.run(&["run", "p.yaml", "--listen", "70000"]).await.ends(2, &["expected a port"]);
+}
+
+/// Opens the page in a browser that can look up no host, and returns its output and its log.
+async fn chromium(project: &Project, watched: &Watched, options: &[&str]) -> (String, String) {
+    let mut command = Command::new("chromium");
+    command.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
+    command.args(["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]);
+    command.args(["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--enable-logging=stderr"]);
+    // Chromium refuses to run its sandbox as root, who then owns the folder.
+    command.args((project.path("").metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
+    command.arg("--user-data-dir=browser").args(options).arg(format!("{}/?paused", watched.url));
+    command
+        .current_dir(project.path(""))
+        .env_clear()
+        .env("HOME", project.path(""))
+        .env("PATH", std::env::var("PATH").unwrap());
+    command.env("DBUS_SYSTEM_BUS_ADDRESS", "disabled:").kill_on_drop(true);
+    let output = project.spawn(command).wait().await.succeeds();
+    (output.stdout, output.stderr)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Chromium: run tests/run"]
+async fn the_page_shows_two_hundred_streams_broken_ones_first_and_names_as_text_with_chromium() {
+    let (project, watched) = troubled_share(198, &[]).await;
+    let policy = watched.send(Method::HEAD, "/").await.headers()["content-security-policy"].clone();
+    assert!(policy.to_str().unwrap().starts_with("default-src 'none'; "));
+    eventually(async || !watched.text("/").await.contains(">peak 0<")).await;
+
+    let (page, log) = chromium(&project, &watched, &["--dump-dom"]).await;
+    assert!(!log.contains("Content Security Policy"), "{log}");
+    let streams: Vec<_> = page.split("<tbody").skip(1).collect();
+    assert_eq!(streams.len(), 200);
+    assert!(streams[0].contains(r#"&lt;marquee&gt;"R&amp;amp;D""#) && !page.contains("<marquee"), "{}", streams[0]);
+    for part in ["shop.eu.updated", ">failed<", "1 version, ", "on_change: skip"] {
+        assert!(streams[1].contains(part), "{part}: {}", streams[1]);
+    }
+    assert!(streams[2..].iter().all(|stream| stream.contains(">following<")));
+    assert!(streams.iter().any(|stream| stream.contains("Peak: 0.5 rows a second")));
+    assert!(!page.contains("http-equiv") && watched.text("/").await.contains(r#"http-equiv="refresh""#));
+
+    // Only the margin fits, and it differs only if the style sheet got past the policy.
+    let mut margins = Vec::new();
+    for scheme in ["--blink-settings=preferredColorScheme=0", "--blink-settings=preferredColorScheme=1"] {
+        chromium(&project, &watched, &["--screenshot=margin.png", "--window-size=10,10", "--hide-scrollbars", scheme])
+            .await;
+        margins.push(std::fs::read(project.path("margin.png")).unwrap());
+    }
+    assert_ne!(margins[0], margins[1]);
+}
