@@ -168,7 +168,7 @@ impl Schedule {
                 Command::Reset => stream.reset(epoch).await,
                 _ => stream.run(&Run { once: command == Command::Once, stop: stopped, ..Run::once(epoch) }).await,
             };
-            outcome.inspect_err(|error| judge_failure(&world, command, epoch, error))
+            outcome.inspect_err(|error| judge_failure(&world, &stream, command, epoch, error))
         };
         let outcome = tokio::spawn(process.killed.clone().run_until_cancelled_owned(work));
         Running { process, stop, epoch, outcome }
@@ -232,13 +232,14 @@ impl Schedule {
 }
 
 /// A process may stop only for a reason that the scenario gave it.
-fn judge_failure(world: &World, command: Command, epoch: Epoch, error: &Error) {
+fn judge_failure(world: &World, stream: &Stream, command: Command, epoch: Epoch, error: &Error) {
     let mut state = world.state();
     let (is_due, event) = match error.kind() {
         ErrorKind::Replaced => (epoch < state.newest_epoch, "replaced"),
         ErrorKind::Transient => (command != Command::Follow, "gave up"),
         ErrorKind::HistoryLost => (state.oldest > 0, "history lost"),
         ErrorKind::Data => (world.scenario.job == Job::Append(OnChange::Stop), "bad row"),
+        ErrorKind::Config => (stream.id.sink == "old" && state.server.inspect("new").position.is_some(), "renamed"),
         _ => (false, "failed"),
     };
     state.report.count(event);

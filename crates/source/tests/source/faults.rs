@@ -1,17 +1,25 @@
 //! Servers that misbehave, and ways in other than signed URLs.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicU32, Ordering::Relaxed},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
 };
 
 use axum::{Json, extract::Request, http::StatusCode, response::IntoResponse};
 use deltatap_core::{Context, ErrorKind, Start};
 use deltatap_storage::{Location, StorageOptions};
 use deltatap_synth::{Features, Orders};
-use deltatap_testkit::proxy::{Faults, Proxy, Rate};
+use deltatap_testkit::{
+    proxy::{Counts, Faults, Proxy, Rate},
+    services::{Bucket, s3},
+};
 use object_store::ObjectStoreExt;
 use serde_json::json;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::io::InspectReader;
 
 use crate::{
     rig::{Follower, Route, relay, serve},
@@ -58,9 +66,32 @@ async fn passing_faults_lose_and_repeat_nothing() {
 }
 
 #[tokio::test]
-#[ignore = "needs an S3 server: run tests/run"]
-async fn a_table_shared_as_a_directory_is_read_with_credentials_that_are_renewed() {
-    let (table, bucket) = (Table::of_ids(&[&[1], &[2]]), deltatap_testkit::services::s3());
+async fn a_file_server_that_falls_silent_is_left_at_the_idle_timeout_and_asked_again() {
+    let table = Table::of_ids(&[&[1]]);
+    let server = serve(table.path(), true).await;
+    let proxy = Proxy::start(&server.profile(), 1).await;
+    proxy.set(Faults { hang_files: Rate::Next(1), ..Default::default() });
+    let mut follower = Follower::shared(&proxy.profile(), json!({}));
+    let hurry_the_clock = async {
+        loop {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            if let Counts { files: 1, hung: 1, .. } = proxy.counts() {
+                tokio::time::pause();
+                tokio::time::advance(deltatap_net::IDLE_TIMEOUT / 4).await;
+                tokio::time::resume();
+            }
+        }
+    };
+    tokio::select! {
+        rows = follower.from(Start::Snapshot) => assert_eq!(rows.unwrap(), ["1 insert 1"]),
+        _ = tokio::time::timeout(deltatap_net::IDLE_TIMEOUT * 3, hurry_the_clock) => panic!("it is still waiting"),
+    }
+    assert_eq!(proxy.counts().hung, 1);
+}
+
+/// A table of two rows, and a copy of it in S3.
+async fn table_in_a_bucket() -> (Table, Bucket) {
+    let (table, bucket) = (Table::of_ids(&[&[1], &[2]]), s3());
     let storage: StorageOptions = serde_json::from_value(bucket.storage.clone()).unwrap();
     let location = Location::open(&bucket.url, &storage, &Context::default()).unwrap();
     let commits = (0..3).map(|version| format!("_delta_log/{version:020}.json"));
@@ -68,6 +99,43 @@ async fn a_table_shared_as_a_directory_is_read_with_credentials_that_are_renewed
         let bytes = std::fs::read(table.path().join(&name)).unwrap();
         location.store().put(location.join(&name).unwrap().prefix(), bytes.into()).await.unwrap();
     }
+    (table, bucket)
+}
+
+/// Passes connections on to `endpoint` unchanged, so that signatures hold. Returns the new endpoint.
+async fn count_requests(endpoint: &str, requests: Arc<AtomicU32>) -> String {
+    let (listener, server) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), endpoint.replace("http://", ""));
+    let endpoint = format!("http://{}", listener.local_addr().unwrap());
+    tokio::spawn(async move {
+        while let Ok((client, _)) = listener.accept().await {
+            let (requests, mut server) = (requests.clone(), TcpStream::connect(&server).await.unwrap());
+            let mut client = InspectReader::new(client, move |bytes: &[u8]| {
+                requests.fetch_add(String::from_utf8_lossy(bytes).matches(" HTTP/1.1\r\n").count() as u32, Relaxed);
+            });
+            tokio::spawn(async move { tokio::io::copy_bidirectional(&mut client, &mut server).await });
+        }
+    });
+    endpoint
+}
+
+#[tokio::test]
+#[ignore = "needs an S3 server: run tests/run"]
+async fn polling_an_idle_table_in_a_bucket_costs_one_request() {
+    let ((_, Bucket { url, mut storage }), requests) = (table_in_a_bucket().await, Arc::<AtomicU32>::default());
+    storage["endpoint"] = count_requests(storage["endpoint"].as_str().unwrap(), requests.clone()).await.into();
+    let mut follower = Follower::direct(json!({"table": url, "storage": storage}));
+    assert_eq!(follower.from(Start::Snapshot).await.unwrap().len(), 2);
+    for _ in 0..5 {
+        requests.store(0, Relaxed);
+        assert!(follower.plan().await.unwrap().is_none());
+        assert_eq!(requests.load(Relaxed), 1);
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs an S3 server: run tests/run"]
+async fn a_table_shared_as_a_directory_is_read_with_credentials_that_are_renewed() {
+    let (table, bucket) = table_in_a_bucket().await;
     let setting = |suffix| bucket.storage.as_object().unwrap().iter().find(|(key, _)| key.ends_with(suffix)).unwrap().1;
     let keys = json!({"accessKeyId": setting("key_id"), "secretAccessKey": setting("access_key"), "sessionToken": ""});
     let (grants, url) = (Arc::new(AtomicU32::new(0)), bucket.url.clone());

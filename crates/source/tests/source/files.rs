@@ -22,7 +22,7 @@ use serde_json::{Value, json};
 
 use crate::{
     rig::{Follower, ROUTES, Route, serve},
-    table::{Table, add, field, longs, mapped, masked, metadata, structure, with},
+    table::{Table, add, field, longs, mapped, masked, metadata, remove, structure, with},
 };
 
 async fn snapshot(table: &Table) -> deltatap_core::Result<Vec<String>> {
@@ -131,6 +131,38 @@ fn large_file(table: &mut Table, rows: i64, group_rows: usize) -> Value {
 
 fn padded_table() -> Table {
     Table::with_features(&["deletionVectors"], metadata(&[field("id", "long"), field("padding", "binary")], json!({})))
+}
+
+#[tokio::test]
+async fn a_difference_too_large_for_memory_leaves_only_the_rows_that_changed() {
+    // Each of the two files alone is more than a sort may hold.
+    let (mut table, rows) = (padded_table(), deltatap_sort::SORT_MEMORY as i64 / 512);
+    let (old, new) = (large_file(&mut table, rows, 10_000), large_file(&mut table, rows + 1, 7_000));
+    table.commit([add(&old)]);
+    table.commit([remove(&old), add(&masked(&new, [0, 40_000]))]);
+    let mut follower = Follower::open(Route::Direct, table.path()).await;
+    follower.columns = vec!["id"];
+    let changes = follower.from(Start::Version(2)).await.unwrap();
+    assert_eq!(changes, ["0 delete 2", "40000 delete 2", &format!("{rows} insert 2")]);
+}
+
+#[tokio::test]
+async fn files_with_absolute_paths_are_read_as_in_a_shallow_clone() {
+    let (mut origin, mut clone) = (Table::of_ids(&[]), Table::of_ids(&[]));
+    let [far, near] = [(&mut origin, 1), (&mut clone, 2)].map(|(table, id)| {
+        let file = table.ids(&[id]);
+        std::fs::rename(table.path().join(file["path"].as_str().unwrap()), table.path().join("a b.parquet")).unwrap();
+        with(file, "path", format!("file://{}/a%20b.parquet", table.path().display()).into())
+    });
+    clone.commit([add(&near)]);
+    for route in ROUTES {
+        assert_eq!(Follower::open(route, clone.path()).await.from(Start::Snapshot).await.unwrap(), ["2 insert 1"]);
+    }
+    clone.commit([add(&far)]);
+    assert_eq!(snapshot(&clone).await.unwrap(), ["1 insert 2", "2 insert 2"]);
+    clone.commit([remove(&far)]);
+    let changes = Follower::open(Route::Direct, clone.path()).await.from(Start::Version(2)).await.unwrap();
+    assert_eq!(changes, ["1 delete 3", "1 insert 2"]);
 }
 
 #[tokio::test]

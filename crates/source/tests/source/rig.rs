@@ -79,13 +79,16 @@ fn only_delta(request: &mut Request) -> Option<Response> {
 impl Follower {
     pub(crate) async fn open(route: Route, folder: &Path) -> Self {
         if route == Route::Direct {
-            let options = Options::new(json!({"table": folder})).unwrap();
-            return Self::of(DeltaFactory.open(options, &Context::default()).unwrap());
+            return Self::direct(json!({"table": folder}));
         }
         let server = serve(folder, true).await;
         let profile =
             if route == Route::Shared { server.profile() } else { relay(&server.profile(), only_delta).await };
         Self { _server: Some(server), ..Self::shared(&profile, json!({})) }
+    }
+
+    pub(crate) fn direct(options: Value) -> Self {
+        Self::of(DeltaFactory.open(Options::new(options).unwrap(), &Context::default()).unwrap())
     }
 
     pub(crate) fn shared(profile: &str, mut options: Value) -> Self {
