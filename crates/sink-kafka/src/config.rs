@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use deltatap_core::{Context, Error, Result, Secret};
+use deltatap_core::{Context, Error, Result, Secret, shown_key};
 use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError, types::RDKafkaConfRes};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -200,7 +200,7 @@ fn set_property(client: &mut ClientConfig, name: &str, value: &str, context: &Co
         Err(KafkaError::ClientConfig(RDKafkaConfRes::RD_KAFKA_CONF_UNKNOWN, ..)) => "has no such property",
         Err(_) => "does not accept this value",
     };
-    Err(Error::config(format!("`{name}`: librdkafka {problem}")).help(
+    Err(Error::config(format!("`{}`: librdkafka {problem}", shown_key(name))).help(
         "see librdkafka's CONFIGURATION.md, which differs from Java's: a login is `security.protocol`, \
          `sasl.mechanism`, `sasl.username` and `sasl.password`",
     ))

@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, str::FromStr};
 
-use deltatap_core::{Error, Result, Secret, nearest};
+use deltatap_core::{Error, Result, Secret, nearest, shown_key};
 use object_store::ClientConfigKey;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -50,6 +50,6 @@ pub(crate) fn parse_key<K: FromStr>(name: &str, common: &[&str]) -> Result<K> {
             Some(near) => format!("did you mean `{near}`?"),
             None => format!("common options for this store are: {}", common.join(", ")),
         };
-        refuse(format!("unknown storage option `{name}`"), help)
+        refuse(format!("unknown storage option `{}`", shown_key(name)), help)
     })
 }

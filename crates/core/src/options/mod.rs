@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
 use self::reader::{Mistake, Reader};
-use crate::{Error, Result};
+use crate::Result;
 
 /// Settings of the whole pipeline that a factory may need.
 #[derive(Debug, Clone, Default)]
@@ -33,8 +33,8 @@ impl Context {
 }
 
 /// Keys and values, read the way people type them: keys and fixed words in any letter case, numbers in quotes, one
-/// value in place of a list. Unknown keys are refused. Errors name the key ([`Error::at`]) and never show a value,
-/// which may be a secret.
+/// value in place of a list. Unknown keys are refused. Errors name the key ([`crate::Error::at`]) and never show a
+/// value, which may be a secret.
 #[derive(Clone, Default)]
 pub struct Options {
     entries: Map<String, Value>,
@@ -46,7 +46,7 @@ impl Options {
     pub fn new(section: Value) -> Result<Self> {
         match section {
             Value::Object(entries) => Ok(Self { entries, taken: Vec::new() }),
-            _ => Err(Error::config("expected `key: value` lines")),
+            _ => Err(reader::not_a_section(&section)),
         }
     }
 
@@ -76,6 +76,11 @@ impl Options {
         T::deserialize(Reader { value: Value::Object(self.entries), also_known: &self.taken })
             .map_err(|Mistake(error)| error)
     }
+}
+
+/// A key as an error may show it. Typed with no space or with `=`, as in `url:postgres://...`, it holds its value.
+pub fn shown_key(typed: &str) -> &str {
+    typed.split([':', '=']).next().unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use serde::{
 };
 use serde_json::Value;
 
+use super::shown_key;
 use crate::{Error, nearest};
 
 type Result<T, E = Mistake> = std::result::Result<T, E>;
@@ -124,11 +125,20 @@ impl Reader<'_> {
         match self.value {
             Value::Object(entries) => Ok(entries.into_iter().collect()),
             Value::Null => Ok(Vec::new()),
-            _ => Err(Mistake(
-                Error::config("expected `key: value` lines").help("indent them, and put a space after each colon"),
-            )),
+            other => Err(Mistake(not_a_section(&other))),
         }
     }
+}
+
+pub(super) fn not_a_section(found: &Value) -> Error {
+    let (found, remedy) = match found {
+        Value::Null => ("nothing", "add the settings, each indented below the key that it belongs to"),
+        Value::Array(_) => {
+            ("a list", "remove each `- `; an entry that needs a name is `name:`, with its settings below")
+        }
+        _ => ("one value", "put a space after each colon, and indent settings below the key that they belong to"),
+    };
+    Error::config(format!("expected `key: value` lines, but found {found}")).help(remedy)
 }
 
 fn quoted(words: &[&str]) -> String {
@@ -213,8 +223,8 @@ impl<'de> Deserializer<'de> for Reader<'_> {
                 Some(near) => format!("did you mean `{near}`?"),
                 None => format!("check its indentation; the keys here are {}", quoted(&known)),
             };
-            // `url:postgres://user:password@host`, with no space, is one key inside `{...}`.
-            let shown = key.split(':').next().unwrap_or_default();
+            let shown = shown_key(key);
+            let remedy = if shown == key { remedy } else { format!("write `{shown}: ...`, with a colon and a space") };
             return Err(Mistake(Error::config(format!("unknown key `{shown}`")).help(remedy).at(key)));
         }
         visitor.visit_map(Entries { rest: entries.into_iter(), current: None, fields })

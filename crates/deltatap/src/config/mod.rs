@@ -8,7 +8,9 @@ mod sections;
 mod template;
 #[cfg(test)]
 mod tests;
+mod text;
 mod variables;
+mod yaml;
 
 pub(crate) use document::Document;
 pub use pipeline::Pipeline;

@@ -22,7 +22,7 @@ pub struct Pipeline<'a> {
 
 impl<'a> Pipeline<'a> {
     pub fn load(path: &Path, registry: &'a Registry) -> Result<Self> {
-        let document = Document::read(path)?;
+        let document = Document::read(path, "give the path of a pipeline file; `deltatap init` writes one")?;
         let read = Template::read(document.options()?, document.context(), registry);
         let (template, tables) = read.map_err(|error| document.locate(error))?;
         let poll = template.validate(&tables).map_err(|error| document.locate(error))?;

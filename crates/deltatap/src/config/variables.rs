@@ -4,43 +4,56 @@
 use deltatap_core::{Context, Error, Result};
 use serde_json::Value;
 
+use super::text::{self, MAX_BYTES};
+
 pub(super) fn fill(value: &mut Value, context: &Context) -> Result<()> {
-    match value {
-        Value::String(text) => *text = fill_text(text, context)?,
-        Value::Array(items) => items.iter_mut().try_for_each(|item| fill(item, context))?,
-        Value::Object(entries) => {
-            entries.iter_mut().try_for_each(|(key, value)| fill(value, context).map_err(|error| error.at(key)))?;
-        }
-        Value::Null | Value::Bool(_) | Value::Number(_) => {}
-    }
-    Ok(())
+    Filler { context, room: MAX_BYTES }.fill(value)
 }
 
-fn fill_text(mut rest: &str, context: &Context) -> Result<String> {
-    let mut filled = String::new();
-    while let Some((before, after)) = rest.split_once("${") {
-        filled.push_str(before);
-        if before.ends_with('$') {
-            filled.push('{');
-            rest = after;
-            continue;
+struct Filler<'a> {
+    context: &'a Context,
+    /// How many more bytes may be filled in.
+    room: usize,
+}
+
+impl Filler<'_> {
+    fn fill(&mut self, value: &mut Value) -> Result<()> {
+        match value {
+            Value::String(text) => *text = self.fill_text(text)?,
+            Value::Array(items) => items.iter_mut().try_for_each(|item| self.fill(item))?,
+            Value::Object(entries) => {
+                entries.iter_mut().try_for_each(|(key, value)| self.fill(value).map_err(|error| error.at(key)))?;
+            }
+            Value::Null | Value::Bool(_) | Value::Number(_) => {}
         }
-        let (reference, after) = after.split_once('}').ok_or_else(malformed)?;
-        filled.push_str(&look_up(reference, context)?);
-        rest = after;
+        Ok(())
     }
-    Ok(filled + rest)
+
+    fn fill_text(&mut self, mut rest: &str) -> Result<String> {
+        let mut filled = String::new();
+        while let Some((before, after)) = rest.split_once("${") {
+            filled.push_str(before);
+            if before.ends_with('$') {
+                filled.push('{');
+                rest = after;
+                continue;
+            }
+            let (reference, after) = after.split_once('}').ok_or_else(malformed)?;
+            let value = look_up(reference, self.context)?;
+            self.room = self.room.checked_sub(value.len()).ok_or_else(|| {
+                Error::config("the variables add up to more than 1 MiB").help("give the path of a large file instead")
+            })?;
+            filled.push_str(&value);
+            rest = after;
+        }
+        Ok(filled + rest)
+    }
 }
 
 fn look_up(reference: &str, context: &Context) -> Result<String> {
     if let Some(path) = reference.strip_prefix("file:") {
-        let path = context.path(path.trim());
-        let text = std::fs::read_to_string(&path).map_err(|cause| {
-            Error::config(format!("cannot read {}", path.display()))
-                .caused_by(cause)
-                .help("create it, or correct the path")
-        })?;
-        return Ok(text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned());
+        let text = text::read(&context.path(path.trim()), "create it, or correct the path")?;
+        return Ok(text.trim_end_matches(['\r', '\n']).to_owned());
     }
     let (name, default) = reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
     let name = name.trim();

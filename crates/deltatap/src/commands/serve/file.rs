@@ -37,7 +37,7 @@ pub(super) struct SharesFile {
 
 impl SharesFile {
     pub(super) fn load(path: &Path) -> Result<Self> {
-        let document = Document::read(path).map_err(|error| error.help("give a YAML file of shares and recipients"))?;
+        let document = Document::read(path, "give a YAML file of shares and recipients")?;
         let locate = |error| document.locate(error);
         let under = |key: &'static str| move |error: Error| locate(error.at(key));
         let file: SharesSection = document.options()?.parse().map_err(locate)?;
