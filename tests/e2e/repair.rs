@@ -6,7 +6,7 @@ use std::{
 };
 
 use deltatap_synth::Features;
-use deltatap_testkit::services::postgres;
+use deltatap_testkit::{corpus, services::postgres};
 use serde_json::{Value, json};
 
 use crate::{
@@ -179,4 +179,40 @@ async fn a_new_key_replaces_deltatap_s_own_and_leaves_the_users_rules() {
     assert_eq!(model::sorted(db.rows(not_null).await), ["id", "status"]);
     let keys = db.rows("SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'copy'::regclass AND contype IN ('p', 'u')").await;
     assert_eq!(keys, ["PRIMARY KEY (status, id)"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn verify_reads_a_delta_mirror_with_the_schema_of_its_own_version() {
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 6).await;
+    project
+        .pipeline(json!({"sinks": {"lake": {"type": "delta", "path": "lake", "key": "id", "partition_by": "status"}}}));
+    orders.append(200).unwrap();
+    for _ in 0..3 {
+        project.once().await.succeeds();
+        let held = json!([orders.version(), orders.rows().len()]);
+        orders.add_column().unwrap();
+        (0..3).for_each(|_| orders.random_edit(20).unwrap());
+        let found = &verify(&project).await.succeeds().json_lines()[0];
+        assert_eq!(json!([found["version"], found["target_rows"]]), held);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres and the corpus: run tests/run"]
+async fn verify_raises_no_false_alarm_on_any_table_of_the_corpus() {
+    let db = postgres().await;
+    for (n, entry) in corpus::index().iter().filter(|entry| entry.rows > 0).enumerate() {
+        let (table, project) = (corpus::unpack(&entry.name), Project::new());
+        let schema = corpus::read_parquet(&table.snapshot_file()).schema();
+        let number = schema.fields().iter().find(|field| field.data_type().is_integer());
+        let select = number.map_or("*, 0 AS k".into(), |field| format!("*, coalesce(`{}`, 0) AS k", field.name()));
+        project.pipeline(json!({"source": {"type": "delta", "table": table.table()}, "select": select, "sinks": {
+            "db": into_postgres(&db, json!({"table": format!("t{n}"), "key": "k", "order_by": "k"})),
+            "lake": {"type": "delta", "path": "lake", "key": "k", "order_by": "k"},
+        }}));
+        project.once().await.succeeds();
+        let found = verify(&project).await;
+        let is_equal = |line: &&Value| line["result"] == "equal" && line["target_rows"] != 0;
+        assert_eq!(found.json_lines().iter().filter(is_equal).count(), 2, "{}: {found:?}", entry.name);
+    }
 }

@@ -35,12 +35,13 @@ struct Details {
     cause: Option<Cause>,
     retry_after: Option<Duration>,
     key_path: Vec<String>,
+    among_rows: bool,
 }
 
 impl Error {
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        let message = message.into();
-        Self(Box::new(Details { kind, message, help: None, cause: None, retry_after: None, key_path: Vec::new() }))
+        let (help, cause, retry_after, key_path, among_rows) = Default::default();
+        Self(Box::new(Details { kind, message: message.into(), help, cause, retry_after, key_path, among_rows }))
     }
 
     pub fn transient(message: impl Into<String>) -> Self {
@@ -69,7 +70,7 @@ impl Error {
 
     /// A mirror's source has two rows with `key`.
     pub fn repeated_key(key: &str) -> Self {
-        Self::data(format!("more than one row has the key {key}")).help(
+        Self::data(format!("more than one row has the key {key}")).among_rows().help(
             "choose a `key` that is unique, or add `order_by` to keep the greatest row of each key; then run \
              `deltatap reset`",
         )
@@ -106,6 +107,13 @@ impl Error {
         self
     }
 
+    /// Says that rows clash with each other, so that none can be singled out as a dead letter.
+    #[must_use]
+    pub fn among_rows(mut self) -> Self {
+        self.0.among_rows = true;
+        self
+    }
+
     /// Blames a key of the pipeline file. Callers add their own key as the error travels outwards, and the outermost
     /// turns the path into a line number.
     #[must_use]
@@ -116,6 +124,11 @@ impl Error {
 
     pub fn kind(&self) -> ErrorKind {
         self.0.kind
+    }
+
+    /// Whether leaving out a row may cure it.
+    pub fn may_blame_a_row(&self) -> bool {
+        self.0.kind == ErrorKind::Data && !self.0.among_rows
     }
 
     pub fn remedy(&self) -> Option<&str> {

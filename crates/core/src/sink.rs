@@ -76,6 +76,9 @@ pub trait Writer: Send + Sync {
     }
 
     /// Takes in a batch without making it visible. Dropping the future or its result abandons the batch.
+    ///
+    /// A sink that holds its position must be able to stage again after that, and after a `Data` error: dead letters
+    /// are found by staging pieces of a batch.
     async fn stage(&self, batch: MicroBatch) -> Result<Box<dyn Staged>>;
 
     /// Stages an [`Append`](Write::Append) by copying its source files, or returns `None` to be given its rows. It is

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 use serde::{Deserialize, Serialize};
 
-use crate::{Stream, fingerprint};
+use crate::{Stream, file_name};
 
 const FORMAT: u32 = 1;
 const CONCURRENT_READS: usize = 16;
@@ -30,6 +30,18 @@ pub(crate) struct Record {
     /// The end of a batch that may have been delivered, so that a replay has the same rows and id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) delivering: Option<Cursor>,
+    /// The dead letters since the sink last took a row, so that restarts cannot drain a table into them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) refused: Option<u64>,
+}
+
+impl Record {
+    fn parse(file: &Location, json: &[u8]) -> Result<Self> {
+        let record: Self = read_stored(&format!("the checkpoint file {file}"), FORMAT, json)?;
+        // Reading the position alone checks its own format.
+        record.position.as_ref().map(|position| Position::from_json(&position.to_json())).transpose()?;
+        Ok(record)
+    }
 }
 
 impl Checkpoint {
@@ -38,16 +50,14 @@ impl Checkpoint {
     }
 
     fn file(&self, stream: &StreamId) -> Result<Location> {
-        let plain = |ch: char| if ch.is_ascii_alphanumeric() { ch } else { '-' };
-        let label: String = stream.to_string().chars().map(plain).take(100).collect();
-        self.0.join(&format!("{label}-{}.json", &fingerprint(stream)[..12]))
+        self.0.join(&format!("{}.json", file_name(stream)))
     }
 
     /// A blank record if there is no file.
     pub(crate) async fn read(&self, stream: &StreamId) -> Result<Record> {
         let file = self.file(stream)?;
         match async { file.store().get(file.prefix()).await?.bytes().await }.await {
-            Ok(json) => read_stored(&format!("the checkpoint file {file}"), FORMAT, &json).map_err(|error| {
+            Ok(json) => Record::parse(&file, &json).map_err(|error| {
                 if error.kind() == ErrorKind::Data {
                     error.help("restore or delete it; only a console or HTTP sink starts again without it")
                 } else {
@@ -61,6 +71,7 @@ impl Checkpoint {
                 position: None,
                 began: None,
                 delivering: None,
+                refused: None,
             }),
             Err(error) => Err(classify(&file, error).about("cannot read the checkpoint")),
         }

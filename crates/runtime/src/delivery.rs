@@ -20,7 +20,9 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info};
 
 use crate::{
-    Phase, fingerprint, metrics,
+    Phase,
+    dead_letter::Sieve,
+    fingerprint, metrics,
     session::Session,
     shape::{Bound, Placement},
     slices::Slices,
@@ -33,6 +35,7 @@ struct InFlight {
     bytes: u64,
     began: Instant,
     rows: Arc<AtomicU64>,
+    sieve: Option<Arc<Sieve>>,
     work: Work,
 }
 
@@ -58,12 +61,14 @@ impl Session<'_> {
         let is_load = matches!(contents, Contents::Snapshot | Contents::Reload);
         // A merge depends on those before it, and a sink without positions can have one batch unsettled at a time.
         let is_merged = bound.is_ranked() || bound.layout.mode == Mode::Rollup;
-        let in_parallel = contents == Contents::Snapshot && !is_merged && capabilities.holds_position;
+        let in_parallel =
+            contents == Contents::Snapshot && !is_merged && capabilities.holds_position && !self.memory.sifting;
         let needs_unique_keys = bound.layout.mode == Mode::Mirror && !bound.is_ranked() && !checks_loaded_keys;
         let in_one = contents == Contents::Reload || (is_load && needs_unique_keys);
         if is_load {
             self.stream.set_phase(Phase::Loading { read: 0, total: parts.iter().map(|part| part.row_count).sum() });
         }
+        let was_partly_committed = self.progress.within().is_some();
         let largest = parts.iter().map(|part| part.bytes).max().unwrap_or_default();
         let share = self.run.budget.share(&self.stream.id);
         let Some(_room) = self.run.stop.run_until_cancelled(share.room_for(largest)).await else { return Ok(()) };
@@ -85,6 +90,8 @@ impl Session<'_> {
                 return Err(about_versions(error, &versions));
             }
         }
+        // Later changes are to be narrowed down to one version before they are sifted.
+        self.memory.sifting &= !is_load && !was_partly_committed;
         Ok(())
     }
 
@@ -103,17 +110,21 @@ impl Session<'_> {
             self.progress.announce(&cursor).await?;
         }
         let id = fingerprint(&(&self.blank.table_id, after, &cursor, &self.blank.recipe, &self.stream.shape.only));
-        let (write, rows) = bound.write(contents, place, self.watch(rows))?;
+        let dead_letter = self.stream.policy.dead_letter.as_ref().filter(|_| self.memory.sifting);
+        let sieve = dead_letter
+            .map(|to| Sieve::new(to, &self.stream.id, &bound.layout, *versions.end(), self.progress.refused()));
+        let (write, rows) = bound.write(contents, place, self.watch(rows), sieve.clone())?;
         let (count, rows) = counted(rows);
         let batch = MicroBatch { id, write, rows };
         let writer = self.progress.writer.clone().read_owned().await;
         let work = match writer.commit_limit() {
             Some(limit) if matches!(write, Write::Append | Write::Load { .. }) => Work::Sliced(batch, limit),
             _ => {
-                let (files, count) = (if bound.is_plain_copy() { plain_files } else { Vec::new() }, count.clone());
+                let files = if bound.is_plain_copy() && sieve.is_none() { plain_files } else { Vec::new() };
+                let (count, sieve) = (count.clone(), sieve.clone());
                 let task = async move {
                     let Some(copied) = stage_files(&**writer, &files).await? else {
-                        return stage(&**writer, batch).await;
+                        return stage_through(sieve.as_deref(), &**writer, batch).await;
                     };
                     count.store(row_count.unwrap_or_default(), Ordering::Relaxed);
                     Ok(Some(copied))
@@ -121,7 +132,7 @@ impl Session<'_> {
                 Work::Whole(AbortOnDropHandle::new(tokio::spawn(task.in_current_span())))
             }
         };
-        Ok(InFlight { cursor, versions, bytes, began: Instant::now(), rows: count, work })
+        Ok(InFlight { cursor, versions, bytes, began: Instant::now(), rows: count, sieve, work })
     }
 
     async fn finish(&mut self, part: InFlight) -> Result<()> {
@@ -129,12 +140,19 @@ impl Session<'_> {
             Work::Whole(task) => {
                 task.await.map_err(|cause| Error::failed("a batch ended early").caused_by(cause))??
             }
-            Work::Sliced(batch, limit) => self.commit_all_but_last_slice(batch, limit, &part.cursor).await?,
+            Work::Sliced(batch, limit) => {
+                self.commit_all_but_last_slice(batch, limit, &part.cursor, part.sieve.as_deref()).await?
+            }
         };
-        let Some(staged) = staged else { return self.skip_to(part.cursor).await };
-        self.commit(Some(staged), part.cursor).await?;
-        let rows = part.rows.load(Ordering::Relaxed);
+        let set_aside = part.sieve.map(|sieve| sieve.set_aside()).unwrap_or_default();
+        let rows = part.rows.load(Ordering::Relaxed) - set_aside.by_sink;
+        if staged.is_none() && set_aside.rows == 0 {
+            return self.skip_to(part.cursor).await;
+        }
+        self.progress.count_rows(rows, set_aside.rows);
+        self.commit(staged, part.cursor).await?;
         self.stream.status.send_modify(|status| {
+            status.dead_letters += set_aside.rows;
             status.rows += rows;
             status.bytes += part.bytes;
             status.commits += 1;
@@ -150,6 +168,7 @@ impl Session<'_> {
         batch: MicroBatch,
         limit: usize,
         end: &Cursor,
+        sieve: Option<&Sieve>,
     ) -> Result<Option<Box<dyn Staged>>> {
         let MicroBatch { id, write, rows } = batch;
         let mut committed = match self.progress.within() {
@@ -162,7 +181,7 @@ impl Session<'_> {
         let slices = Slices::new(rows, committed);
         loop {
             let slice = MicroBatch { id: format!("{id}-{committed}"), write, rows: slices.next(limit) };
-            let staged = stage(&**self.progress.writer.read().await, slice).await?;
+            let staged = stage_through(sieve, &**self.progress.writer.read().await, slice).await?;
             let Some(rows) = slices.partway().await else { return Ok(staged) };
             let within = Some(Within { batch: id.clone(), end: end.clone(), rows });
             self.progress
@@ -190,8 +209,19 @@ async fn stage_files(writer: &dyn Writer, files: &[Arc<dyn PlainFile>]) -> Resul
     if files.is_empty() { Ok(None) } else { writer.stage_files(files).await }
 }
 
+async fn stage_through(
+    sieve: Option<&Sieve>,
+    writer: &dyn Writer,
+    batch: MicroBatch,
+) -> Result<Option<Box<dyn Staged>>> {
+    match sieve {
+        Some(sieve) => sieve.stage(writer, batch).await,
+        None => stage(writer, batch).await,
+    }
+}
+
 /// `None` if the batch has no rows and no effect without them.
-async fn stage(writer: &dyn Writer, batch: MicroBatch) -> Result<Option<Box<dyn Staged>>> {
+pub(crate) async fn stage(writer: &dyn Writer, batch: MicroBatch) -> Result<Option<Box<dyn Staged>>> {
     // Waiting for the first rows here also keeps a sink's transaction from idling through a sort.
     let mut rows = batch.rows.peekable();
     let is_empty = Pin::new(&mut rows).peek().await.is_none();

@@ -6,6 +6,7 @@
 mod admin;
 mod budget;
 mod checkpoint;
+mod dead_letter;
 mod delivery;
 mod feed;
 mod maintenance;
@@ -26,6 +27,7 @@ pub use self::{
     admin::{Checked, Standing},
     budget::Budget,
     checkpoint::{Checkpoint, take_epoch},
+    dead_letter::DeadLetter,
     feed::Feed,
     shape::{OnChange, Shape},
     shard::Shard,
@@ -38,4 +40,11 @@ pub use self::{
 fn fingerprint(parts: &impl serde::Serialize) -> String {
     let json = serde_json::to_vec(parts).expect("the parts have only string keys");
     hex::encode(&aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, &json).as_ref()[..16])
+}
+
+/// A name for the stream's file or folder, which people can recognise and no other stream has.
+fn file_name(stream: &deltatap_core::StreamId) -> String {
+    let plain = |ch: char| if ch.is_ascii_alphanumeric() { ch } else { '-' };
+    let label: String = stream.to_string().chars().map(plain).take(100).collect();
+    format!("{label}-{}", &fingerprint(stream)[..12])
 }

@@ -81,9 +81,19 @@ impl Progress {
         self.record.delivering = None;
     }
 
+    /// The dead letters since the sink last took a row.
+    pub(crate) fn refused(&self) -> u64 {
+        self.record.refused.unwrap_or_default()
+    }
+
+    /// Call before the batch is committed.
+    pub(crate) fn count_rows(&mut self, taken: u64, refused: u64) {
+        self.record.refused = Some(self.refused() + refused).filter(|&count| count > 0 && taken == 0);
+    }
+
     /// Forgets all that the sink does not hold.
     pub(crate) async fn clear_checkpoint(&mut self) -> Result<()> {
-        (self.record.began, self.record.delivering) = (None, None);
+        (self.record.began, self.record.delivering, self.record.refused) = (None, None, None);
         self.save().await
     }
 

@@ -16,6 +16,8 @@ pub(crate) struct Failure {
     /// The versions of the batch of changes that was under way.
     pub(crate) versions: Option<RangeInclusive<Version>>,
     pub(crate) may_resync: bool,
+    /// Whether the stream has a `dead_letter` that it has not tried on this batch.
+    pub(crate) may_sift: bool,
     /// Reloads started since the last commit.
     pub(crate) reloads: u32,
     pub(crate) once: bool,
@@ -29,6 +31,8 @@ pub(crate) enum Recovery {
     Retry,
     /// Try again up to this version, to deliver all that precedes a bad row and to name its version.
     Narrow(Version),
+    /// Try again, up to this version if there is one, and set aside the rows that the sink refuses.
+    Sift(Option<Version>),
     Reload,
     Stop,
 }
@@ -41,6 +45,7 @@ pub(crate) fn decide(failure: &Failure) -> Recovery {
         (ErrorKind::Data, Some(versions)) if versions.start() < versions.end() => {
             Recovery::Narrow(Version(versions.start().0.midpoint(versions.end().0)))
         }
+        (ErrorKind::Data, versions) if failure.may_sift => Recovery::Sift(versions.as_ref().map(|one| *one.end())),
         _ => Recovery::Stop,
     }
 }
@@ -51,7 +56,16 @@ mod tests {
 
     fn failure(kind: ErrorKind) -> Failure {
         let failing_for = Duration::from_secs(10);
-        Failure { kind, versions: None, may_resync: true, reloads: 0, once: false, ever_opened: true, failing_for }
+        Failure {
+            kind,
+            versions: None,
+            may_resync: true,
+            may_sift: false,
+            reloads: 0,
+            once: false,
+            ever_opened: true,
+            failing_for,
+        }
     }
 
     #[test]

@@ -138,6 +138,7 @@ impl<'a> Session<'a> {
                 self.deliver(plan).await?;
                 continue;
             }
+            self.memory.sifting = false;
             if self.memory.ceiling.take().is_some() {
                 // Or the next try would start before the versions that have been cleared, and never narrow further.
                 self.save_cursor().await?;

@@ -17,7 +17,7 @@ use futures::{StreamExt, TryStreamExt, future::ready};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::rollup;
+use crate::{dead_letter::Sieve, rollup};
 
 /// What a stream makes of a table's changes.
 #[derive(Debug, Clone)]
@@ -100,7 +100,13 @@ impl Bound {
         !self.layout.order_by.is_empty()
     }
 
-    pub(crate) fn write(self: &Arc<Self>, contents: Contents, place: Placement, rows: Rows) -> Result<(Write, Rows)> {
+    pub(crate) fn write(
+        self: &Arc<Self>,
+        contents: Contents,
+        place: Placement,
+        rows: Rows,
+        sieve: Option<Arc<Sieve>>,
+    ) -> Result<(Write, Rows)> {
         if self.layout.mode == Mode::Append && contents == Contents::Snapshot {
             return Ok((Write::Append, self.map(rows, |bound, batch| bound.transform.apply_to_data(batch))));
         }
@@ -109,6 +115,10 @@ impl Bound {
             _ => bound.transform.apply(batch),
         });
         if self.layout.mode == Mode::Mirror {
+            let rows = match sieve {
+                Some(sieve) => self.map(rows, move |_, batch| sieve.keyed(batch)),
+                None => rows,
+            };
             return self.mirror(contents, place, rows);
         }
         if self.layout.mode == Mode::Rollup {
@@ -128,7 +138,7 @@ impl Bound {
         Ok((Write::Append, rows))
     }
 
-    /// What a mirror should hold, given a snapshot. A key that is null or repeated is no error here.
+    /// What a mirror should hold, given a snapshot. Without `order_by`, a null or repeated key is passed on.
     pub(crate) fn current_rows(self: &Arc<Self>, snapshot: Rows) -> Result<Rows> {
         let rows = self.map(snapshot, |bound, batch| bound.transform.apply(batch));
         if self.is_ranked() {

@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span, warn};
 
 use crate::{
-    Budget, Checkpoint, Feed, Phase, Shape, Status, maintenance,
+    Budget, Checkpoint, DeadLetter, Feed, Phase, Shape, Status, maintenance,
     recovery::{self, Failure, Recovery},
     session::Session,
 };
@@ -44,6 +44,7 @@ pub struct Policy {
     pub shared: bool,
     /// `pipeline/sink`, or whichever of the two changed.
     pub renamed_from: Option<String>,
+    pub dead_letter: Option<DeadLetter>,
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
@@ -101,6 +102,8 @@ pub(crate) struct Memory {
     pub(crate) ceiling: Option<Version>,
     /// The batch of changes that the last session failed in, if it can be made smaller.
     pub(crate) versions: Option<RangeInclusive<Version>>,
+    /// Whether batches are searched for dead letters, until the one that failed has passed.
+    pub(crate) sifting: bool,
     /// Reloads started since the last commit. Above zero, the next session reloads.
     pub(crate) reloads: u32,
     pub(crate) ever_opened: bool,
@@ -166,6 +169,7 @@ impl Stream {
             match recovery::decide(&self.failure(&error, run, &mut memory)) {
                 Recovery::Stop => return Err(self.with_resync_remedy(error)),
                 Recovery::Narrow(ceiling) => memory.ceiling = Some(ceiling),
+                Recovery::Sift(ceiling) => (memory.sifting, memory.ceiling) = (true, ceiling),
                 Recovery::Reload => {
                     warn!("{error}; reloading the table");
                     memory.reloads += 1;
@@ -192,6 +196,11 @@ impl Stream {
             kind: error.kind(),
             versions: memory.versions.take(),
             may_resync: self.shape.mode.holds_current_state() && self.policy.on_history_lost == OnHistoryLost::Resync,
+            // A sink that holds no position delivers as it stages, so nothing can be tried out on it.
+            may_sift: self.policy.dead_letter.is_some()
+                && self.sink.capabilities().holds_position
+                && error.may_blame_a_row()
+                && !memory.sifting,
             reloads: memory.reloads,
             once: run.once,
             ever_opened: memory.ever_opened,

@@ -7,6 +7,7 @@
 mod checkpoint;
 mod config;
 mod files;
+mod held;
 mod ledger;
 mod maintain;
 mod merge;

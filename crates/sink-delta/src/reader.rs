@@ -8,11 +8,11 @@ use arrow::{
     datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit},
 };
 use bytes::Bytes;
-use deltatap_core::{Error, Result};
+use deltatap_core::{Error, Result, Rows};
 use deltatap_delta_log::Add;
 use deltatap_lake::{blocking, conform, find_field, spawned};
 use deltatap_storage::{Location, classify};
-use futures::{FutureExt, Stream, StreamExt, future::BoxFuture, stream};
+use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future::BoxFuture, stream};
 use object_store::ObjectStoreExt;
 use parquet::{
     arrow::{
@@ -57,6 +57,12 @@ pub(crate) fn open_all(
         spawned(async move { FileReader::open(&root, &file, schema).await })
     };
     stream::iter(files).map(open).buffered(FILES_OPENED_AHEAD)
+}
+
+/// The rows of `files` that are not deleted.
+pub(crate) fn live_rows(root: &Location, files: Vec<Add>, schema: &SchemaRef) -> Rows {
+    let next = |mut file: FileReader| async { Result::<_>::Ok(file.next_live().await?.map(|rows| (rows, file))) };
+    open_all(root, files, schema).map_ok(move |file| stream::try_unfold(file, next)).try_flatten().boxed()
 }
 
 /// Which of the `count` rows from `first` on are among `positions`.

@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use deltatap_core::{Capabilities, Epoch, Error, ErrorKind, Layout, Mode, Result, Sink, StreamId, TargetState, Writer};
+use deltatap_core::{
+    Capabilities, Epoch, Error, ErrorKind, Layout, Mode, Reader, Result, Sink, StreamId, TargetState, Writer,
+};
 use deltatap_delta_log::DeltaLog;
 use deltatap_lake::objects;
 
 use crate::{
     config::Settings,
+    held::DeltaReader,
     ledger::{Ledger, no_rows},
     maintain::Schedule,
     table::Table,
@@ -58,6 +61,11 @@ impl Sink for DeltaSink {
 
     async fn inspect(&self, stream: &StreamId) -> Result<TargetState> {
         Ok(Ledger::read(&self.settings.log, stream, Epoch::default()).await?.1)
+    }
+
+    async fn read(&self, stream: &StreamId) -> Result<Option<Box<dyn Reader>>> {
+        let (ledger, state) = Ledger::read(&self.settings.log, stream, Epoch::default()).await?;
+        Ok(Some(Box::new(DeltaReader { ledger, state })))
     }
 
     /// A new stream stores its epoch only in `prepare`, so that a table which cannot take its rows is left untouched.

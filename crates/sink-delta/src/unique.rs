@@ -8,19 +8,15 @@ use deltatap_delta_log::Add;
 use deltatap_format::describe_key;
 use deltatap_sort::{Regroup, RowBuffer, RowCodec, SORT_MEMORY, Sorted, Sorter, regroup};
 use deltatap_storage::Location;
-use futures::{StreamExt, TryStreamExt, stream};
+use futures::TryStreamExt;
 
-use crate::{
-    reader::{FileReader, open_all},
-    target::Target,
-};
+use crate::{reader::live_rows, target::Target};
 
 pub(crate) async fn check_unique(root: &Location, target: &Arc<Target>, files: Vec<Add>) -> Result<()> {
     let schema = target.key_schema()?;
-    let next = |mut file: FileReader| async { Result::<_>::Ok(file.next_live().await?.map(|keys| (keys, file))) };
-    let keys = open_all(root, files, &schema).map_ok(move |file| stream::try_unfold(file, next)).try_flatten();
+    let keys = live_rows(root, files, &schema);
     let job = Repeats { codec: RowCodec::new(schema.fields())?, schema };
-    match regroup(keys.boxed(), job, SORT_MEMORY).try_next().await? {
+    match regroup(keys, job, SORT_MEMORY).try_next().await? {
         Some(key) => Err(Error::repeated_key(&describe_key(&key, &Vec::from_iter(0..key.num_columns()), 0))),
         None => Ok(()),
     }

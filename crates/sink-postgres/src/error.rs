@@ -72,7 +72,8 @@ fn refused(refusal: &DbError) -> Error {
     if let Some((_, column)) = copying.and_then(|line| line.split_once(", column ")) {
         message = format!("column `{column}`: {message}");
     }
-    Error::new(kind, message).help(remedy)
+    let error = Error::new(kind, message).help(remedy);
+    if matches!(code, "23505" | "23P01") { error.among_rows() } else { error }
 }
 
 /// Turns `Key (id, region)=(7, eu) already exists.` into `id=7, region=eu`, unless a comma makes that ambiguous.

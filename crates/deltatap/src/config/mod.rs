@@ -1,5 +1,6 @@
 //! The pipeline file: from YAML text to streams that are ready to run. Nothing here uses the network.
 
+mod dead_letter;
 mod document;
 mod pipeline;
 mod placeholders;
@@ -14,3 +15,4 @@ mod yaml;
 
 pub(crate) use document::Document;
 pub use pipeline::Pipeline;
+pub(crate) use sections::{PipelineSection, SinkSection, SourceSection};

@@ -48,6 +48,11 @@ pub(super) fn mode(sink: &SinkSection, capabilities: Capabilities) -> Result<Mod
         return Err(Error::config("a rollup needs `group_by`")
             .help("name its columns; for one group of all rows, write `group_by: 1 AS everything`"));
     }
+    if mode == Mode::Rollup && sink.dead_letter.is_some() {
+        return Err(Error::config("a rollup cannot have a `dead_letter`, since its sums would be wrong from then on")
+            .help("remove it, and leave bad rows out with `where`")
+            .at("dead_letter"));
+    }
     if !capabilities.modes.contains(&mode) {
         let modes: Vec<_> = capabilities.modes.iter().map(|mode| format!("`{mode}`")).collect();
         return Err(Error::config(format!("a {} sink has no mode `{mode}`", sink.r#type))

@@ -113,6 +113,11 @@ pub(crate) struct SinkSection {
     pub(super) shared: bool,
     /// The stream's former name, as `pipeline/sink` or whichever of the two changed. Its progress is taken over.
     pub(super) renamed_from: Option<String>,
+    /// A folder or an object store URL where rows that the sink cannot take are recorded, while the others flow.
+    /// Without it, such a row stops the stream.
+    #[serde(default)]
+    #[schemars(schema_with = "super::dead_letter::schema")]
+    pub(super) dead_letter: Option<Value>,
     /// How changes are grouped into commits.
     #[serde(default)]
     pub(super) batch: Batching,

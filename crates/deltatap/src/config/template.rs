@@ -3,13 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use deltatap_core::{Context, Error, Options, Result, Sink, SinkFactory, Source, StreamId, TablePattern, Tables};
-use deltatap_runtime::{Checkpoint, Feed, Policy, Shape, Stream};
+use deltatap_runtime::{Checkpoint, DeadLetter, Feed, Policy, Shape, Stream};
 use deltatap_storage::Location;
 use deltatap_transform::sql::Query;
 use serde_json::Value;
 
 use super::{
-    placeholders, rules,
+    dead_letter, placeholders, rules,
     sections::{PipelineSection, SinkSection, SourceSection, TableSection},
 };
 use crate::Registry;
@@ -40,6 +40,7 @@ struct SinkTemplate<'a> {
     name: String,
     factory: &'a dyn SinkFactory,
     section: SinkSection,
+    dead_letter: Option<DeadLetter>,
     query: Query,
     /// Those of the sink's own type, with `{schema}` and `{table}` still in them.
     options: Options,
@@ -71,7 +72,7 @@ impl<'a> Template<'a> {
             Ok(TableSettings { pattern, section, query })
         };
         let sink = |(name, section): (String, Value)| {
-            SinkTemplate::read(&name, section, registry).map_err(|error| error.at(name).at("sinks"))
+            SinkTemplate::read(&name, section, &context, registry).map_err(|error| error.at(name).at("sinks"))
         };
         let template = Self {
             filters: deletes.into_iter().chain([Query::parse(file.r#where.as_deref(), &[])?]).collect(),
@@ -169,12 +170,13 @@ impl<'a> Template<'a> {
         queries.push(grouping.within(&["sinks", &template.name]));
         let SinkSection { key, order_by, only, on_change, on_existing, shared, renamed_from, batch, .. } = section;
         let (on_history_lost, on_existing) = (self.source.on_history_lost, on_existing.unwrap_or_default());
+        let dead_letter = template.dead_letter.clone();
         Ok(Stream {
             id: self.id(template, table),
             feed: feed.clone(),
             checkpoint: self.checkpoint.clone(),
             shape: Shape { mode, queries, key, order_by, aggregates, only, on_change: on_change.unwrap_or_default() },
-            policy: Policy { start, batch, on_history_lost, on_existing, shared, renamed_from },
+            policy: Policy { start, batch, on_history_lost, on_existing, shared, renamed_from, dead_letter },
             status: Default::default(),
             sink,
         })
@@ -196,14 +198,16 @@ fn read_source(
 }
 
 impl<'a> SinkTemplate<'a> {
-    fn read(name: &str, section: Value, registry: &'a Registry) -> Result<Self> {
+    fn read(name: &str, section: Value, context: &Context, registry: &'a Registry) -> Result<Self> {
         rules::name(name)?;
         let mut options = Options::new(section)
             .map_err(|error| error.help("each sink has a name, with its `type` and settings indented below that"))?;
         let section: SinkSection = options.take()?;
         let factory = registry.sink(&section.r#type).map_err(|error| error.at("type"))?;
         let query = Query::parse(section.r#where.as_deref(), &section.select)?.within(&["sinks", name]);
-        Ok(Self { name: name.into(), factory, section, query, options })
+        let dead_letter = section.dead_letter.as_ref().map(|typed| dead_letter::read(typed, context)).transpose();
+        let dead_letter = dead_letter.map_err(|error| error.at("dead_letter"))?;
+        Ok(Self { name: name.into(), factory, section, dead_letter, query, options })
     }
 
     fn build(&self, table: &str, context: &Context) -> Result<Arc<dyn Sink>> {

@@ -1,0 +1,162 @@
+//! Rows that a sink cannot take are recorded, and the others flow.
+
+use std::fs;
+
+use deltatap_synth::{Features, Order, Orders};
+use deltatap_testkit::{
+    kafka,
+    services::{postgres, unique_name},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    model::{self, into_postgres, postgres_rows, sorted},
+    project::{Project, eventually},
+    repair::{differences, verify},
+};
+
+fn insert(orders: &mut Orders, rows: &[(i64, &'static str)]) {
+    let order = |&(id, status)| Order { id, status, cents: 100, updated_at: id, extras: Vec::new() };
+    orders.insert(rows.iter().map(order).collect()).unwrap();
+}
+
+fn letters(project: &Project) -> Vec<Value> {
+    let list = |folder| fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+    let files = list(project.path("dead")).flat_map(list).filter(|file| file.extension().unwrap() == "jsonl");
+    let text: String = files.map(|file| fs::read_to_string(file).unwrap()).collect();
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
+/// `version|operation|id` of each letter.
+fn summary(project: &Project) -> Vec<String> {
+    let line = |it: &Value| format!("{}|{}|{}", it["version"], it["operation"].as_str().unwrap(), it["row"]["id"]);
+    sorted(letters(project).iter().map(line))
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres: run tests/run"]
+async fn nul_in_text_or_in_a_struct_stops_the_stream_or_is_recorded() {
+    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 1).await);
+    insert(&mut orders, &[(1, "clean"), (2, "a\0b"), (3, "c\0d")]);
+    let select = "id, if(id = 3, 'clean', status) AS text, named_struct('inner', if(id = 2, '', status)) AS nested";
+    let run = async |settings: Value| {
+        project.pipeline(json!({"select": select, "sinks": {"db": into_postgres(&db, settings)}}));
+        project.once().await
+    };
+    run(json!({"key": "id"})).await.ends(1, &["version 1", "column `text`", "NUL"]);
+    run(json!({"key": "id", "dead_letter": "dead"})).await.ends(0, &["set aside", "rows=2"]);
+    assert_eq!(db.rows("SELECT id FROM copy").await, ["1"]);
+    let mut letters = letters(&project);
+    letters.sort_by_key(|letter| letter["row"]["id"].as_i64());
+    assert_eq!(letters[0]["row"], json!({"id": 2, "text": "a\0b", "nested": {"inner": ""}}));
+    for (letter, column) in letters.iter().zip(["column `text`", "column `nested`"]) {
+        assert!(letter["reason"].as_str().unwrap().contains(column), "{letter}");
+        assert_eq!((&letter["table"], &letter["version"]), (&json!("shop.sales.orders"), &json!(1)));
+    }
+    assert_eq!(differences(&project).await.as_array().unwrap().len(), 2);
+    insert(&mut orders, &[(1, "again")]);
+    project.once().await.ends(1, &["more than one row has the key id=1"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres: run tests/run"]
+async fn each_row_is_delivered_or_recorded_once_through_kills() {
+    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 2).await);
+    db.execute("CREATE TABLE copy (id bigint CHECK (id % 37 > 0), status text, amount numeric)").await;
+    let sink = into_postgres(&db, json!({"dead_letter": {"path": "dead"}}));
+    project.pipeline(json!({"source": {"start": {"version": 0}}, "sinks": {"db": sink}}));
+    for _ in 0..5 {
+        (0..3).for_each(|_| orders.append(30).unwrap());
+        let (running, before) = (project.follow(), letters(&project).len());
+        eventually(async || letters(&project).len() > before).await;
+        running.stop("KILL").await;
+    }
+    project.once().await.succeeds();
+    let (refused, taken): (Vec<_>, Vec<_>) = orders.changes().iter().partition(|change| change.order.id % 37 == 0);
+    assert_eq!(summary(&project), sorted(refused.iter().map(|it| format!("{}|insert|{}", it.version, it.order.id))));
+    assert_eq!(postgres_rows(&db, "copy").await, sorted(taken.iter().map(|change| model::line(&change.order))));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres: run tests/run"]
+async fn a_mirror_keeps_a_row_whose_update_or_delete_is_refused_and_a_reload_drops_it() {
+    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 3).await);
+    let sink = into_postgres(&db, json!({"key": "id", "dead_letter": "dead"}));
+    project.pipeline(json!({"select": "nullif(id, 9) AS id, updated_at", "sinks": {"db": sink}}));
+    insert(&mut orders, &[(1, "a"), (2, "b"), (9, "no key")]);
+    project.once().await.succeeds();
+    db.execute("ALTER TABLE copy ADD CONSTRAINT old CHECK (id <> 2 OR updated_at < '2000-01-01')").await;
+    orders.update(3).unwrap();
+    project.once().await.succeeds();
+    assert_eq!(
+        differences(&project).await[1],
+        json!({"key": "id=2", "problem": "different", "columns": ["updated_at"]})
+    );
+    let expected = ["1|insert|null", "2|update_postimage|null", "2|update_preimage|null", "2|upsert|2"];
+    assert_eq!(summary(&project), expected);
+
+    project.run(&["reset", "--yes", "p.yaml"]).await.succeeds();
+    project.once().await.succeeds();
+    assert_eq!(db.rows("SELECT id FROM copy").await, ["1"]);
+
+    db.execute("CREATE TABLE child (id bigint REFERENCES copy); INSERT INTO child VALUES (1)").await;
+    orders.delete(3).unwrap();
+    insert(&mut orders, &[(3, "c")]);
+    project.once().await.succeeds();
+    assert_eq!(db.rows("SELECT id FROM copy ORDER BY id").await, ["1", "3"]);
+    assert!(summary(&project).contains(&"3|delete|1".into()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres: run tests/run"]
+async fn a_target_that_takes_nothing_stops_and_so_does_a_letter_that_cannot_be_stored() {
+    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 4).await);
+    db.execute("CREATE TABLE copy (id bigint CONSTRAINT broken CHECK (false))").await;
+    let sink = into_postgres(&db, json!({"dead_letter": {"path": "dead", "limit": 5}}));
+    project.pipeline(json!({"source": {"start": {"version": 0}}, "sinks": {"db": sink}}));
+    (0..4).for_each(|_| orders.append(2).unwrap());
+    project.write("dead", "a file is in the way");
+    project.once().await.ends(1, &["cannot write the dead letters"]);
+    fs::remove_file(project.path("dead")).unwrap();
+    for _ in 0..2 {
+        project.once().await.ends(1, &["version 3: more than 5 rows were refused", "broken"]);
+        assert_eq!(letters(&project).len(), 4);
+    }
+    db.execute("ALTER TABLE copy DROP CONSTRAINT broken").await;
+    project.once().await.succeeds();
+    assert_eq!(db.rows("SELECT count(*) FROM copy").await, ["4"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_delta_mirror_sets_aside_what_cannot_be_a_partition() {
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 5).await;
+    let sink = json!({"type": "delta", "path": "lake", "key": "id", "partition_by": "status", "dead_letter": "dead"});
+    project.pipeline(json!({"sinks": {"lake": sink}}));
+    insert(&mut orders, &[(1, "a"), (2, ""), (3, "b")]);
+    project.once().await.succeeds();
+    insert(&mut orders, &[(4, ""), (5, "a")]);
+    project.once().await.succeeds();
+    assert_eq!(summary(&project), ["1|insert|2", "2|insert|4"]);
+    let found = &verify(&project).await.ends(1, &[]).json_lines()[0];
+    assert_eq!(json!([found["target_rows"], found["missing"], found["different"]]), json!([3, 2, 0]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka: run tests/run"]
+async fn an_oversized_update_is_recorded_with_both_of_its_images() {
+    let (broker, topic, (project, mut orders)) =
+        (kafka::shared(), unique_name(), Project::with_orders(Features::CHANGE_FEED, 6).await);
+    let sink = json!({
+        "type": "kafka", "brokers": broker.address, "topic": topic, "key": "id", "format": "debezium", "dead_letter": "dead",
+    });
+    let select = "id, updated_at, repeat('x', if(id = 2, 700000, 1)) AS filler";
+    project.pipeline(json!({"select": select, "source": {"start": {"version": 0}}, "sinks": {"out": sink}}));
+    insert(&mut orders, &[(1, "a"), (2, "b"), (3, "c")]);
+    orders.update(3).unwrap();
+    project.once().await.succeeds();
+    assert_eq!(summary(&project), ["2|update_postimage|2", "2|update_preimage|2"]);
+    let message = |message: &kafka::Message| {
+        format!("{}{}", message.json()["op"].as_str().unwrap(), message.json()["after"]["id"])
+    };
+    assert_eq!(sorted(broker.read(&topic).await.iter().map(message)), ["c1", "c2", "c3", "u1", "u3"]);
+}
