@@ -8,7 +8,7 @@ use std::{
 };
 
 use chrono::{DateTime, Utc};
-use deltatap_core::{Error, Result};
+use deltatap_core::{Error, ErrorKind, Result, read_stored};
 use deltatap_server::Token;
 use serde::{Deserialize, Serialize};
 
@@ -46,12 +46,10 @@ impl TokenFile {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             text => text.map_err(|cause| unreadable().caused_by(cause))?,
         };
-        match serde_json::from_str(text.trim_start_matches('\u{feff}')) {
-            Ok(Contents { format: FORMAT, tokens }) => Ok(tokens),
-            Ok(Contents { format, .. }) => {
-                Err(unreadable().caused_by(format!("its format is {format}")).help("upgrade deltatap"))
-            }
-            Err(cause) => Err(unreadable().caused_by(cause)),
+        match read_stored("it", FORMAT, text.trim_start_matches('\u{feff}').as_bytes()) {
+            Ok(Contents { tokens, .. }) => Ok(tokens),
+            Err(cause) if cause.kind() == ErrorKind::Data => Err(unreadable().caused_by(cause)),
+            Err(newer) => Err(unreadable().caused_by(newer).help("upgrade deltatap")),
         }
     }
 
