@@ -147,7 +147,8 @@ async fn an_oversized_update_is_recorded_with_both_of_its_images() {
     let (broker, topic, (project, mut orders)) =
         (kafka::shared(), unique_name(), Project::with_orders(Features::CHANGE_FEED, 6).await);
     let sink = json!({
-        "type": "kafka", "brokers": broker.address, "topic": topic, "key": "id", "format": "debezium", "dead_letter": "dead",
+        "type": "kafka", "brokers": broker.address, "topic": topic, "key": "id", "format": "debezium",
+        "dead_letter": "dead",
     });
     let select = "id, updated_at, repeat('x', if(id = 2, 700000, 1)) AS filler";
     project.pipeline(json!({"select": select, "source": {"start": {"version": 0}}, "sinks": {"out": sink}}));

@@ -177,7 +177,8 @@ async fn a_new_key_replaces_deltatap_s_own_and_leaves_the_users_rules() {
     assert!(project.run(&["check", "p.yaml"]).await.succeeds().stdout.contains("DROP CONSTRAINT"));
     project.once().await.succeeds();
     assert_eq!(model::sorted(db.rows(not_null).await), ["id", "status"]);
-    let keys = db.rows("SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = 'copy'::regclass AND contype IN ('p', 'u')").await;
+    let keys = "pg_constraint WHERE conrelid = 'copy'::regclass AND contype IN ('p', 'u')";
+    let keys = db.rows(&format!("SELECT pg_get_constraintdef(oid) FROM {keys}")).await;
     assert_eq!(keys, ["PRIMARY KEY (status, id)"]);
 }
 

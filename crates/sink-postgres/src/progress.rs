@@ -187,7 +187,8 @@ impl Claim {
     pub(crate) async fn record_key(&self, transaction: &Transaction, oid: u32, key: Option<&OwnKey>) -> Result<()> {
         let (key, ours) = (literal(&json!(key).to_string()), self.is_ours());
         let record = format!(
-            "UPDATE {} SET own_key = CASE WHEN {ours} THEN {key}::json END WHERE ({ours}) OR own_key ->> 'table' = '{oid}'",
+            "UPDATE {} SET own_key = CASE WHEN {ours} THEN {key}::json END
+             WHERE ({ours}) OR own_key ->> 'table' = '{oid}'",
             self.table
         );
         transaction.run(&record).await

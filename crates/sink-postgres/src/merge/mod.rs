@@ -75,7 +75,8 @@ fn rows_are_disposable(target: &Target, now: &Relation) -> bool {
 pub(crate) fn shown_key(target: &Target, row: &str) -> String {
     let names = target.design.names(&target.design.key);
     let parts = names.into_iter().zip(target.key()).map(|(name, column)| {
-        format!("{} || coalesce(left(to_json({row}.{})::text, 200), 'null')", literal(&format!("{name}=")), column.quoted)
+        let label = literal(&format!("{name}="));
+        format!("{label} || coalesce(left(to_json({row}.{})::text, 200), 'null')", column.quoted)
     });
     format!("to_json({})", join(" || ', ' || ", parts))
 }
