@@ -15,7 +15,7 @@ use datafusion_sql::{
 };
 use deltatap_core::{Error, Result, find_column};
 
-use super::{Query, arithmetic, catalog::CATALOG, names, spark_functions, spark_types};
+use super::{Query, arithmetic, catalog::CATALOG, limits::Copies, names, spark_functions, spark_types};
 
 pub(super) struct Bound {
     /// A row passes if all hold. Each sees only the rows that passed those before it.
@@ -23,6 +23,7 @@ pub(super) struct Bound {
     /// One for each field of `schema`.
     pub(super) outputs: Vec<Expr>,
     pub(super) schema: SchemaRef,
+    copies: Copies,
 }
 
 impl Bound {
@@ -34,6 +35,7 @@ impl Bound {
             filters: Vec::new(),
             outputs: outputs.collect(),
             schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
+            copies: Copies::default(),
         }
     }
 
@@ -110,20 +112,27 @@ impl Bound {
         let planned = SqlToRel::new(&*CATALOG).sql_to_expr(resolved, &schema, &mut PlannerContext::new());
         let planned = planned.map_err(unusable)?;
         refuse_varying(&planned)?;
-        self.finish(planned, &schema).map_err(unusable)
-    }
-
-    fn finish(&self, planned: Expr, schema: &Arc<DFSchema>) -> datafusion_common::Result<(Expr, DataType)> {
-        let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
-        let coerced = spark_types::assign(planned, schema, |part| simplifier.coerce(part, schema))?;
-        let simplified = simplifier.simplify(arithmetic::make_checked(coerced, schema)?)?;
-        let data_type = simplified.get_type(schema.as_ref())?;
+        let (simplified, data_type) = simplify(planned, &schema).map_err(unusable)?;
+        let output = |column: &Column| schema.index_of_column(column).map(|index| &self.outputs[index]);
+        for (column, uses) in simplified.column_refs_counts() {
+            self.copies.of_column(output(column).map_err(unusable)?, uses)?;
+        }
         let over_table = simplified.transform_up(|expr| match &expr {
-            Expr::Column(column) => Ok(Transformed::yes(self.outputs[schema.index_of_column(column)?].clone())),
+            Expr::Column(column) => Ok(Transformed::yes(output(column)?.clone())),
             _ => Ok(Transformed::no(expr)),
         });
-        Ok((over_table.data()?, data_type))
+        let over_table = over_table.data().map_err(unusable)?;
+        self.copies.of_guards(&over_table)?;
+        Ok((over_table, data_type))
     }
+}
+
+fn simplify(planned: Expr, schema: &Arc<DFSchema>) -> datafusion_common::Result<(Expr, DataType)> {
+    let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
+    let coerced = spark_types::assign(planned, schema, |part| simplifier.coerce(part, schema))?;
+    let simplified = simplifier.simplify(arithmetic::make_checked(coerced, schema)?)?;
+    let data_type = simplified.get_type(schema.as_ref())?;
+    Ok((simplified, data_type))
 }
 
 fn refuse_varying(expr: &Expr) -> Result<()> {

@@ -1,10 +1,34 @@
-use datafusion_sql::sqlparser::dialect::Dialect;
+use std::cell::Cell;
+
+use datafusion_sql::sqlparser::{
+    ast::Expr,
+    dialect::Dialect,
+    parser::{Parser, ParserError},
+};
 
 /// Spark's lexical rules. The parser's own Spark dialect reads backslashes in strings differently from Spark.
 #[derive(Debug)]
-pub(super) struct Spark;
+pub(super) struct Spark {
+    /// The parser tries each level of a mistaken expression in two ways, which would take exponential time.
+    attempts_left: Cell<usize>,
+}
+
+impl Spark {
+    pub(super) fn for_text(sql: &str) -> Self {
+        Self { attempts_left: Cell::new(10_000 + 2 * sql.len()) }
+    }
+
+    pub(super) fn gave_up(&self) -> bool {
+        self.attempts_left.get() == 0
+    }
+}
 
 impl Dialect for Spark {
+    fn parse_prefix(&self, _: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
+        self.attempts_left.update(|left| left.saturating_sub(1));
+        self.gave_up().then_some(Err(ParserError::RecursionLimitExceeded))
+    }
+
     fn is_delimited_identifier_start(&self, ch: char) -> bool {
         ch == '`'
     }

@@ -1,19 +1,20 @@
 //! Parses SQL, before any schema is known.
 
-use std::ops::ControlFlow;
-
 use aws_lc_rs::digest::{Context, SHA256};
 use datafusion_sql::sqlparser::{
-    ast::{Expr, SelectItem, Visit, Visitor},
+    ast::{Expr, SelectItem, Visit},
     parser::{Parser, ParserError},
     tokenizer::{Token, Tokenizer},
 };
 use deltatap_core::{Error, Result};
 
-use super::{dialect::Spark, on_large_stack};
+use super::{
+    dialect::Spark,
+    limits::{self, MAX_DEPTH},
+    on_large_stack,
+};
 
 const MAX_BYTES: usize = 256 << 10;
-const MAX_DEPTH: usize = 200;
 
 /// One `where` and the `select` that follows it.
 #[derive(Debug, Clone, Default)]
@@ -68,28 +69,32 @@ impl Query {
         self.words.is_empty()
     }
 
-    pub(super) fn read<T: Visit + Send>(&mut self, sql: &str, rule: fn(&mut Parser<'_>) -> Result<T, ParserError>) -> Result<T> {
+    pub(super) fn read<T: Visit + Send>(
+        &mut self,
+        sql: &str,
+        rule: fn(&mut Parser<'_>) -> Result<T, ParserError>,
+    ) -> Result<T> {
         if sql.len() > MAX_BYTES {
             return Err(Error::config(format!("the SQL is longer than {} KiB", MAX_BYTES >> 10))
                 .help("ask the provider to share a view that does this work"));
         }
-        let tokens = Tokenizer::new(&Spark, sql).tokenize_with_location().map_err(|error| invalid(error.into()))?;
+        let tokens = Tokenizer::new(&Spark::for_text(sql), sql).tokenize_with_location();
+        let tokens = tokens.map_err(|error| invalid(error.into()))?;
         self.words.extend(tokens.iter().filter_map(|token| match &token.token {
             Token::Whitespace(_) => None,
             Token::Word(word) => Some(word.value.to_lowercase()),
             other => Some(other.to_string()),
         }));
         on_large_stack(|| {
-            let mut parser = Parser::new(&Spark).with_tokens_with_locations(tokens);
-            let parsed = rule(&mut parser).map_err(invalid)?;
-            parser.expect_token(&Token::EOF).map_err(invalid)?;
-            match parsed.visit(&mut Depth(0)) {
-                ControlFlow::Continue(()) => Ok(parsed),
-                ControlFlow::Break(()) => {
-                    Err(Error::config(format!("the SQL nests more than {MAX_DEPTH} levels deep"))
-                        .help("write a long chain of `OR`s as `column IN (...)`"))
-                }
+            let spark = Spark::for_text(sql);
+            let mut parser = Parser::new(&spark).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens);
+            let parsed = rule(&mut parser);
+            if spark.gave_up() {
+                return Err(limits::too_intricate());
             }
+            let parsed = parsed.map_err(invalid)?;
+            parser.expect_token(&Token::EOF).map_err(invalid)?;
+            limits::check(&parsed).map(|()| parsed)
         })
     }
 }
@@ -105,24 +110,14 @@ pub fn digest(queries: &[Query]) -> String {
 }
 
 fn invalid(error: ParserError) -> Error {
+    if error == ParserError::RecursionLimitExceeded {
+        return limits::too_deep();
+    }
     let reason = error.to_string().replace("sql parser error: ", "").replace("EOF", "the end");
-    Error::config(format!("cannot read the SQL: {reason}")).help(
-        "write it as in Spark, without the word WHERE or SELECT: 'text' in single quotes, `odd names` in backticks",
-    )
-}
-
-struct Depth(usize);
-
-impl Visitor for Depth {
-    type Break = ();
-
-    fn pre_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.0 += 1;
-        if self.0 > MAX_DEPTH { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-    }
-
-    fn post_visit_expr(&mut self, _: &Expr) -> ControlFlow<()> {
-        self.0 -= 1;
-        ControlFlow::Continue(())
-    }
+    let remedy = if reason.contains("Expected: ), found: the end") {
+        "close the bracket; in a YAML `[...]` or `{...}`, put quotes around an item that has a comma"
+    } else {
+        "write it as in Spark, without the word WHERE or SELECT: 'text' in straight quotes, `odd names` in backticks"
+    };
+    Error::config(format!("cannot read the SQL: {reason}")).help(remedy)
 }

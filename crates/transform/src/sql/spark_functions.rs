@@ -89,7 +89,7 @@ fn call(name: &str, arguments: &[&Expr]) -> Result<Option<Expr>> {
     Ok(definition.map(|(_, _, template)| fill(template, arguments)))
 }
 
-fn plain_arguments(arguments: &FunctionArguments) -> Vec<&Expr> {
+pub(super) fn plain_arguments(arguments: &FunctionArguments) -> Vec<&Expr> {
     let FunctionArguments::List(list) = arguments else { return Vec::new() };
     let plain = list.args.iter().map(|argument| match argument {
         FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => Some(expr),
@@ -99,7 +99,8 @@ fn plain_arguments(arguments: &FunctionArguments) -> Vec<&Expr> {
 }
 
 fn fill(template: &str, arguments: &[&Expr]) -> Expr {
-    let parsed = Parser::new(&Spark).try_with_sql(template).and_then(|mut parser| parser.parse_expr());
+    let spark = Spark::for_text(template);
+    let parsed = Parser::new(&spark).try_with_sql(template).and_then(|mut parser| parser.parse_expr());
     let mut filled = parsed.expect("the definitions are valid SQL");
     let substitute = |part: &mut Expr| {
         if let Expr::Value(ValueWithSpan { value: Value::Placeholder(name), .. }) = part {

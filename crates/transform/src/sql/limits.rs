@@ -1,0 +1,128 @@
+//! Refuses SQL that would take too much stack, memory or time to plan.
+//!
+//! Planning repeats some operands, so a short expression can double with each level that it nests.
+
+use std::{cell::Cell, collections::HashSet, ops::ControlFlow};
+
+use datafusion_common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion_expr::{BinaryExpr, Expr, Operator};
+use datafusion_sql::sqlparser::ast::{self, Visit, Visitor};
+use deltatap_core::{Error, Result};
+
+use super::{arithmetic::may_fail, spark_functions::plain_arguments};
+
+pub(super) const MAX_DEPTH: usize = 200;
+/// Of parts, beyond four of each, that translating and simplifying make and then work on.
+const MAX_REPEATS: usize = 2_000;
+/// Of parts that are copied after that, by guards and by using a computed column.
+const MAX_COPIES: usize = 100_000;
+
+pub(super) fn too_deep() -> Error {
+    Error::config(format!("the SQL nests more than {MAX_DEPTH} levels deep"))
+        .help("write a long chain of `OR`s as `column IN (...)`")
+}
+
+pub(super) fn too_intricate() -> Error {
+    Error::config("the SQL nests too intricately to plan").help(
+        "check its brackets, and flatten it: one `CASE` or `coalesce` with many parts, and fewer brackets around `AND` \
+         and `OR`",
+    )
+}
+
+pub(super) fn check(sql: &impl Visit) -> Result<()> {
+    sql.visit(&mut Measure::default()).break_value().map_or(Ok(()), Err)
+}
+
+#[derive(Default)]
+struct Measure {
+    /// For each expression around the current one, its depth and how many times it will appear.
+    around: Vec<(usize, usize)>,
+    /// Operands that their parent repeats.
+    repeated: HashSet<*const ast::Expr>,
+    repeats: usize,
+}
+
+impl Visitor for Measure {
+    type Break = Error;
+
+    fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<Error> {
+        ControlFlow::Break(Error::config("the SQL has a subquery").help("use only the columns of the row itself"))
+    }
+
+    fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<Error> {
+        let (mut depth, mut times) = self.around.last().copied().unwrap_or((0, 1));
+        depth += 1;
+        times *= if self.repeated.remove(&std::ptr::from_ref(expr)) { 2 } else { 1 };
+        let repeated = match expr {
+            ast::Expr::Between { expr, .. } => vec![&**expr],
+            ast::Expr::Case { conditions, .. } => conditions.iter().map(|when| &when.condition).collect(),
+            ast::Expr::Function(call) => {
+                let mut arguments = plain_arguments(&call.args);
+                let count = match call.name.to_string().to_lowercase().as_str() {
+                    "coalesce" | "ifnull" | "nvl" => arguments.len().saturating_sub(1),
+                    "if" | "nvl2" => 1,
+                    "concat" => {
+                        depth += arguments.len();
+                        0
+                    }
+                    _ => 0,
+                };
+                arguments.truncate(count);
+                arguments
+            }
+            _ => Vec::new(),
+        };
+        self.repeated.extend(repeated.into_iter().map(std::ptr::from_ref));
+        self.repeats += times.saturating_sub(4);
+        self.around.push((depth, times));
+        match (depth > MAX_DEPTH, self.repeats > MAX_REPEATS) {
+            (true, _) => ControlFlow::Break(too_deep()),
+            (_, true) => ControlFlow::Break(too_intricate()),
+            _ => ControlFlow::Continue(()),
+        }
+    }
+
+    fn post_visit_expr(&mut self, _: &ast::Expr) -> ControlFlow<Error> {
+        self.around.pop();
+        ControlFlow::Continue(())
+    }
+}
+
+/// How many parts of expressions a chain of queries has copied.
+#[derive(Default)]
+pub(super) struct Copies(Cell<usize>);
+
+impl Copies {
+    /// Counts `uses` of the column that `expr` computes.
+    pub(super) fn of_column(&self, expr: &Expr, uses: usize) -> Result<()> {
+        self.add((size(expr, false) - 1) * uses)
+    }
+
+    /// Counts what [`short_circuit`](super::arithmetic::short_circuit) will add to `expr`.
+    pub(super) fn of_guards(&self, expr: &Expr) -> Result<()> {
+        self.add(size(expr, true) - size(expr, false))
+    }
+
+    fn add(&self, parts: usize) -> Result<()> {
+        self.0.set(self.0.get().saturating_add(parts));
+        if self.0.get() > MAX_COPIES { Err(too_intricate()) } else { Ok(()) }
+    }
+}
+
+fn size(expr: &Expr, guarded: bool) -> usize {
+    match expr {
+        Expr::BinaryExpr(BinaryExpr { left, op: Operator::And | Operator::Or, right })
+            if guarded && may_fail(right) =>
+        {
+            size(right, true).saturating_mul(2).saturating_add(size(left, true)).saturating_add(6)
+        }
+        _ => {
+            let mut parts = 1usize;
+            let _ = expr.apply_children(|child| {
+                parts = parts.saturating_add(size(child, guarded));
+                Ok(TreeNodeRecursion::Continue)
+            });
+            parts
+        }
+    }
+}
