@@ -1,4 +1,6 @@
 use std::{
+    fs::File,
+    io::Read,
     path::{Path, PathBuf},
     sync::{Arc, LazyLock},
 };
@@ -7,6 +9,8 @@ use rustls::{
     ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier,
     pki_types::{CertificateDer, pem::PemObject},
 };
+
+const MAX_PEM_BYTES: u64 = 4 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SetupError {
@@ -26,9 +30,12 @@ pub fn tls_builder() -> ConfigBuilder<ClientConfig, WantsVerifier> {
 /// The certificate authorities in a PEM file, and no others.
 pub fn read_certificates(path: &Path) -> Result<RootCertStore, SetupError> {
     let unreadable = |reason: String| SetupError::Certificates { path: path.to_owned(), reason };
-    let certificates: Vec<_> = CertificateDer::pem_file_iter(path)
-        .and_then(Iterator::collect)
-        .map_err(|error| unreadable(error.to_string()))?;
+    let mut file = File::open(path).map_err(|error| unreadable(error.to_string()))?.take(MAX_PEM_BYTES + 1);
+    let certificates: Result<Vec<_>, _> = CertificateDer::pem_reader_iter(&mut file).collect();
+    if file.limit() == 0 {
+        return Err(unreadable(format!("it is larger than {} MiB", MAX_PEM_BYTES >> 20)));
+    }
+    let certificates = certificates.map_err(|error| unreadable(error.to_string()))?;
     let mut roots = RootCertStore::empty();
     roots.add_parsable_certificates(certificates);
     if roots.is_empty() {

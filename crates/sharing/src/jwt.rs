@@ -12,7 +12,7 @@ use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::{Error, Result, Secret};
+use crate::{Error, Result, Secret, profile::read_small};
 
 const LIFETIME_SECONDS: i64 = 120;
 
@@ -51,7 +51,7 @@ impl JwtGrant {
     }
 
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, String> {
-        let pem = std::fs::read(&self.key_file).map_err(|error| error.to_string())?;
+        let pem = read_small(&self.key_file).map_err(|error| error.to_string())?;
         let key = PrivateKeyDer::from_pem_slice(&pem).map_err(|_| "it holds no unencrypted PEM key")?;
         let key = key.secret_der();
         match self.algorithm.as_str() {

@@ -14,6 +14,8 @@ mod auth;
 mod client;
 mod download;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod hints;
 mod jwt;
 mod lines;

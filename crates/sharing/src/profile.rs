@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::Read,
+    io::{self, Read},
     path::{Path, PathBuf},
 };
 
@@ -13,6 +13,7 @@ use url::Url;
 use crate::{Error, Result, Secret, jwt::JwtGrant};
 
 const MAX_PROFILE_BYTES: u64 = 1 << 20;
+const TOO_LARGE: &str = "it is larger than 1 MiB";
 
 /// A server's address and the credentials for it, as a provider hands them out in a `config.share` file.
 #[derive(Debug, Clone, PartialEq)]
@@ -40,11 +41,10 @@ impl Profile {
     /// Reads a profile file. A client made from it follows the file when the credentials in it are replaced.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_PROFILE_BYTES + 1).read_to_end(&mut bytes))
+        let bytes = read_small(path)
             .map_err(|error| Error::invalid(format!("cannot read the profile {}: {error}", path.display())))?;
-        parse(&decode(&bytes), Some(path))
+        decode(&bytes)
+            .and_then(|text| parse(&text, Some(path)))
             .map_err(|fault| Error::invalid(format!("the profile {} is not valid: {fault}", path.display())))
     }
 
@@ -54,7 +54,12 @@ impl Profile {
 
     /// Takes the profile's JSON itself, or else a path, which is relative to `base`.
     pub fn from_json_or_file(text: &str, base: &Path) -> Result<Self> {
-        if text.contains('{') && text.contains('"') { Self::from_json(text) } else { Self::from_file(base.join(text)) }
+        if Self::is_inline(text) { Self::from_json(text) } else { Self::from_file(base.join(text)) }
+    }
+
+    /// Whether `text` was meant as JSON, even if a shell took its quotes. Errors show a path, so it must not pass for one.
+    pub fn is_inline(text: &str) -> bool {
+        text.contains(['{', '"']) && text.contains(':')
     }
 
     pub fn endpoint(&self) -> &Url {
@@ -67,19 +72,27 @@ impl Profile {
     }
 }
 
+/// Reads a profile or a key.
+pub(crate) fn read_small(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_PROFILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_PROFILE_BYTES { Err(io::Error::other(TOO_LARGE)) } else { Ok(bytes) }
+}
+
 /// Windows PowerShell saves redirected text as UTF-16.
-fn decode(bytes: &[u8]) -> String {
-    match bytes.strip_prefix(b"\xff\xfe") {
-        Some(wide) => String::from_utf16_lossy(
-            &wide.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair)).collect::<Vec<_>>(),
-        ),
-        None => String::from_utf8_lossy(bytes).into_owned(),
-    }
+fn decode(bytes: &[u8]) -> Result<String, String> {
+    let text = match bytes.strip_prefix(b"\xff\xfe") {
+        Some(wide) => char::decode_utf16(wide.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair)))
+            .map(Result::ok)
+            .collect(),
+        None => String::from_utf8(bytes.into()).ok(),
+    };
+    text.ok_or_else(|| "it is not UTF-8".into())
 }
 
 fn parse(text: &str, file: Option<&Path>) -> Result<Profile, String> {
     if text.len() as u64 > MAX_PROFILE_BYTES {
-        return Err("it is larger than 1 MiB".into());
+        return Err(TOO_LARGE.into());
     }
     let json: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| format!("it is not JSON: {error}"))?;
@@ -185,7 +198,7 @@ mod tests {
         let untidy = format!("\u{feff}{CLEAN}").replace(":1,", ":\"1\",\r\n").replace("bearerT", "BearerT");
         assert_eq!(Profile::from_json_or_file(&untidy, Path::new("")).unwrap(), clean);
         let wide: Vec<u8> = untidy.encode_utf16().flat_map(u16::to_le_bytes).collect();
-        assert_eq!(Profile::from_json(&decode(&wide)).unwrap(), clean);
+        assert_eq!(Profile::from_json(&decode(&wide).unwrap()).unwrap(), clean);
         assert!(!format!("{clean:?}").contains("s3cret"));
     }
 

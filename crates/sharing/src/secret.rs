@@ -1,5 +1,6 @@
 use std::fmt;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::{Deserialize, Serialize};
 
 const REDACTED: &str = "[redacted]";
@@ -28,16 +29,25 @@ impl fmt::Debug for Secret {
     }
 }
 
-/// Makes a server's text fit for a log: one short line, without `secrets` or the query of any URL.
+/// Makes a server's text fit for a log: one short line, without `secrets`, logins or the query of any URL.
 pub(crate) fn scrub(text: &str, secrets: &[Secret]) -> String {
     let secrets = secrets.iter().map(Secret::expose).filter(|secret| !secret.is_empty());
     let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, REDACTED));
+    let logins = text.split("Basic ").skip(1).filter_map(encoded_login);
+    let text =
+        logins.take(LONGEST_MESSAGE / REDACTED.len()).fold(text.clone(), |text, login| text.replace(login, REDACTED));
     let words = text.split(|c: char| c.is_whitespace() || c.is_control()).filter(|word| !word.is_empty());
     let words = words.map(|word| match word.split_once('?') {
         Some((address, query)) if query.contains('=') => format!("{address}?{REDACTED}"),
         _ => word.to_owned(),
     });
     words.collect::<Vec<_>>().join(" ").chars().take(LONGEST_MESSAGE).collect()
+}
+
+/// The `user:password` in Base64 that `text` starts with. A proxy's is added by the HTTP client, so it is not known here.
+fn encoded_login(text: &str) -> Option<&str> {
+    let encoded = text.split(|c: char| !c.is_ascii_alphanumeric() && !"+/=".contains(c)).next()?;
+    BASE64_STANDARD.decode(encoded).ok()?.contains(&b':').then_some(encoded)
 }
 
 #[cfg(test)]
@@ -51,5 +61,6 @@ mod tests {
             scrub(text, &["t0ken".into(), "".into()]),
             "bad token [redacted] for https://bucket/a.parquet?[redacted] Why?"
         );
+        assert_eq!(scrub("Basic auth failed: \"Basic bWU6cHc=\"", &[]), "Basic auth failed: \"Basic [redacted]\"");
     }
 }

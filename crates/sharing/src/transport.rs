@@ -87,7 +87,7 @@ impl Transport {
 /// A response whose body is still to be read.
 pub(crate) struct Answer {
     pub response: Response,
-    idle_timeout: Duration,
+    pub idle_timeout: Duration,
 }
 
 impl Answer {
@@ -108,7 +108,7 @@ impl Answer {
         while let Some(chunk) = self.chunk().await? {
             body.extend_from_slice(&chunk);
             if body.len() > limit {
-                return Err(Error::protocol(format!("it is longer than {limit} bytes")));
+                return Err(Error::protocol(format!("it is longer than {} MiB", limit.div_ceil(1 << 20))));
             }
         }
         Ok(body)

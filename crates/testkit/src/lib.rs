@@ -2,6 +2,7 @@
 
 pub mod conformance;
 pub mod corpus;
+pub mod fuzz;
 pub mod kafka;
 pub mod proxy;
 pub mod services;

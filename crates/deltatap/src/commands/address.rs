@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use deltatap_core::{Context, Error, Options, Result, Timestamp, Version};
-use deltatap_sharing::{Client, split_address};
+use deltatap_sharing::{Client, Profile, split_address};
 use deltatap_source::{DeltaFactory, SharingFactory, TableReader, sharing_client};
 use serde_json::{Map, Value, json};
 
@@ -34,6 +34,7 @@ pub(super) const TABLE_HELP: &str = "PROFILE#share.schema.table, or the path or 
 /// The profile and what follows its `#`, unless `address` is a Delta table.
 pub(super) fn shared(address: &str) -> Option<(&str, &str)> {
     match Path::new(address) {
+        _ if Profile::is_inline(address) => split_address(address).or(Some((address, ""))),
         path if path.is_dir() || address.contains("://") => None,
         path if path.is_file() => Some((address, "")),
         _ => split_address(address),
