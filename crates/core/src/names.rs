@@ -50,6 +50,7 @@ pub fn find_column(schema: &Schema, name: &str) -> Result<usize> {
         let more = if schema.fields().len() > LISTED { ", ..." } else { "" };
         let listing = format!("the columns are: {}{more}", names().take(LISTED).collect::<Vec<_>>().join(", "));
         Error::config(format!("there is no column `{name}`")).help(match nearest(name, names()) {
+            _ if name.contains(',') => format!("write several columns as a list: `[{name}]`"),
             Some(near) => format!("did you mean `{near}`? ({listing})"),
             None => listing,
         })

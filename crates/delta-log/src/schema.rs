@@ -77,7 +77,11 @@ impl Schema {
         if json.is_empty() {
             return Ok(Self::default());
         }
-        serde_json::from_str(json).map_err(|cause| Error::failed("cannot read the table's schema").caused_by(cause))
+        serde_json::from_str(json).map_err(|cause| {
+            Error::failed("cannot read the table's schema")
+                .caused_by(cause)
+                .help("it may have Delta's types only, and nest 40 levels deep; ask the table's owner to correct it")
+        })
     }
 
     /// Every field is nullable, because a table may drop a constraint and older files may lack a column.

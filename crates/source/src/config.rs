@@ -179,6 +179,9 @@ impl SourceFactory for SharingFactory {
         if share.name.share.contains('*') {
             return Err(Error::config("`*` cannot stand for a share").help("write a pipeline for each").at("table"));
         }
+        if exclude.iter().any(|pattern| pattern.0.contains(',')) {
+            return Err(Error::config("a name has a comma").help("write several as a list: `[a, b]`").at("exclude"));
+        }
         if schema.contains('*') || table.contains('*') {
             let pattern = TablePattern(format!("{schema}.{table}"));
             return Ok(Tables::Many(Arc::new(Wildcard { share, pattern, exclude })));

@@ -78,9 +78,9 @@ impl Options {
     }
 }
 
-/// A key as an error may show it. Typed with no space or with `=`, as in `url:postgres://...`, it holds its value.
+/// A key as an error may show it. Without `: ` after it, as in `url:postgres://...`, a key holds its value too.
 pub fn shown_key(typed: &str) -> &str {
-    typed.split([':', '=']).next().unwrap_or_default()
+    typed.trim().split([':', '=', ' ']).next().unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -219,12 +219,12 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         let known = [fields, self.also_known].concat();
         let entries = self.entries()?;
         if let Some((key, _)) = entries.iter().find(|(key, _)| !fields.iter().any(|field| same_word(key, field))) {
+            let shown = shown_key(key);
             let remedy = match nearest(key, known.iter().copied()) {
+                _ if key.contains([':', '=']) => format!("write `{shown}: ...`, with a colon and a space"),
                 Some(near) => format!("did you mean `{near}`?"),
                 None => format!("check its indentation; the keys here are {}", quoted(&known)),
             };
-            let shown = shown_key(key);
-            let remedy = if shown == key { remedy } else { format!("write `{shown}: ...`, with a colon and a space") };
             return Err(Mistake(Error::config(format!("unknown key `{shown}`")).help(remedy).at(key)));
         }
         visitor.visit_map(Entries { rest: entries.into_iter(), current: None, fields })
@@ -244,6 +244,7 @@ impl<'de> Deserializer<'de> for Reader<'_> {
         let Some(variant) = variants.iter().find(|variant| same_word(&word, variant)) else {
             let error = Error::config(format!("expected {expected}"));
             return Err(Mistake(match nearest(&word, variants.iter().copied()) {
+                _ if word.contains(',') => error.help("where several are allowed, write them in brackets: `[a, b]`"),
                 Some(near) => error.help(format!("did you mean `{near}`?")),
                 None => error,
             }));

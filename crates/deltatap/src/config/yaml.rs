@@ -39,7 +39,7 @@ enum Content {
 impl Node {
     pub(super) fn parse(text: &str) -> Result<Arc<Self>, Fault> {
         text.lines().zip(1..).try_for_each(|(line, number)| check_characters(line).map_err(|error| (number, error)))?;
-        let mut reader = Reader { events: Parser::new_from_str(text), line: 1, anchors: HashMap::new(), size: 0 };
+        let mut reader = Reader { text, events: Parser::new_from_str(text), line: 1, anchors: HashMap::new(), size: 0 };
         let mut root = None;
         loop {
             match reader.next()? {
@@ -80,6 +80,7 @@ impl Node {
 }
 
 struct Reader<'a> {
+    text: &'a str,
     events: Parser<'a, StrInput<'a>>,
     /// Of the latest event.
     line: usize,
@@ -90,7 +91,7 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn next(&mut self) -> Result<Event<'a>, Fault> {
-        let Some((event, span)) = self.events.next().transpose().map_err(not_yaml)? else {
+        let Some((event, span)) = self.events.next().transpose().map_err(|cause| not_yaml(&cause, self.text))? else {
             return Ok(Event::StreamEnd);
         };
         self.line = span.start.line();
@@ -225,10 +226,15 @@ fn check_characters(line: &str) -> Result<(), Error> {
     Ok(())
 }
 
-fn not_yaml(cause: ScanError) -> Fault {
-    match (cause.marker().line(), cause.info()) {
-        // The scanner reads ahead, so it may meet its own, higher limit first.
-        (line, "recursion limit exceeded") => too_deep(line),
-        (line, reason) => (line, Error::config(format!("this is not valid YAML: {reason}")).help(QUOTING)),
+fn not_yaml(cause: &ScanError, text: &str) -> Fault {
+    let (mut line, reason) = (cause.marker().line(), cause.info());
+    // The scanner reads ahead, so it may meet its own, higher limit first.
+    if reason == "recursion limit exceeded" {
+        return too_deep(line);
     }
+    // It blames a tab on the value before it.
+    if reason.ends_with("found a tab") {
+        line += text.lines().skip(line).position(|later| later.contains('\t')).map_or(0, |index| index + 1);
+    }
+    (line, Error::config(format!("this is not valid YAML: {reason}")).help(QUOTING))
 }

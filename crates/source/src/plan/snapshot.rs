@@ -99,7 +99,7 @@ impl Planner {
         }
         let digest = scan.digest();
         let changed = earlier.digest.as_ref().is_some_and(|earlier| *earlier != digest);
-        if changed || earlier.files > scan.files.len() {
+        if changed || !(progress.files..=scan.files.len()).contains(&earlier.files) {
             if pinned.is_none() {
                 return Ok(scan.plan(Contents::Reload, vec![scan.part(&scan.files, &finished)]));
             }
