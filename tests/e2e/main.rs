@@ -8,15 +8,20 @@ mod deploy;
 mod docs;
 mod examples;
 mod follow;
+mod fuzz;
 mod histories;
 mod kafka;
 mod lake;
+#[cfg(target_os = "linux")]
+mod limits;
 mod many_tables;
 mod model;
 mod monitor;
 mod project;
 mod repair;
 mod rollups;
+mod saved_files;
+mod secrets;
 mod serve;
 #[cfg(feature = "soak")]
 mod soak;
