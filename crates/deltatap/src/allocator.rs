@@ -1,21 +1,13 @@
-//! Tunes glibc's allocator for batches that one thread makes and another frees.
+//! jemalloc, for the C libraries too.
+//!
+//! Batches and Kafka messages are made on one thread and freed on another. glibc's allocator then either keeps an
+//! arena for each thread, which doubles the peak, or makes them all wait for one lock.
 
-/// By default each of the many blocking threads gets an arena that keeps what it once held, which doubles the peak.
-/// Buffers of a few megabytes are also given back to the kernel and faulted in again for every batch.
-#[cfg(target_env = "gnu")]
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
+/// One arena, so that what any thread frees is reused, and a thread that gives memory back once the process idles.
+#[cfg(target_os = "linux")]
 #[expect(unsafe_code)]
-pub(crate) fn tune() {
-    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(64) as i32);
-    let settings = [
-        (libc::M_ARENA_MAX, (cores / 2).max(1)),
-        (libc::M_MMAP_THRESHOLD, 4 << 20),
-        (libc::M_TRIM_THRESHOLD, 16 << 20),
-    ];
-    for (setting, value) in settings {
-        // SAFETY: `mallopt` takes only integers, and no other thread has started yet.
-        unsafe { libc::mallopt(setting, value) };
-    }
-}
-
-#[cfg(not(target_env = "gnu"))]
-pub(crate) fn tune() {}
+#[unsafe(export_name = "malloc_conf")]
+static SETTINGS: &[u8; 53] = b"narenas:1,background_thread:true,dirty_decay_ms:1000\0";

@@ -67,7 +67,6 @@ enum Command {
 
 /// Runs the command that the process was started with.
 pub fn main(registry: Registry) -> ExitCode {
-    crate::allocator::tune();
     let Cli { command, logging } = Cli::parse();
     logging.start();
     let app = App { registry, logging };

@@ -3,6 +3,7 @@
 //! This crate is the pipeline file and the command line. To add a source or a sink of your own, register it in a
 //! [`Registry`] and call [`main`].
 
+#[cfg(feature = "jemalloc")]
 mod allocator;
 mod cli;
 mod commands;

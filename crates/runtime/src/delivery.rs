@@ -20,7 +20,6 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::{Instrument, info};
 
 use crate::{
-    Phase,
     dead_letter::Sieve,
     fingerprint, metrics,
     session::Session,
@@ -66,7 +65,8 @@ impl Session<'_> {
         let needs_unique_keys = bound.layout.mode == Mode::Mirror && !bound.is_ranked() && !checks_loaded_keys;
         let in_one = contents == Contents::Reload || (is_load && needs_unique_keys);
         if is_load {
-            self.stream.set_phase(Phase::Loading { read: 0, total: parts.iter().map(|part| part.row_count).sum() });
+            let total = parts.iter().map(|part| part.row_count).sum();
+            self.stream.status.send_modify(|status| status.begin_load(total));
         }
         let was_partly_committed = self.progress.within().is_some();
         let largest = parts.iter().map(|part| part.bytes).max().unwrap_or_default();
@@ -156,6 +156,7 @@ impl Session<'_> {
             status.rows += rows;
             status.bytes += part.bytes;
             status.commits += 1;
+            status.flow();
         });
         metrics::committed(&self.stream.id, part.began.elapsed());
         info!(version = part.versions.end().0, rows, ms = part.began.elapsed().as_millis() as u64, "committed");
@@ -194,14 +195,7 @@ impl Session<'_> {
     /// Reports how far a snapshot has been read.
     fn watch(&self, rows: Rows) -> Rows {
         let status = self.stream.status.clone();
-        let report = move |count| {
-            status.send_modify(|status| {
-                if let Phase::Loading { read, .. } = &mut status.phase {
-                    *read += count as u64;
-                }
-            });
-        };
-        rows.inspect_ok(move |batch| report(batch.num_rows())).boxed()
+        rows.inspect_ok(move |batch| status.send_modify(|status| status.read(batch.num_rows() as u64))).boxed()
     }
 }
 

@@ -25,6 +25,8 @@ pub struct Status {
     /// Rows that went to `dead_letter`.
     pub dead_letters: u64,
     pub last_fault: Option<Fault>,
+    /// The load that a retrying stream has planned. It shows only once rows come, since the fault may be in them.
+    retried_load: Option<Phase>,
     /// When versions that are not delivered yet were first seen, the oldest first.
     sightings: VecDeque<(Version, Instant)>,
 }
@@ -98,9 +100,43 @@ impl Status {
         self.sightings.retain(|(seen, _)| Some(*seen) > version);
     }
 
+    pub(crate) fn begin_load(&mut self, total: Option<u64>) {
+        let loading = Phase::Loading { read: 0, total };
+        if self.phase == Phase::Retrying { self.retried_load = Some(loading) } else { self.phase = loading }
+    }
+
+    pub(crate) fn read(&mut self, rows: u64) {
+        self.phase = self.retried_load.take().unwrap_or(self.phase);
+        if let Phase::Loading { read, .. } = &mut self.phase {
+            *read += rows;
+        }
+    }
+
+    /// A commit shows that a fault has passed, even if the stream has yet to catch up.
+    pub(crate) fn flow(&mut self) {
+        if self.phase == Phase::Retrying {
+            self.phase = self.retried_load.take().unwrap_or(Phase::Following);
+        }
+    }
+
     pub(crate) fn met(&mut self, error: &Error, phase: Phase) {
         self.retries += u64::from(phase == Phase::Retrying);
         self.last_fault = Some(Fault { message: format!("{error:#}"), at: SystemTime::now() });
-        self.phase = phase;
+        (self.phase, self.retried_load) = (phase, None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_load_whose_files_hang_stays_retrying_until_rows_come() {
+        let mut status = Status::default();
+        status.met(&Error::transient("the file server is silent"), Phase::Retrying);
+        status.begin_load(Some(10));
+        assert_eq!(status.phase, Phase::Retrying);
+        status.read(4);
+        assert_eq!(status.phase, Phase::Loading { read: 4, total: Some(10) });
     }
 }

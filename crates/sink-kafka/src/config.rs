@@ -52,9 +52,10 @@ const DEFAULTS: [(&str, &str); 12] = [
     // A commit does not wait this out.
     ("queue.buffering.max.ms", "50"),
     ("queue.buffering.max.kbytes", "16384"),
-    // A queue that fits in the processor's cache is much cheaper to pass through than a long one.
-    ("queue.buffering.max.messages", "5000"),
-    ("batch.num.messages", "500"),
+    // A partition has one request under way at a time, so requests must be large. A longer queue than this no longer
+    // fits in the processor's cache.
+    ("queue.buffering.max.messages", "20000"),
+    ("batch.num.messages", "4000"),
     ("socket.keepalive.enable", "true"),
     ("retry.backoff.ms", "20"),
     // A new client waits half of this between its first connections.

@@ -20,6 +20,10 @@ const TRAILER: [u8; 2] = (-1_i16).to_be_bytes();
 const MESSAGE_BYTES: usize = 120 << 10;
 const MESSAGE_CAPACITY: usize = MESSAGE_BYTES + (4 << 10);
 
+/// Compressing long values with pglz is most of the cost of loading them. A choice that someone has made stands.
+const PREFER_LZ4: &str = "SELECT set_config(name, 'lz4', true) FROM pg_settings
+    WHERE name = 'default_toast_compression' AND source = 'default' AND 'lz4' = ANY(enumvals)";
+
 pub(crate) struct Copy {
     sink: Pin<Box<CopyInSink<Bytes>>>,
     message: Vec<u8>,
@@ -32,7 +36,7 @@ pub(crate) async fn copy_all(
     encoders: &[&Encoder],
     mut rows: Rows,
 ) -> Result<u64> {
-    let mut copy = Copy::start(transaction, destination).await?;
+    let ((), mut copy) = futures::try_join!(transaction.run(PREFER_LZ4), Copy::start(transaction, destination))?;
     while let Some(batch) = rows.try_next().await? {
         copy.write(&encode(encoders, &batch)?, 0..batch.num_rows()).await?;
     }

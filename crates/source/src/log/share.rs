@@ -78,7 +78,9 @@ impl Log for ShareLog {
 pub fn sharing_error(error: sharing::Error) -> Error {
     let message = error.to_string();
     match error.kind() {
-        _ if error.is_transient() => Error::transient(message).after(error.retry_after()),
+        _ if error.is_transient() => Error::transient(message)
+            .after(error.retry_after())
+            .help("if it lasts, check the network, any proxy, and that the provider's server is up"),
         ErrorKind::Invalid => Error::config(message),
         ErrorKind::Unauthorized => Error::unauthorized(message).help("ask the provider for a new profile"),
         ErrorKind::UrlRefused => Error::unauthorized(message)
