@@ -93,6 +93,7 @@ def postgres(work: Path, table: Table) -> None:
     print(f"| Start, resume, find nothing new and exit | {statistics.median(seconds[1:]) * 1000:.0f} ms |")
     with running(command) as pid, psycopg.connect(url, autocommit=True) as db:
         latency("Postgres", table, lambda number: db.execute("SELECT FROM copied WHERE id = %s", [number]).rowcount > 0)
+        time.sleep(2)
         print(f"| One idle pipeline | {megabytes(pid, 'VmRSS'):.0f} MB |")
 
 

@@ -6,8 +6,11 @@
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
-/// One arena, so that what any thread frees is reused, and a thread that gives memory back once the process idles.
+/// One arena with no special places for large blocks, so that whatever any thread frees is used again, and a thread
+/// that gives back what is not.
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code)]
 #[unsafe(export_name = "malloc_conf")]
-static SETTINGS: &[u8; 53] = b"narenas:1,background_thread:true,dirty_decay_ms:1000\0";
+static SETTINGS: &u8 = &c"narenas:1,tcache_max:4096,lg_extent_max_active_fit:32,oversize_threshold:0,\
+    background_thread:true,dirty_decay_ms:100"
+    .to_bytes_with_nul()[0];
