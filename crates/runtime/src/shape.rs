@@ -111,7 +111,7 @@ impl Bound {
             return Ok((Write::Append, self.map(rows, |bound, batch| bound.transform.apply_to_data(batch))));
         }
         let rows = self.map(rows, move |bound, batch| match contents {
-            Contents::Upserts if !bound.is_ranked() => bound.transform.apply_or_delete(batch),
+            Contents::Upserts if !bound.is_ranked() => bound.transform.apply_or_delete(batch, &bound.layout.key),
             _ => bound.transform.apply(batch),
         });
         if self.layout.mode == Mode::Mirror {

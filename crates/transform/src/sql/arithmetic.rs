@@ -33,7 +33,8 @@ pub(super) fn make_checked(expr: Expr, schema: &DFSchema) -> Result<Expr> {
             Operator::Plus if data_type.is_integer() => numeric::add,
             Operator::Minus if data_type.is_integer() => numeric::sub,
             Operator::Multiply if data_type.is_integer() => numeric::mul,
-            Operator::Divide if data_type == DataType::Float64 => divide_floats,
+            Operator::Divide if data_type == DataType::Float64 => |a, b| by_nonzero(a, b, |a, b| a / b),
+            Operator::Modulo if data_type == DataType::Float64 => |a, b| by_nonzero(a, b, |a, b| a % b),
             _ => return Ok(Transformed::no(expr)),
         };
         let evaluate = move |arguments: &[ColumnarValue]| {
@@ -47,9 +48,9 @@ pub(super) fn make_checked(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     .data()
 }
 
-fn divide_floats(dividend: &dyn Datum, divisor: &dyn Datum) -> Result<ArrayRef, ArrowError> {
+fn by_nonzero(dividend: &dyn Datum, divisor: &dyn Datum, op: impl Fn(f64, f64) -> f64) -> Result<ArrayRef, ArrowError> {
     let [dividend, divisor] = [dividend, divisor].map(|side| side.get().0.as_primitive::<Float64Type>());
-    let divide = |a: f64, b: f64| if b == 0.0 { Err(ArrowError::DivideByZero) } else { Ok(a / b) };
+    let divide = |a: f64, b: f64| if b == 0.0 { Err(ArrowError::DivideByZero) } else { Ok(op(a, b)) };
     Ok(Arc::new(arrow::compute::try_binary::<_, _, _, Float64Type>(dividend, divisor, divide)?))
 }
 

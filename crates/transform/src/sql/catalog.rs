@@ -17,7 +17,7 @@ use datafusion_functions::{
 };
 use datafusion_functions_nested::planner::{FieldAccessPlanner, NestedFunctionPlanner};
 
-use super::spark_types::SparkTypes;
+use super::{spark_text, spark_types::SparkTypes};
 
 pub(super) struct Catalog {
     functions: HashMap<String, Arc<ScalarUDF>>,
@@ -28,7 +28,11 @@ pub(super) struct Catalog {
 pub(super) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     let mut functions = HashMap::new();
     let nested = datafusion_functions_nested::all_default_nested_functions();
-    for function in datafusion_functions::all_default_functions().into_iter().chain(nested) {
+    for function in datafusion_functions::all_default_functions()
+        .into_iter()
+        .chain(nested)
+        .chain([Arc::new(spark_text::substring())])
+    {
         for name in function.aliases().iter().map(String::as_str).chain([function.name()]) {
             functions.insert(name.to_owned(), function.clone());
         }

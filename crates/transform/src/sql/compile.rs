@@ -129,7 +129,7 @@ impl Bound {
 
 fn simplify(planned: Expr, schema: &Arc<DFSchema>) -> datafusion_common::Result<(Expr, DataType)> {
     let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
-    let coerced = spark_types::assign(planned, schema, |part| simplifier.coerce(part, schema))?;
+    let coerced = spark_types::assign(planned, schema)?;
     let simplified = simplifier.simplify(arithmetic::make_checked(coerced, schema)?)?;
     let data_type = simplified.get_type(schema.as_ref())?;
     Ok((simplified, data_type))

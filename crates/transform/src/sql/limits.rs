@@ -46,7 +46,7 @@ impl Visitor for Measure {
     type Break = Error;
 
     fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<Error> {
-        ControlFlow::Break(Error::config("the SQL has a subquery").help("use only the columns of the row itself"))
+        ControlFlow::Break(Error::config("a subquery cannot read other tables").help("use only the row's own columns"))
     }
 
     fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<Error> {

@@ -12,6 +12,7 @@ mod names;
 mod pushdown;
 mod query;
 mod spark_functions;
+mod spark_text;
 mod spark_types;
 #[cfg(test)]
 mod tests;

@@ -1,12 +1,15 @@
 //! Spark's functions that DataFusion lacks or defines otherwise, written in terms of those it has.
 
 use datafusion_sql::sqlparser::{
-    ast::{BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator, Value, ValueWithSpan},
+    ast::{
+        BinaryOperator, DateTimeField, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, UnaryOperator, Value,
+        ValueWithSpan,
+    },
     parser::Parser,
 };
 use deltatap_core::{Error, Result};
 
-use super::{dialect::Spark, names::rewrite_all};
+use super::{dialect::Spark, names::rewrite_all, spark_text};
 
 /// Name, number of arguments, definition.
 const DEFINITIONS: &[(&str, usize, &str)] = &[
@@ -17,6 +20,11 @@ const DEFINITIONS: &[(&str, usize, &str)] = &[
     ("size", 1, "CAST(cardinality(?1) AS INT)"),
     ("startswith", 2, "starts_with(?1, ?2)"),
     ("endswith", 2, "ends_with(?1, ?2)"),
+    ("left", 2, "substring(?1, 1, ?2)"),
+    ("right", 2, "reverse(substring(reverse(CAST(?1 AS STRING)), 1, ?2))"),
+    ("ltrim", 2, "TRIM(LEADING ?1 FROM ?2)"),
+    ("rtrim", 2, "TRIM(TRAILING ?1 FROM ?2)"),
+    ("array_remove", 2, "array_remove_all(?1, ?2)"),
     ("regexp_replace", 3, "regexp_replace(?1, ?2, ?3, 'g')"),
     ("date", 1, "CAST(?1 AS DATE)"),
     ("to_date", 1, "CAST(?1 AS DATE)"),
@@ -26,7 +34,7 @@ const DEFINITIONS: &[(&str, usize, &str)] = &[
     ("month", 1, "date_part('month', ?1)"),
     ("day", 1, "date_part('day', ?1)"),
     ("dayofmonth", 1, "date_part('day', ?1)"),
-    ("dayofweek", 1, "date_part('dow', ?1) + 1"),
+    ("dayofweek", 1, "date_part('isodow', ?1) % 7 + 1"),
     ("hour", 1, "date_part('hour', ?1)"),
     ("minute", 1, "date_part('minute', ?1)"),
     ("second", 1, "date_part('second', ?1)"),
@@ -65,6 +73,14 @@ fn translation(expr: &Expr) -> Result<Option<Expr>> {
         Expr::Between { expr, negated, low, high } => {
             negate(*negated, fill("?1 >= ?2 AND ?1 <= ?3", &[expr, low, high]))
         }
+        Expr::Substring { expr, substring_from: Some(from), substring_for, .. } => {
+            let all = Expr::value(Value::Number(i32::MAX.to_string(), false));
+            let template = "spark_substring(CAST(?1 AS STRING), CAST(?2 AS BIGINT), CAST(?3 AS BIGINT))";
+            fill(template, &[expr, from, substring_for.as_deref().unwrap_or(&all)])
+        }
+        Expr::Extract { field: DateTimeField::Dow | DateTimeField::DayOfWeek, expr, .. } => {
+            fill("dayofweek(?1)", &[expr])
+        }
         Expr::RLike { negated, expr, pattern, .. } => negate(*negated, fill("regexp_like(?1, ?2)", &[expr, pattern])),
         Expr::UnaryOp { op: UnaryOperator::BangNot, expr } => negate(true, (**expr).clone()),
         _ => return Ok(None),
@@ -85,8 +101,29 @@ fn call(name: &str, arguments: &[&Expr]) -> Result<Option<Expr>> {
         };
         return Ok(arguments.iter().map(|part| fill("CAST(?1 AS STRING)", &[part])).reduce(join));
     }
+    let text = |index: usize| match arguments.get(index) {
+        Some(Expr::Value(literal)) => literal.value.clone().into_string(),
+        _ => None,
+    };
+    Ok(match (name, arguments) {
+        ("to_char" | "to_date" | "to_timestamp", _) if text(1).is_some_and(|pattern| !pattern.contains('%')) => {
+            return Err(Error::config(format!("`{name}` does not take Spark's patterns"))
+                .help("write the pattern as for strftime: '%Y-%m-%d %H:%M:%S'"));
+        }
+        ("date_part" | "datepart", [_, value]) if text(0).is_some_and(|part| part.eq_ignore_ascii_case("dow")) => {
+            defined("dayofweek", &[value])
+        }
+        ("regexp_replace", [value, pattern, _]) if let Some(replacement) = text(2) => {
+            let replacement = Expr::value(Value::SingleQuotedString(spark_text::brace_groups(&replacement)));
+            defined(name, &[value, pattern, &replacement])
+        }
+        _ => defined(name, arguments),
+    })
+}
+
+fn defined(name: &str, arguments: &[&Expr]) -> Option<Expr> {
     let definition = DEFINITIONS.iter().find(|(known, count, _)| *known == name && *count == arguments.len());
-    Ok(definition.map(|(_, _, template)| fill(template, arguments)))
+    definition.map(|(_, _, template)| fill(template, arguments))
 }
 
 pub(super) fn plain_arguments(arguments: &FunctionArguments) -> Vec<&Expr> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, Field, FieldRef, TimeUnit};
 use datafusion_common::{
     DFSchema, Result, ScalarValue,
-    tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion},
+    tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion, TreeNodeRewriter},
 };
 use datafusion_expr::{
     BinaryExpr, Expr, ExprSchemable, GetFieldAccess, Operator, binary_expr, cast, lit,
@@ -13,8 +13,11 @@ use datafusion_expr::{
     try_cast,
 };
 use datafusion_functions::math::expr_fn::floor;
+use datafusion_optimizer::analyzer::type_coercion::TypeCoercionRewriter;
 use datafusion_sql::sqlparser::ast;
 use deltatap_core::change::UTC;
+
+use super::spark_text;
 
 const MICROS_PER_SECOND: i64 = 1_000_000;
 
@@ -56,8 +59,9 @@ impl ExprPlanner for SparkTypes {
     }
 }
 
-/// Gives each operation's operands the types that Spark would, innermost first. `coerce` applies DataFusion's rules.
-pub(super) fn assign(expr: Expr, schema: &DFSchema, coerce: impl Fn(Expr) -> Result<Expr>) -> Result<Expr> {
+/// Gives each operation's operands the types that Spark would, innermost first, and then applies DataFusion's rules.
+pub(super) fn assign(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+    let mut coercion = TypeCoercionRewriter::new(schema);
     expr.transform_up(|expr| {
         let mut operands = Vec::new();
         expr.apply_children(|operand| {
@@ -65,16 +69,22 @@ pub(super) fn assign(expr: Expr, schema: &DFSchema, coerce: impl Fn(Expr) -> Res
             Ok(TreeNodeRecursion::Continue)
         })?;
         let rewritten = match &expr {
-            Expr::Cast(to) => cast_in_seconds(&to.expr, &operands[0], to.field.data_type(), cast),
-            Expr::TryCast(to) => cast_in_seconds(&to.expr, &operands[0], to.field.data_type(), try_cast),
+            Expr::Cast(to) => spark_cast(&to.expr, &operands[0], to.field.data_type(), cast),
+            Expr::TryCast(to) => spark_cast(&to.expr, &operands[0], to.field.data_type(), try_cast),
             Expr::BinaryExpr(BinaryExpr { left, op: Operator::Divide, right }) => divide(left, right, &operands),
+            Expr::BinaryExpr(binary) => date_arithmetic(binary, &operands),
+            Expr::ScalarFunction(call) if matches!(call.name(), "floor" | "ceil") => match operands[..] {
+                [ref whole] if whole.is_integer() => Some(cast(call.args[0].clone(), DataType::Int64)),
+                [ref float] if float.is_floating() => Some(cast(expr.clone(), DataType::Int64)),
+                _ => None,
+            },
             _ => None,
         };
-        let typed = match rewritten {
-            Some(rewritten) => rewritten,
-            None => unify_operands(expr, &operands, schema)?,
-        };
-        coerce(typed).map(Transformed::yes)
+        match rewritten {
+            Some(rewritten) => rewritten.rewrite(&mut coercion),
+            // The operands are done. Going through them again would take seconds for a long chain.
+            None => coercion.f_up(unify_operands(expr, &operands, schema)?),
+        }
     })
     .data()
 }
@@ -85,16 +95,32 @@ fn unify_operands(expr: Expr, operands: &[DataType], schema: &DFSchema) -> Resul
         Expr::BinaryExpr(binary) => binary.op != Operator::StringConcat,
         other => matches!(other, Expr::InList(_)),
     };
+    let joins = matches!(expr, Expr::BinaryExpr(BinaryExpr { op: Operator::StringConcat, .. }));
     let time = operands.iter().find(|operand| compares && matches!(operand, DataType::Timestamp(..)));
     let has_float = operands.iter().any(DataType::is_floating);
     expr.map_children(|operand| {
         Ok(match (operand.get_type(schema)?, time) {
             (DataType::Decimal128(..), _) if has_float => Transformed::yes(cast(operand, DataType::Float64)),
             (DataType::Utf8 | DataType::Date32, Some(time)) => Transformed::yes(cast(operand, time.clone())),
+            (DataType::Timestamp(..), _) if joins => Transformed::yes(spark_text::of_timestamp(operand)),
             _ => Transformed::no(operand),
         })
     })
     .data()
+}
+
+/// Two dates differ by a number of days, and a date that is moved by part of a day becomes a timestamp.
+fn date_arithmetic(BinaryExpr { left, op, right }: &BinaryExpr, operands: &[DataType]) -> Option<Expr> {
+    let as_type = |side: &Expr, data_type| cast(side.clone(), data_type);
+    match (operands, op, right.as_literal()) {
+        ([DataType::Date32, DataType::Date32], Operator::Minus, _) => {
+            Some(as_type(left, DataType::Int32) - as_type(right, DataType::Int32))
+        }
+        ([DataType::Date32, _], _, Some(ScalarValue::IntervalMonthDayNano(Some(step)))) if step.nanoseconds != 0 => {
+            Some(binary_expr(as_type(left, timestamp(Some(UTC))), *op, (**right).clone()))
+        }
+        _ => None,
+    }
 }
 
 /// Spark's `/` never truncates.
@@ -134,8 +160,9 @@ fn divide_decimals(left: Expr, (p1, s1): (i8, i8), right: Expr, (p2, s2): (i8, i
 }
 
 /// Spark casts between numbers and timestamps in seconds, where Arrow takes the timestamp's own unit.
-fn cast_in_seconds(value: &Expr, from: &DataType, to: &DataType, convert: fn(Expr, DataType) -> Expr) -> Option<Expr> {
+fn spark_cast(value: &Expr, from: &DataType, to: &DataType, convert: fn(Expr, DataType) -> Expr) -> Option<Expr> {
     match (from, to) {
+        (DataType::Timestamp(..), DataType::Utf8) => Some(spark_text::of_timestamp(value.clone())),
         (number, DataType::Timestamp(..)) if number.is_numeric() => {
             let seconds = convert(value.clone(), DataType::Decimal128(20, 6));
             Some(convert(convert(seconds * lit(MICROS_PER_SECOND), DataType::Int64), to.clone()))

@@ -7,7 +7,7 @@ use arrow::{
     util::display::{ArrayFormatter, FormatOptions},
 };
 use deltatap_core::{
-    Comparison, ErrorKind, Literal, Predicate, Result,
+    ChangeType, Comparison, ErrorKind, Literal, Predicate, Result,
     change::{Changes, UTC, change_schema},
 };
 
@@ -71,6 +71,22 @@ fn expressions_give_what_spark_gives() {
         ("siteName RLIKE '^\\\\w+'", "true"),
         ("regexp_replace('banana', 'a', 'o')", "bonono"),
         ("substring(siteName, 1, 2)", "it"),
+        ("substring(siteName, -3)", "t's"),
+        ("substr('größe', -3, 2)", "öß"),
+        ("substr(siteName, -5, 2)", "i"),
+        ("substr(siteName, 0, 2)", "it"),
+        ("substring(siteName FROM 3 FOR -1)", ""),
+        ("concat(left(siteName, 2), left(siteName, -1), right(siteName, 3), right(siteName, -1))", "itt's"),
+        ("concat(ltrim('i', siteName), rtrim('s', siteName))", "t'sit'"),
+        ("regexp_replace(siteName, '(i)(t)', '$2_$1')", "t_i's"),
+        ("size(array_remove(array_append(tags, 'a'), 'a'))", "1"),
+        ("CAST(at AS STRING)", "2026-03-01 10:20:30.5"),
+        ("'at ' || date_trunc('MINUTE', at)", "at 2026-03-01 10:20:00"),
+        ("extract(dow FROM at) * 10 + date_part('DOW', at + INTERVAL 6 DAY)", "17"),
+        ("floor(id / 2)", "3"),
+        ("ceil(9007199254740993)", "9007199254740993"),
+        ("to_date(at) - DATE '2026-01-01'", "59"),
+        ("to_date(at) + INTERVAL 1 HOUR", "2026-03-01T01:00:00Z"),
         ("if(id BETWEEN 1 AND 7, 'in', 'out')", "in"),
         ("coalesce(NULL, id)", "7"),
         ("id <=> NULL", "false"),
@@ -122,6 +138,7 @@ fn overflow_and_division_by_zero_stop_and_name_the_column() {
         "CAST(id AS INT)",
         "id / `odd name.x`",
         "amount / `odd name.x`",
+        "value % `odd name.x`",
         "CAST(id AS DECIMAL(38, 0)) * 12000000000000000000",
     ] {
         let error = values("", &format!("{select} AS big")).expect_err(select);
@@ -140,10 +157,11 @@ fn mistakes_are_named_with_their_key() {
         ("\"siteName\" = 'x'", "", "backticks"),
         ("id", "", "not a condition"),
         ("id = 1 garbage", "", "found: garbage"),
-        ("id IN (SELECT 1 FROM other)", "", "other tables"),
+        ("id IN (SELECT 1 FROM other)", "", "subquery"),
         ("", "id, value AS ID", "two columns"),
         ("", "sum(id)", "sum"),
         ("", "date_format(at, 'yyyy')", "to_char"),
+        ("", "to_char(at, 'yyyy-MM-dd')", "Spark's patterns"),
         (&long_chain, "", "levels deep"),
     ] {
         let error = values(filter, select).expect_err(expected);
@@ -164,6 +182,17 @@ fn a_sinks_query_reads_the_pipelines_output_and_only_used_columns_are_scanned() 
     assert_eq!(transform.scan().predicate, Some(Predicate::And(vec![small, Predicate::IsNotNull("siteName".into())])));
     let rows = run(&queries).unwrap();
     assert_eq!((rows.num_rows(), rows.schema().field(0).name().as_str()), (1, "id"));
+}
+
+#[test]
+fn a_row_that_does_not_pass_deletes_its_key_and_computes_nothing_else() {
+    let guarded = query("`odd name.x` <> 0", "id, siteName, id / `odd name.x` AS share").unwrap();
+    let transform = Transform::compile(&[guarded], &table()).unwrap();
+    let scanned = change_schema(&table().project(&transform.scan().columns).unwrap());
+    let rows = ReaderBuilder::new(scanned).build(ROWS.as_bytes()).unwrap().next().unwrap().unwrap();
+    let types = |key| Changes::of(&transform.apply_or_delete(&rows, &[key]).unwrap()).types().unwrap();
+    assert_eq!(types(0), [ChangeType::Insert, ChangeType::Delete]);
+    assert_eq!(types(1), [ChangeType::Insert], "a null key was never mirrored");
 }
 
 #[test]

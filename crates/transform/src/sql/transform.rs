@@ -3,8 +3,8 @@
 use std::{collections::HashSet, sync::Arc};
 
 use arrow::{
-    array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray},
-    compute::{filter_record_batch, prep_null_mask_filter},
+    array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, StringArray, new_null_array},
+    compute::{and, concat_batches, filter_record_batch, is_not_null, not, prep_null_mask_filter},
     datatypes::{Decimal128Type, Field, Schema, SchemaRef},
 };
 use datafusion_common::{DFSchema, DataFusionError};
@@ -90,15 +90,26 @@ impl Transform {
         self.project(&self.keep_passing(changes, data)?, &self.schema)
     }
 
-    /// As [`apply`](Self::apply), but rows that do not pass become deletes. This is for sources that tell the new
-    /// state of a row and not its old one, which may have passed.
-    pub fn apply_or_delete(&self, inserts: &RecordBatch) -> Result<RecordBatch> {
-        let projected = self.project(&inserts.project(&self.carried)?, &self.changes)?;
-        let Some(passing) = self.passing(inserts)? else { return Ok(projected) };
-        let name = |passes| if passes { ChangeType::Insert } else { ChangeType::Delete }.as_str();
-        let mut columns = projected.columns().to_vec();
-        columns[self.outputs.len()] = Arc::new(StringArray::from_iter_values(passing.values().iter().map(name)));
-        Ok(RecordBatch::try_new(self.changes.clone(), columns)?)
+    /// As [`apply`](Self::apply), but rows that do not pass become deletes of their `key`. This is for sources that
+    /// tell the new state of a row and not its old one, which may have passed.
+    pub fn apply_or_delete(&self, inserts: &RecordBatch, key: &[usize]) -> Result<RecordBatch> {
+        let rows = inserts.project(&self.carried)?;
+        let Some(passing) = self.passing(inserts)? else { return self.project(&rows, &self.changes) };
+        let kept = self.project(&filter_record_batch(&rows, &passing)?, &self.changes)?;
+        let left = filter_record_batch(&rows, &not(&passing)?)?;
+        // The filter may be what guards the other outputs, or what keeps null keys out.
+        let output = |(index, field): (usize, &Arc<Field>)| match key.contains(&index) {
+            true => compute(&self.outputs[index], field, &left),
+            false => Ok(new_null_array(field.data_type(), left.num_rows())),
+        };
+        let mut columns = self.schema.fields().iter().enumerate().map(output).collect::<Result<Vec<_>>>()?;
+        columns.push(Arc::new(StringArray::from(vec![ChangeType::Delete.as_str(); left.num_rows()])));
+        columns.extend_from_slice(&left.columns()[left.num_columns() - (CHANGE_COLUMNS.len() - 1)..]);
+        let mut deletes = RecordBatch::try_new(self.changes.clone(), columns)?;
+        for &column in key {
+            deletes = filter_record_batch(&deletes, &is_not_null(deletes.column(column))?)?;
+        }
+        Ok(concat_batches(&self.changes, [&kept, &deletes])?)
     }
 
     fn keep_passing(&self, changes: &RecordBatch, columns: &[usize]) -> Result<RecordBatch> {
@@ -121,7 +132,7 @@ impl Transform {
             let verdicts = verdicts.as_boolean();
             let holds = if verdicts.nulls().is_some() { prep_null_mask_filter(verdicts) } else { verdicts.clone() };
             passing = Some(match passing {
-                Some(passing) => arrow::compute::and(&passing, &holds)?,
+                Some(passing) => and(&passing, &holds)?,
                 None => holds,
             });
         }
