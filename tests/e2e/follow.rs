@@ -143,6 +143,7 @@ async fn a_mirror_whose_settings_or_table_changed_stops_until_it_is_reset() {
     assert_eq!([&status[0]["version"], &status[0]["lag"]], [3, 1]);
     db.execute("DROP TABLE copy").await;
     project.once().await.ends(1, &["is gone", "deltatap reset"]);
+    project.run(&["status", "p.yaml"]).await.ends(1, &["is gone", "deltatap reset"]);
 }
 
 /// Copies what the bucket lacks of the table, commits last.

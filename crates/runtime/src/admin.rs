@@ -26,6 +26,8 @@ pub struct Standing {
     pub started: bool,
     /// The last version delivered whole.
     pub version: Option<Version>,
+    /// The table's newest version.
+    pub head: Version,
 }
 
 impl Stream {
@@ -52,11 +54,12 @@ impl Stream {
         Ok(Checked { table, scan: bound.transform.scan().clone(), layout: bound.layout, start, preparation })
     }
 
-    /// It writes nothing and fences nobody.
+    /// Fails if a run could not go on from the stream's progress. It writes nothing and fences nobody.
     pub async fn standing(&self) -> Result<Standing> {
-        let cursor = self.inspect().await?.target.position.and_then(|position| position.cursor);
-        let version = cursor.as_ref().map(|cursor| self.feed.source.version(cursor)).transpose()?.flatten();
-        Ok(Standing { started: cursor.is_some(), version })
+        let (found, table) = tokio::try_join!(self.inspect(), self.feed.source.describe())?;
+        let cursor = resume::stored_cursor(&found.target, &self.blank_position(&table))?;
+        let version = cursor.map(|cursor| self.feed.source.version(cursor)).transpose()?.flatten();
+        Ok(Standing { started: cursor.is_some(), version, head: table.version })
     }
 
     /// Makes the next run start again, and shuts out any that is running. No row is touched.

@@ -28,8 +28,8 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
 }
 
 async fn describe(stream: &Stream) -> Result<Value> {
-    let (standing, head) = tokio::try_join!(stream.standing(), stream.feed.source.head())?;
-    let lag = standing.version.map(|version| head.0.saturating_sub(version.0));
+    let standing = stream.standing().await?;
+    let lag = standing.version.map(|version| standing.head.0.saturating_sub(version.0));
     let state = match lag {
         Some(0) => "caught up",
         Some(_) => "behind",
@@ -44,7 +44,7 @@ async fn describe(stream: &Stream) -> Result<Value> {
         "mode": stream.shape.mode,
         "state": state,
         "version": standing.version,
-        "head": head,
+        "head": standing.head,
         "lag": lag,
     }))
 }
