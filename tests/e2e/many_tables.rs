@@ -88,6 +88,13 @@ async fn tables_have_their_own_settings_and_new_ones_are_picked_up() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_pattern_that_matches_no_table_is_warned_of() {
+    let (project, _) = numbered(1).await;
+    project.pipeline(json!({"source": {"table": SHARE, "exclude": "t0"}, "sinks": {"screen": {"type": "console"}}}));
+    project.once().await.ends(0, &["matches no table"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn check_reports_targets_that_collide_or_cannot_be_named() {
     let (db, mut project) = (postgres().await, Project::new());

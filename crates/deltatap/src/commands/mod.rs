@@ -33,6 +33,9 @@ pub(crate) struct App {
 
 /// Not an error, since the table may be shared later.
 fn warn_of_unused_settings(pipeline: &Pipeline<'_>, tables: &[String]) {
+    if tables.is_empty() {
+        tracing::warn!("{}: the source matches no table; see `deltatap ls`", pipeline.path().display());
+    }
     for name in pipeline.unused_table_settings(tables) {
         tracing::warn!("{}: `{name}` under `tables` matches none of the source's tables", pipeline.path().display());
     }
