@@ -84,8 +84,10 @@ impl Columns {
         let scan = scan_for(&offered)?;
         match scan.columns.iter().find_map(|&index| faults.get(offered.field(index).name())) {
             None => Ok(()),
-            Some(fault) => Err(Error::failed(fault.clone())
-                .help("leave the column out of `select`, or load the table again with `deltatap reset`")),
+            Some(fault) => Err(Error::failed(fault.clone()).help(
+                "load the table again with `deltatap reset`; `append` and `changes` can instead \
+                 leave the column out of `select`",
+            )),
         }
     }
 }
