@@ -161,7 +161,7 @@ fn no_commit_panics() {
     let actions = [
         json!({"commitInfo": {"inCommitTimestamp": 5, "operation": "MERGE", "operationMetrics": {}}}),
         json!({"protocol": {"minReaderVersion": 3, "minWriterVersion": 7, "readerFeatures": features}}),
-        json!({"metaData": {"id": "t", "schemaString": schema_json(), "partitionColumns": ["at"], "configuration": {}}}),
+        json!({"metaData": {"id": "t", "schemaString": schema_json(), "partitionColumns": ["at"]}}),
         json!({"add": {"path": "at=1/a%20b", "size": 9, "dataChange": true, "partitionValues": {"at": "2026-01-31"},
             "stats": json!({"numRecords": 2}).to_string(), "deletionVector": vector}}),
         json!({"remove": {"path": "old", "dataChange": true, "deletionTimestamp": 4}}),
@@ -215,6 +215,8 @@ fn no_stored_position_panics_when_a_stream_resumes_from_it() {
     });
     fuzz::text(&samples, 2000, move |text| {
         let Ok(Position { cursor: Some(cursor), within, .. }) = Position::from_json(text) else { return false };
-        runtime.block_on(step(&*source, &cursor, within.as_ref().map(|within| &within.end))).is_ok()
+        // A source waits for a version that its table lacks, in case the server lags.
+        let is_ahead = source.version(&cursor).is_ok_and(|version| version > Some(Version(orders.version())));
+        !is_ahead && runtime.block_on(step(&*source, &cursor, within.as_ref().map(|within| &within.end))).is_ok()
     });
 }

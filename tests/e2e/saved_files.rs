@@ -51,6 +51,7 @@ async fn untidy_files_deliver_the_same_rows() {
         CLEAN.replacen("[id, status]", "id, status", 1),
         CLEAN.replace("select: [id, status]", "select: [\n  id,\n  status,\n]"),
         CLEAN.replace(": ", ":\t"),
+        format!("{CLEAN}    batch:\n    # every: 1m\ncheckpoint:\n"),
         CLEAN.replace("id > 0", "id\u{a0}> 0"),
         CLEAN.replace("config.share#shop.sales.orders", "'données #1 100%/a b.share#shop.sales.orders'"),
         CLEAN.replace("    format: json\n", "    <<: {format: json, type: http}\n"),

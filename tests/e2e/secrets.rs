@@ -278,7 +278,7 @@ async fn a_secret_typed_in_the_wrong_form_is_not_shown() {
         ("{type: delta, table: 's3://lake/t', storage: {secret_access_key=hunter2}}", screen),
         ("{type: delta, table: 's3://lake/t', storage: {secret_access_key:hunter2, a: b}}", screen),
         ("{type: delta, table: t}", "{type: kafka, brokers: b, topic: t, properties: {sasl.password=hunter2: x}}"),
-        ("{type: delta, table: t}", "{type: http, url: 'http://h', headers: {Authorization Bearer hunter2}}"),
+        ("{type: delta, table: t}", "{type: http, url: 'http://h', headers: {Authorization: a,hunter2}}"),
         ("{type: delta, table: t}", "{type: postgres, table: t, url: host=h user=me, password=hunter2}"),
     ] {
         project.write("p.yaml", format!("name: a\nsource: {source}\nsinks:\n  out: {sink}\n"));

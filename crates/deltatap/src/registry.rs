@@ -1,6 +1,6 @@
 //! The kinds of source and sink that a pipeline file can name.
 
-use deltatap_core::{Error, Result, SinkFactory, SourceFactory, nearest};
+use deltatap_core::{Error, Result, SinkFactory, SourceFactory, nearest, shown_key};
 
 pub struct Registry {
     sources: Vec<Box<dyn SourceFactory>>,
@@ -72,7 +72,7 @@ fn find<T: Copy>(what: &str, kind: &str, known: Vec<(&str, T)>) -> Result<T> {
     found.map(|(_, factory)| *factory).ok_or_else(|| {
         let names: Vec<_> = known.iter().map(|(name, _)| *name).collect();
         let guess = nearest(kind, names.iter().copied()).map(|near| format!("did you mean `{near}`? "));
-        Error::config(format!("there is no {what} of type `{kind}`")).help(format!(
+        Error::config(format!("there is no {what} of type `{}`", shown_key(kind))).help(format!(
             "{}the types are: {}",
             guess.unwrap_or_default(),
             names.join(", ")

@@ -57,9 +57,10 @@ impl Profile {
         if Self::is_inline(text) { Self::from_json(text) } else { Self::from_file(base.join(text)) }
     }
 
-    /// Whether `text` was meant as JSON, even if a shell took its quotes. Errors show a path, so it must not pass for one.
+    /// Whether `text` was meant as JSON, even if a shell took its quotes. Errors would show it if it passed
+    /// for a path.
     pub fn is_inline(text: &str) -> bool {
-        text.contains(['{', '"']) && text.contains(':')
+        ['{', '"', ':'].into_iter().filter(|&mark| text.contains(mark)).count() >= 2
     }
 
     pub fn endpoint(&self) -> &Url {

@@ -44,7 +44,7 @@ pub(crate) fn scrub(text: &str, secrets: &[Secret]) -> String {
     words.collect::<Vec<_>>().join(" ").chars().take(LONGEST_MESSAGE).collect()
 }
 
-/// The `user:password` in Base64 that `text` starts with. A proxy's is added by the HTTP client, so it is not known here.
+/// The `user:password` in Base64 that `text` starts with. Only the HTTP client knows a proxy's.
 fn encoded_login(text: &str) -> Option<&str> {
     let encoded = text.split(|c: char| !c.is_ascii_alphanumeric() && !"+/=".contains(c)).next()?;
     BASE64_STANDARD.decode(encoded).ok()?.contains(&b':').then_some(encoded)

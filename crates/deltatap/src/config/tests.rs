@@ -72,7 +72,7 @@ fn a_mistake_gets_its_line_and_a_remedy_and_shows_no_password() {
         ("key: [id]", "group_by: a\n    aggregate: count(DISTINCT b)", "p.yaml:13: sinks.dashboard.agg", "`avg`"),
         ("console}", "console, group_by: a}", "p.yaml:13: sinks.screen", "postgres"),
         ("console}", "console, mode: mirror}", "p.yaml:13: sinks.screen.mode", "`changes` or `append`"),
-        ("console}", "console, url:postgres://a:hunter2@b}", "p.yaml:13: sinks.screen.url: unknown key", "a colon"),
+        ("console}", "console, url:postgres://a:hunter2@b}", "p.yaml:13: a key inside `{...}` has no", "a colon"),
         ("hunter2@", "${hunter2@", "p.yaml:10: sinks.dashboard.url", "`$${`"),
     ] {
         let error = load(&VALID.replace(from, to)).err().unwrap_or_else(|| panic!("{to} was accepted"));

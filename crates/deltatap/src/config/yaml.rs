@@ -7,7 +7,7 @@ use std::{collections::HashMap, sync::Arc};
 
 use deltatap_core::Error;
 use indexmap::IndexMap;
-use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
+use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput, Tag};
 use serde_json::Value;
 
 use super::text::MAX_BYTES;
@@ -39,14 +39,20 @@ enum Content {
 impl Node {
     pub(super) fn parse(text: &str) -> Result<Arc<Self>, Fault> {
         text.lines().zip(1..).try_for_each(|(line, number)| check_characters(line).map_err(|error| (number, error)))?;
-        let mut reader = Reader { text, events: Parser::new_from_str(text), line: 1, anchors: HashMap::new(), size: 0 };
+        let mut reader = Reader {
+            text,
+            events: Parser::new_from_str(text),
+            span: Span::default(),
+            anchors: HashMap::new(),
+            size: 0,
+        };
         let mut root = None;
         loop {
             match reader.next()? {
                 Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd => {}
                 Event::StreamEnd => return Ok(root.unwrap_or(Arc::new(Self::scalar(Content::Null, 0)))),
                 event => {
-                    let (line, node) = (reader.line, reader.node(event, 0)?);
+                    let (line, node) = (reader.line(), reader.node(event, 0)?);
                     if !matches!(node.content, Content::Null) && root.replace(node).is_some() {
                         let error = Error::config("a second document starts here");
                         return Err((line, error.help("remove the `---` above it, or give it a file of its own")));
@@ -83,7 +89,7 @@ struct Reader<'a> {
     text: &'a str,
     events: Parser<'a, StrInput<'a>>,
     /// Of the latest event.
-    line: usize,
+    span: Span,
     anchors: HashMap<usize, Arc<Node>>,
     /// Of all that has been read.
     size: usize,
@@ -94,12 +100,16 @@ impl<'a> Reader<'a> {
         let Some((event, span)) = self.events.next().transpose().map_err(|cause| not_yaml(&cause, self.text))? else {
             return Ok(Event::StreamEnd);
         };
-        self.line = span.start.line();
+        self.span = span;
         Ok(event)
     }
 
+    fn line(&self) -> usize {
+        self.span.start.line()
+    }
+
     fn fault(&self, message: &str, remedy: &str) -> Fault {
-        (self.line, Error::config(message).help(remedy))
+        (self.line(), Error::config(message).help(remedy))
     }
 
     /// Reads the node that `event` starts, inside `depth` others.
@@ -153,13 +163,20 @@ impl<'a> Reader<'a> {
     }
 
     fn mapping(&mut self, depth: usize) -> Result<Content, Fault> {
-        let mut entries = IndexMap::new();
+        let (mut entries, in_braces) = (IndexMap::new(), !self.span.is_empty());
         loop {
             let (line, key) = match self.next()? {
                 Event::MappingEnd => break,
-                event => (self.line, self.key(event, depth)?),
+                event => (self.line(), self.key(event, depth)?),
             };
-            let value = self.next().and_then(|event| self.node(event, depth))?;
+            let value = match self.next()? {
+                // The key may be the rest of a password that has a comma, so it is not shown.
+                Event::Scalar(text, ScalarStyle::Plain, ..) if in_braces && text.is_empty() => {
+                    let remedy = "put a colon and a space after each key, and quotes around a value that has a comma";
+                    return Err(self.fault("a key inside `{...}` has no value", remedy));
+                }
+                event => self.node(event, depth)?,
+            };
             if let Some((first, _)) = entries.insert(key, (line, value)) {
                 let error = Error::config(format!("this key is given twice, first on line {first}"));
                 return Err((line, error.help("keep one of them, or check their indentation")));
@@ -202,7 +219,7 @@ impl<'a> Reader<'a> {
         if self.size > MAX_BYTES {
             return Err(self.fault("the file is larger than 1 MiB once its aliases are expanded", "use fewer aliases"));
         }
-        if depth > MAX_DEPTH { Err(too_deep(self.line)) } else { Ok(()) }
+        if depth > MAX_DEPTH { Err(too_deep(self.line())) } else { Ok(()) }
     }
 }
 
