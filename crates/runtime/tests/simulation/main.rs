@@ -6,8 +6,8 @@
 mod checkpoint;
 mod history;
 mod oracle;
-mod pace;
 mod process;
+mod rules;
 mod scenario;
 mod schedule;
 mod sink;

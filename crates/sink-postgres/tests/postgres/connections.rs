@@ -75,7 +75,7 @@ async fn commits_are_durable_and_unhurried_whatever_the_defaults() {
     let database = Database::with(
         "CREATE TABLE t (id bigint, value text, settings text DEFAULT concat_ws(' ', current_setting('my.option'),
             current_setting('synchronous_commit'), current_setting('statement_timeout'),
-            current_setting('idle_in_transaction_session_timeout')))",
+            current_setting('idle_in_transaction_session_timeout'), current_setting('lock_timeout')))",
     )
     .await;
     let options = "-cmy.option=kept%20-csynchronous_commit=off%20-cstatement_timeout=1min%20\
@@ -83,7 +83,7 @@ async fn commits_are_durable_and_unhurried_whatever_the_defaults() {
     let (sink, rows) =
         (database.sink_with(json!({"url": format!("{}?options={options}", database.url)})), pairs(&[(1, "a")]));
     write_to(&*sink, "s", &appending(&rows), Write::Append, rows).await.unwrap();
-    assert_eq!(database.contents().await, ["1|a|kept on 0 0"]);
+    assert_eq!(database.contents().await, ["1|a|kept on 0 0 10s"]);
 }
 
 const OURS: &str = "FROM pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'deltatap%'";

@@ -1,0 +1,99 @@
+//! Rules about epochs, ids and idle streams, which random schedules do not judge. No faults strike here.
+
+use std::{
+    slice,
+    sync::Arc,
+    time::{Duration, UNIX_EPOCH},
+};
+
+use deltatap_core::{Epoch, ErrorKind, Mode, Start};
+use deltatap_runtime::{Policy, Run, Shape, take_epoch};
+use deltatap_transform::sql::Query;
+use fastrand::Rng;
+
+use crate::{
+    history::History,
+    process::Process,
+    scenario::{Faults, Job, Scenario, SinkKind},
+    schedule::{Command, Schedule, on_a_paused_clock},
+    source::Place,
+    target::Guards,
+    world::World,
+};
+
+const SINK: SinkKind =
+    SinkKind { holds_position: true, ordered: false, parallelism: 3, commit_limit: None, checks_loaded_keys: true };
+
+fn world(start: Start, sink: SinkKind, history: History) -> Arc<World> {
+    let (faults, events) = (Faults::default(), Vec::new());
+    let scenario = Scenario { job: Job::Changes, filtered: false, start, resync: false, sink, faults, events };
+    World::new(scenario, history, Guards::ALL)
+}
+
+#[test]
+fn a_position_with_no_rows_is_committed_at_most_once_a_minute_and_at_exit() {
+    on_a_paused_clock(1, async {
+        let empty = History { rows: vec![Vec::new(); 200], changes: vec![Vec::new(); 200], widened_at: 0 };
+        let mut schedule = Schedule::new(world(Start::Latest, SINK, empty), Rng::with_seed(1));
+        let (world, running) = (schedule.world.clone(), schedule.start(Command::Follow));
+        let stored = || {
+            let position = world.state().server.inspect("old").position.unwrap();
+            (position.sequence, Place::of(&position.cursor.unwrap()).next - 1)
+        };
+        for version in 1..=150 {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            world.state().head = version;
+        }
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        assert!(matches!(stored(), (3, 118..=126)), "the start and two minutes: {:?}", stored());
+        running.stop.cancel();
+        running.outcome.await.unwrap().unwrap().unwrap();
+        assert_eq!(stored(), (4, 150));
+    });
+}
+
+fn some_history() -> History {
+    History::random(&mut Rng::with_seed(1), true, 0.1)
+}
+
+#[test]
+fn an_epoch_is_above_both_the_clock_and_the_checkpoint_and_a_reset_keeps_it() {
+    on_a_paused_clock(1, async {
+        let (world, now) = (world(Start::Snapshot, SINK, some_history()), UNIX_EPOCH.elapsed().unwrap());
+        let stream = Process::new(&world, 1, 1).stream("old", Shape::new(Mode::Changes), Policy::default());
+        let next_epoch = async || take_epoch(slice::from_ref(&stream)).await.unwrap();
+        assert!(next_epoch().await >= Epoch(now.as_micros() as i64));
+
+        let ahead_of_the_clock = Epoch(now.as_micros() as i64 * 2);
+        stream.run(&Run::once(ahead_of_the_clock)).await.unwrap();
+        let raised = next_epoch().await;
+        assert_eq!(raised.0, ahead_of_the_clock.0 + 1);
+
+        stream.reset(raised).await.unwrap();
+        assert_eq!(world.state().server.inspect("old").epoch, raised);
+        assert_eq!(next_epoch().await.0, raised.0 + 1);
+        assert_eq!(stream.run(&Run::once(ahead_of_the_clock)).await.unwrap_err().kind(), ErrorKind::Replaced);
+    });
+}
+
+#[test]
+fn a_batch_id_depends_on_the_range_and_the_sql_but_not_on_the_run() {
+    let id_of = |epoch: i64, head: u64, filter: &str| {
+        on_a_paused_clock(1, async {
+            let world = world(
+                Start::Version(0),
+                SinkKind { holds_position: false, ..SINK },
+                History { widened_at: 0, ..some_history() },
+            );
+            world.state().head = head;
+            let shape = Shape { queries: vec![Query::parse(Some(filter), &[]).unwrap()], ..Shape::new(Mode::Changes) };
+            let stream = Process::new(&world, 1, epoch as u64).stream("old", shape, Policy::default());
+            stream.run(&Run::once(Epoch(epoch))).await.unwrap();
+            world.state().inbox.whole.pop_first().unwrap().0
+        })
+    };
+    let id = id_of(1, 3, "value < 100");
+    assert_eq!(id, id_of(2, 3, "value < 100"));
+    assert_ne!(id, id_of(1, 4, "value < 100"));
+    assert_ne!(id, id_of(1, 3, "value < 200"));
+}
