@@ -30,7 +30,7 @@ while is_open():
 "#;
 
 /// Asserts that each key's messages replay in order, and returns them all.
-async fn changes_in_order(broker: &Broker, topic: &str) -> Vec<String> {
+pub(crate) async fn changes_in_order(broker: &Broker, topic: &str) -> Vec<String> {
     let (messages, mut live) = (broker.read(topic).await, HashMap::new());
     for message in &messages {
         let change = message.json();

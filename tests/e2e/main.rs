@@ -4,10 +4,12 @@ mod bad_input;
 mod browse;
 mod corpus;
 mod crashes;
+mod dead_letters;
 mod deploy;
 mod docs;
 mod examples;
 mod follow;
+mod formats;
 mod fuzz;
 mod histories;
 mod kafka;
@@ -15,6 +17,8 @@ mod lake;
 #[cfg(target_os = "linux")]
 mod limits;
 mod many_tables;
+#[cfg(target_os = "linux")]
+mod memory;
 mod model;
 mod monitor;
 mod project;

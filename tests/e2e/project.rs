@@ -159,10 +159,8 @@ impl Running {
         self.child.id().unwrap()
     }
 
-    /// `name` is such as `TERM`.
     pub(crate) fn signal(&self, name: &str) {
-        let script = format!("kill -{name} {}", self.id());
-        assert!(std::process::Command::new("sh").args(["-c", &script]).status().unwrap().success());
+        signal(self.id(), name);
     }
 
     pub(crate) async fn stop(self, signal: &str) -> Output {
@@ -175,6 +173,12 @@ impl Running {
         let status = status.unwrap_or_else(|_| panic!("it never ended:\n{}", self.stderr())).unwrap();
         Output { code: status.code(), stdout: self.stdout(), stderr: self.stderr() }
     }
+}
+
+/// `name` is such as `TERM`.
+pub(crate) fn signal(process: u32, name: &str) {
+    let script = format!("kill -{name} {process}");
+    assert!(std::process::Command::new("sh").args(["-c", &script]).status().unwrap().success());
 }
 
 pub(crate) async fn eventually(mut condition: impl AsyncFnMut() -> bool) {

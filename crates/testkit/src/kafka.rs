@@ -171,6 +171,11 @@ impl PrivateBroker {
         private
     }
 
+    /// The running broker's process id.
+    pub fn id(&self) -> u32 {
+        self.process.as_ref().expect("the broker is running").id()
+    }
+
     /// As `kill -9` does.
     pub fn kill(&mut self) {
         if let Some(mut process) = self.process.take() {

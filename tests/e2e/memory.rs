@@ -1,0 +1,64 @@
+//! Memory stays within its budget, whatever the size of a commit.
+
+use std::{process::Stdio, time::Duration};
+
+use deltatap_synth::{Features, Order};
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::project::Project;
+
+/// What a process holds, less its mapped files. Zero once it has ended.
+pub(crate) fn private_megabytes(process: u32) -> u64 {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    let kilobytes = status.split("RssAnon:").nth(1).and_then(|rest| rest.split_whitespace().next());
+    kilobytes.map_or(0, |text| text.parse::<u64>().unwrap() / 1000)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_commit_three_times_the_budget_reaches_a_slow_sink_within_the_budget() {
+    const BUDGET_MB: u64 = 160;
+    const ROW_BYTES: usize = 8000;
+    const ROWS: usize = 3 * BUDGET_MB as usize * 1_000_000 / ROW_BYTES;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 41).await;
+    // Overlapping slices are distinct values that cost this process no memory.
+    let text: &str = (0..ROWS + ROW_BYTES).map(|_| fastrand::alphanumeric()).collect::<String>().leak();
+    let order = |at: usize| Order {
+        id: at as i64,
+        status: &text[at..at + ROW_BYTES],
+        cents: 0,
+        updated_at: 0,
+        extras: Vec::new(),
+    };
+    orders.insert((0..ROWS).map(order).collect()).unwrap();
+    let sinks = json!({"screen": {"type": "console", "format": "json"}});
+    project.pipeline(json!({"source": {"start": {"version": 1}}, "sinks": sinks}));
+
+    let mut command = project.command(&["run", "--once", "p.yaml", "--memory", &format!("{BUDGET_MB}MB")]);
+    let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
+    let (process, mut lines) = (child.id().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    let mut ids = Vec::new();
+    let read_slowly = async {
+        while let Some(line) = lines.next_line().await.unwrap() {
+            ids.push(line.split([':', ',']).nth(1).unwrap().parse::<usize>().unwrap());
+            if ids.len() % (ROWS / 4) == 1 {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+            }
+        }
+    };
+    let mut peak = 0;
+    let watch = async {
+        loop {
+            peak = peak.max(private_megabytes(process));
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::select! {
+        () = read_slowly => assert!(child.wait().await.unwrap().success()),
+        () = watch => {}
+    }
+    ids.sort();
+    assert!(ids.into_iter().eq(0..ROWS));
+    println!("at most {peak} MB");
+    assert!((1..=BUDGET_MB).contains(&peak), "it took {peak} MB");
+}
