@@ -31,6 +31,7 @@ async fn describe(stream: &Stream) -> Result<Value> {
     let standing = stream.standing().await?;
     let lag = standing.version.map(|version| standing.head.0.saturating_sub(version.0));
     let state = match lag {
+        _ if standing.version > Some(standing.head) => "ahead of the table",
         Some(0) => "caught up",
         Some(_) => "behind",
         None if standing.started => "loading",

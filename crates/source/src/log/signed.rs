@@ -105,7 +105,7 @@ impl SignedLog {
             Ok(_) => Error::history_lost(format!("the share cannot give {wanted} of {}: {error}", self.name))
                 .help(format!("start from a snapshot, or from a version that it still has; the newest is {latest}")),
             Err(probe) if is_refusal(&probe) => Error::config(format!("{} is shared without history", self.name)).help(
-                "set `follow: snapshots` or `follow: watermark` on the source, or ask the provider to share history",
+                "ask the provider to share it, or mirror the table with `follow: snapshots` or `follow: watermark`",
             ),
             Err(probe) => sharing_error(probe),
         }
