@@ -16,7 +16,7 @@ pub use self::{
 };
 
 /// What one sort holds in memory before it spills to the temporary folder.
-pub const SORT_MEMORY: usize = 32 << 20;
+pub const SORT_MEMORY: usize = 24 << 20;
 
 pub trait Regroup: Send + 'static {
     /// Pushes the records of one input batch.

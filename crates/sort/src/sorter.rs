@@ -10,6 +10,7 @@ use std::{
 
 use deltatap_core::{Error, Result};
 
+const SMALL_RUN: usize = 1 << 20;
 const RUN_BUFFER: Range<usize> = 4 << 10..128 << 10;
 
 pub struct Sorter {
@@ -54,6 +55,11 @@ impl Sorter {
     pub fn push(&mut self, pieces: &[&[u8]]) -> Result<()> {
         let Run { bytes, entries } = &mut self.run;
         let start = bytes.len();
+        if start > SMALL_RUN && bytes.capacity() < self.memory {
+            // Doubling would hold each size beside the next. What is reserved takes no memory until it is written.
+            bytes.reserve_exact(self.memory + SMALL_RUN - start);
+            entries.reserve_exact(entries.len() * (self.memory / start));
+        }
         pieces.iter().for_each(|piece| bytes.extend_from_slice(piece));
         let record = &bytes[start..];
         let len = u32::try_from(record.len()).map_err(|_| Error::data("a row is larger than 4 GiB"))?;

@@ -77,7 +77,10 @@ pub async fn a_lost_checkpoint_loses_and_repeats_nothing<R: Rig>() {
 fn first_commit() -> Advance {
     let recipe = Recipe { mode: Mode::Changes, key: Vec::new(), order_by: Vec::new(), transform: String::new() };
     let (source, table_id, cursor) = ("script".into(), "script".into(), Some(Cursor::encode(&1)));
-    Advance { from: 0, to: Position { format: Position::FORMAT, sequence: 1, source, table_id, recipe, cursor, within: None } }
+    Advance {
+        from: 0,
+        to: Position { format: Position::FORMAT, sequence: 1, source, table_id, recipe, cursor, within: None },
+    }
 }
 
 /// Opens a writer of the `changes` mode, as a new process would.
