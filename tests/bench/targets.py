@@ -25,7 +25,7 @@ def new(kind: str, folder: str) -> str:
         from confluent_kafka import admin, cimpl
 
         brokers, topic = os.environ["DELTATAP_TEST_KAFKA"], f"bench-{uuid.uuid4().hex}"
-        client = admin.AdminClient({"bootstrap.servers": brokers})
+        client = admin.AdminClient({"bootstrap.servers": brokers, "log_level": 3})
         for old in [name for name in client.list_topics().topics if name.startswith("bench-")]:
             client.delete_topics([old])[old].result()
         client.create_topics([cimpl.NewTopic(topic, 4)])[topic].result()

@@ -1,10 +1,6 @@
 //! Decodes one row group.
 
-use std::{
-    num::NonZero,
-    ops::Range,
-    sync::{Arc, LazyLock},
-};
+use std::{ops::Range, sync::Arc};
 
 use arrow::{
     array::{
@@ -26,13 +22,12 @@ use parquet::{
 use super::{
     BATCH_BYTES, BATCH_ROWS,
     chunks::Chunks,
+    cores::{CoreShare, LANES},
     damaged,
     file::{OpenFile, Origin, Pick},
     lane::Lane,
 };
 use crate::prune::{self, Bounds};
-
-static LANES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get).min(4));
 
 /// How many times a row group's byte budget its decoders may hold.
 const DECODER_BUDGETS: u64 = 3;
@@ -132,8 +127,12 @@ impl Group {
             }
             let chunks = self.fetch(&self.stored, budget).await?;
             if self.rows > self.batch_rows {
-                let shares = self.shares(*LANES);
-                return Ok(stream::once(async move { self.decode_shares(&chunks, shares) }).try_flatten().boxed());
+                let decoding = async move {
+                    let share = CoreShare::claim();
+                    let shares = self.shares(share.lanes);
+                    self.decode_shares(&chunks, shares).map(|rows| share.until_the_end_of(rows))
+                };
+                return Ok(stream::once(decoding).try_flatten().boxed());
             }
             let shares = self.shares(1);
             let batches: Vec<_> = self.decode_shares(&chunks, shares)?.try_collect().await?;

@@ -9,6 +9,7 @@
 mod ahead;
 mod chunks;
 mod conform;
+mod cores;
 mod difference;
 mod file;
 mod group;
@@ -28,7 +29,9 @@ use crate::{
     shape::Shape,
 };
 
-const BATCH_ROWS: usize = 8192;
+const BATCH_ROWS: usize = 32_768;
+/// Small batches are joined up to this size.
+const JOINED_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 2 << 20;
 
 const FILES_AHEAD: usize = 64;
@@ -109,13 +112,13 @@ fn rebatch(mut batches: Rows, limit: Option<u64>) -> Rows {
             let Some(batch) = batches.try_next().await? else { break };
             wanted = wanted.saturating_sub(batch.num_rows() as u64);
             let size = batch.get_array_memory_size();
-            if !held.is_empty() && (rows + batch.num_rows() > BATCH_ROWS || bytes + size > BATCH_BYTES) {
+            if !held.is_empty() && (rows + batch.num_rows() > JOINED_ROWS || bytes + size > BATCH_BYTES) {
                 yield join(&mut held)?;
                 (rows, bytes) = (0, 0);
             }
             (rows, bytes) = (rows + batch.num_rows(), bytes + size);
             held.push(batch);
-            if rows > BATCH_ROWS / 2 || bytes > BATCH_BYTES / 2 {
+            if rows > JOINED_ROWS / 2 || bytes > BATCH_BYTES / 2 {
                 yield join(&mut held)?;
                 (rows, bytes) = (0, 0);
             }
