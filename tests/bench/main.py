@@ -25,18 +25,19 @@ Command = list[str | Path]
 @dataclass
 class Timing:
     seconds: float
+    cpu_seconds: float
     megabytes: float
 
 
 def timed(commands: list[Command]) -> Timing:
     os.sync()
-    peak, began = 0, time.perf_counter()
+    peak, cpu, began = 0, 0.0, time.perf_counter()
     for command in commands:
         _, status, usage = os.wait4(os.posix_spawn(command[0], tuple(command), os.environ), 0)
         if status != 0:
             sys.exit(f"failed: {command}")
-        peak = max(peak, usage.ru_maxrss)
-    return Timing(time.perf_counter() - began, peak * 1024 / 1e6)
+        peak, cpu = max(peak, usage.ru_maxrss), cpu + usage.ru_utime + usage.ru_stime
+    return Timing(time.perf_counter() - began, cpu, peak * 1024 / 1e6)
 
 
 def targets(*arguments: str) -> Any:
@@ -96,7 +97,8 @@ class Bench:
 
 
 def summarise(timings: list[Timing]) -> Timing:
-    return Timing(statistics.median(t.seconds for t in timings), max(t.megabytes for t in timings))
+    seconds, cpu = statistics.median(t.seconds for t in timings), statistics.median(t.cpu_seconds for t in timings)
+    return Timing(seconds, cpu, max(t.megabytes for t in timings))
 
 
 def report(bench: Bench, name: str, runs: int, with_peer: bool) -> str:
@@ -104,7 +106,7 @@ def report(bench: Bench, name: str, runs: int, with_peer: bool) -> str:
     sides = [bench.ours, bench.peer] if with_peer else [bench.ours]
     rounds = [[bench.measure(path, partial(side, path)) for side in sides] for _ in range(runs)]
     ours, *peer = (summarise(list(timings)) for timings in zip(*rounds, strict=True))
-    row = f"| {name} | {ours.seconds:.2f} | {ours.megabytes:.0f} |"
+    row = f"| {name} | {ours.seconds:.2f} | {ours.cpu_seconds:.2f} | {ours.megabytes:.0f} |"
     for theirs in peer:
         ratio = theirs.seconds / ours.seconds
         verdict = "met" if ratio >= path.target_ratio else "MISSED"
@@ -127,7 +129,9 @@ def main() -> None:
         bench = Bench(options.programs, tables, Path(work))
         for share in {share for name in names for share in paths.PATHS[name].shares}:
             shares.start(share, options.programs, tables, Path(work), servers)
-        columns = ["Path", "Seconds", "MB"] + ([] if options.no_peers else ["Peer", "Seconds", "MB", "Ratio", "Target"])
+        columns = ["Path", "Seconds", "CPU", "MB"] + (
+            [] if options.no_peers else ["Peer", "Seconds", "MB", "Ratio", "Target"]
+        )
         print(f"| {' | '.join(columns)} |\n|{'---|' * len(columns)}", flush=True)
         for name in names:
             print(report(bench, name, options.runs, not options.no_peers), flush=True)
