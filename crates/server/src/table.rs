@@ -90,7 +90,8 @@ impl ServedTable {
         };
         let mut headers = self.headers.lock().await;
         if headers.len() >= HEADERS_KEPT {
-            headers.pop_first();
+            // The newest serves polls. Of the others, those asked for next are as likely to be old as recent.
+            *headers = headers.pop_last().into_iter().collect();
         }
         headers.insert(version, header.clone());
         Ok(header)
