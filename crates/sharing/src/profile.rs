@@ -41,8 +41,13 @@ impl Profile {
     /// Reads a profile file. A client made from it follows the file when the credentials in it are replaced.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let bytes = read_small(path)
-            .map_err(|error| Error::invalid(format!("cannot read the profile {}: {error}", path.display())))?;
+        let bytes = read_small(path).map_err(|error| {
+            // What neither exists nor ends like a file's name may be a token that was put in the path's place.
+            if path.exists() || path.extension().is_some_and(|extension| extension.len() <= "share".len()) {
+                return Error::invalid(format!("cannot read the profile {}: {error}", path.display()));
+            }
+            Error::invalid("the profile is neither a file that exists, such as config.share, nor its JSON")
+        })?;
         decode(&bytes)
             .and_then(|text| parse(&text, Some(path)))
             .map_err(|fault| Error::invalid(format!("the profile {} is not valid: {fault}", path.display())))
@@ -201,6 +206,15 @@ mod tests {
         let wide: Vec<u8> = untidy.encode_utf16().flat_map(u16::to_le_bytes).collect();
         assert_eq!(Profile::from_json(&decode(&wide).unwrap()).unwrap(), clean);
         assert!(!format!("{clean:?}").contains("s3cret"));
+    }
+
+    #[test]
+    fn a_token_in_place_of_a_path_is_not_shown() {
+        let message = |text| Profile::from_json_or_file(text, Path::new("")).unwrap_err().to_string();
+        for token in ["dapi-s3cret/token", "header.claims.s3cret"] {
+            assert!(!message(token).contains("s3cret"), "{}", message(token));
+        }
+        assert!(message("missing.share").contains("missing.share"));
     }
 
     #[test]
