@@ -1,6 +1,6 @@
 //! Matches the names that people type with the names that exist.
 
-use arrow::datatypes::Schema;
+use arrow::datatypes::{Fields, Schema};
 
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -40,13 +40,19 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
         .map(|(_, candidate)| candidate)
 }
 
-/// The index of the column called `name`, in any letter case.
+/// The index of the field called `name`, in any letter case. An exact match comes first.
+pub fn find_field(fields: &Fields, name: &str) -> Option<usize> {
+    fields.iter().position(|field| field.name() == name).or_else(|| {
+        let folded = name.to_lowercase();
+        fields.iter().position(|field| field.name().to_lowercase() == folded)
+    })
+}
+
+/// As [`find_field`], with an error that lists the columns and suggests one.
 pub fn find_column(schema: &Schema, name: &str) -> Result<usize> {
     const LISTED: usize = 30;
     let names = || schema.fields().iter().map(|field| field.name().as_str());
-    let folded = name.to_lowercase();
-    let found = names().position(|n| n == name).or_else(|| names().position(|n| n.to_lowercase() == folded));
-    found.ok_or_else(|| {
+    find_field(schema.fields(), name).ok_or_else(|| {
         let more = if schema.fields().len() > LISTED { ", ..." } else { "" };
         let listing = format!("the columns are: {}{more}", names().take(LISTED).collect::<Vec<_>>().join(", "));
         Error::config(format!("there is no column `{name}`")).help(match nearest(name, names()) {

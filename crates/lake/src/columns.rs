@@ -8,7 +8,7 @@ use arrow::{
     datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit},
     error::ArrowError,
 };
-use deltatap_core::{Error, Result, change::UTC};
+use deltatap_core::{Error, Result, change::UTC, find_field};
 
 /// The schema with one type for each kind of value, all of which Spark reads. Every column is nullable.
 pub fn stored_schema(schema: &Schema) -> Result<SchemaRef> {
@@ -51,14 +51,6 @@ fn stored_type(data_type: &DataType) -> Option<DataType> {
             Map(Field::new_struct("key_value", pair, false).into(), false)
         }
         _ => return None,
-    })
-}
-
-/// The index of the field called `name`, in any letter case.
-pub fn find_field(fields: &Fields, name: &str) -> Option<usize> {
-    fields.iter().position(|field| field.name() == name).or_else(|| {
-        let folded = name.to_lowercase();
-        fields.iter().position(|field| field.name().to_lowercase() == folded)
     })
 }
 

@@ -17,7 +17,7 @@ mod upload;
 mod writer;
 
 pub use self::{
-    columns::{conform, find_field, memory_size, stored_schema},
+    columns::{conform, memory_size, stored_schema},
     partition::{Partition, partition_columns},
     spec::{Compression, FileSpec, Flavor},
     staging::{DataFile, Staging},

@@ -1,9 +1,8 @@
 //! Adds and widens a table's columns until it can hold the rows exactly.
 
 use arrow::datatypes::{DataType, Fields};
-use deltatap_core::{Error, Result};
+use deltatap_core::{Error, Result, find_field};
 use deltatap_delta_log::{DeltaType, Field, Schema};
-use deltatap_lake::find_field;
 use serde_json::{Value, json};
 
 use super::properties::TYPE_WIDENING;

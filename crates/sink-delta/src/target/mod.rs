@@ -11,10 +11,10 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use deltatap_core::{
     Error, Layout, Mode, Result,
     change::{CHANGE_COLUMNS, CHANGE_TYPE},
-    find_column,
+    find_column, find_field,
 };
 use deltatap_delta_log::{Action, Header, Metadata, Protocol};
-use deltatap_lake::{Compression, FileSpec, Flavor, find_field, partition_columns, stored_schema};
+use deltatap_lake::{Compression, FileSpec, Flavor, partition_columns, stored_schema};
 
 use self::{
     evolve::Evolution,
