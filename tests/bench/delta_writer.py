@@ -27,7 +27,7 @@ def delta_type(kind: pa.DataType) -> Any:
 
 
 class Table:
-    def __init__(self, root: Path, schema: pa.Schema, masked: bool = False) -> None:
+    def __init__(self, root: Path, schema: pa.Schema, masked: bool = False, feed: bool = True) -> None:
         self.root, self.version = root, -1
         (root / "_delta_log").mkdir(parents=True)
         protocol: Action = {"minReaderVersion": 1, "minWriterVersion": 4}
@@ -39,7 +39,10 @@ class Table:
             "format": {"provider": "parquet", "options": {}},
             "schemaString": json.dumps(delta_type(pa.struct(schema))),
             "partitionColumns": [],
-            "configuration": {"delta.enableChangeDataFeed": "true", "delta.enableDeletionVectors": str(masked).lower()},
+            "configuration": {
+                "delta.enableChangeDataFeed": str(feed).lower(),
+                "delta.enableDeletionVectors": str(masked).lower(),
+            },
         }
         self.commit([{"protocol": protocol}, {"metaData": metadata}])
 

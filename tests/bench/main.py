@@ -15,6 +15,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import endpoint
 import paths
 import shares
 
@@ -29,11 +30,12 @@ class Timing:
     megabytes: float
 
 
-def timed(commands: list[Command]) -> Timing:
+def timed(commands: list[Command], stdout: str) -> Timing:
     os.sync()
+    redirect = [(os.POSIX_SPAWN_OPEN, 1, stdout, os.O_WRONLY | os.O_CREAT, 0o600)]
     peak, cpu, began = 0, 0.0, time.perf_counter()
     for command in commands:
-        _, status, usage = os.wait4(os.posix_spawn(command[0], tuple(command), os.environ), 0)
+        _, status, usage = os.wait4(os.posix_spawn(command[0], tuple(command), os.environ, file_actions=redirect), 0)
         if status != 0:
             sys.exit(f"failed: {command}")
         peak, cpu = max(peak, usage.ru_maxrss), cpu + usage.ru_utime + usage.ru_stime
@@ -52,12 +54,9 @@ def ensure_tables(names: set[str], scale: int) -> Path:
     return folder
 
 
-def sink_at(kind: str, target: str) -> dict[str, str]:
-    if kind == "postgres":
-        return {"url": target, "table": "copied"}
-    if kind == "kafka":
-        return dict(zip(["brokers", "topic"], target.split("/"), strict=True))
-    return {"path": target}
+def use_s3(server: str) -> None:
+    keys = {"AWS_ACCESS_KEY_ID": "test-key", "AWS_SECRET_ACCESS_KEY": "test-secret", "AWS_REGION": "us-east-1"}
+    os.environ.update(keys | {"AWS_ENDPOINT_URL": server, "AWS_ALLOW_HTTP": "true"})
 
 
 @dataclass
@@ -65,31 +64,59 @@ class Bench:
     programs: Path
     tables: Path
     work: Path
+    endpoint: str
 
-    def ours(self, path: paths.Path, target: str) -> list[Command]:
+    def sink_at(self, kind: str, target: str) -> dict[str, str]:
+        if kind in ("postgres", "rollup"):
+            return {"type": "postgres", "url": target, "table": "copied"}
+        if kind == "kafka":
+            return {"type": kind} | dict(zip(["brokers", "topic"], target.split("/"), strict=True))
+        if kind == "http":
+            return {"type": kind, "url": self.endpoint, "format": "jsonl"}
+        if kind == "json":
+            return {"type": "console", "format": kind}
+        return {"type": "delta" if kind == "s3" else kind, "path": target}
+
+    def place(self, share: str, table: str) -> Path:
+        """The table's folder, or its share's profile."""
+        return self.tables / "late" / table if share == "folder" else self.work / f"{share}.share"
+
+    def deliveries(self, path: paths.Path, target: str) -> list[Command]:
         commands: list[Command] = []
         # A new name each time, since progress in Kafka outlives the topic.
         name = f"bench-{time.time_ns()}"
         for share in path.shares:
-            table = f"{self.work}/{share}.share#share.default.{path.table}"
-            deltatap: Command = [self.programs / "deltatap", "--log-level", "warn"]
-            if path.command:
+            source = {"type": "delta", "table": str(self.place(share, path.table))}
+            if share != "folder":
+                source = {"type": "sharing", "table": f"{source['table']}#share.default.{path.table}"}
+            if path.command and path.kind == "parquet":
                 os.makedirs(target)
-                commands.append([*deltatap, *path.command, table, "--output", f"{target}/rows.parquet"])
-                continue
-            sink = {"type": path.kind} | sink_at(path.kind, target) | path.sink
-            pipeline = {"name": name, "source": {"type": "sharing", "table": table}, "sinks": {"copy": sink}}
-            (self.work / f"{share}.yaml").write_text(json.dumps(pipeline))
-            commands.append([*deltatap, "run", "--once", self.work / f"{share}.yaml"])
+                commands.append(self.deltatap(*path.command, source["table"], "--output", f"{target}/rows.parquet"))
+            elif path.command:
+                commands.append(self.deltatap(*path.command, source["table"]))
+            else:
+                sinks = {"copy": self.sink_at(path.kind, target) | path.sink}
+                (self.work / f"{share}.yaml").write_text(json.dumps({"name": name, "source": source, "sinks": sinks}))
+                commands.append(self.deltatap("run", "--once", self.work / f"{share}.yaml"))
         return commands
 
+    def deltatap(self, *arguments: str | Path) -> Command:
+        return [self.programs / "deltatap", "--log-level", "warn", *arguments]
+
+    def ours(self, path: paths.Path, target: str) -> list[Command]:
+        if path.verifies:
+            return [self.deltatap("verify", self.work / f"{path.shares[-1]}.yaml")]
+        return self.deliveries(path, target)
+
     def peer(self, path: paths.Path, target: str) -> list[Command]:
-        profile = self.work / f"{path.shares[-1]}.share"
-        return [[sys.executable, HERE / "peers.py", path.peer, profile, path.table, target]]
+        place, target = self.place(path.shares[-1], path.table), self.endpoint if path.kind == "http" else target
+        return [[sys.executable, HERE / "peers.py", path.peer, place, path.table, target]]
 
     def measure(self, path: paths.Path, commands: Callable[[str], list[Command]]) -> Timing:
         target = targets("new", path.kind, f"{self.work}/out")
-        timing = timed(commands(target))
+        if path.verifies:
+            timed(self.deliveries(path, target), os.devnull)
+        timing = timed(commands(target), target if path.kind in ("json", "csv") else os.devnull)
         expected = json.loads((self.tables / f"{path.table}.json").read_text())[path.facts]
         if (found := targets("count", path.kind, target)) != expected:
             sys.exit(f"{path}: the target has (rows, sum of ids) {found}, not {expected}")
@@ -118,7 +145,9 @@ def report(bench: Bench, name: str, runs: int, with_peer: bool) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", type=Path, help="cargo's folder of release builds")
-    parser.add_argument("names", nargs="*", metavar="PATH", help=f"main (default), shapes, {', '.join(paths.PATHS)}")
+    parser.add_argument(
+        "names", nargs="*", metavar="PATH", help=f"main (default), shapes, modes, {', '.join(paths.PATHS)}"
+    )
     parser.add_argument("--scale", type=int, default=1, help="multiplies every table's rows and commits")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--no-peers", action="store_true")
@@ -126,8 +155,10 @@ def main() -> None:
     names = [name for asked in options.names or ["main"] for name in paths.GROUPS.get(asked, [asked])]
     tables = ensure_tables({paths.PATHS[name].table for name in names}, options.scale)
     with tempfile.TemporaryDirectory() as work, ExitStack() as servers:
-        bench = Bench(options.programs, tables, Path(work))
-        for share in {share for name in names for share in paths.PATHS[name].shares}:
+        bench = Bench(options.programs, tables, Path(work), endpoint.start(Path(work) / "out", servers))
+        if any(paths.PATHS[name].kind == "s3" for name in names):
+            use_s3(os.environ["DELTATAP_TEST_S3"])
+        for share in {share for name in names for share in paths.PATHS[name].shares} - {"folder"}:
             shares.start(share, options.programs, tables, Path(work), servers)
         columns = ["Path", "Seconds", "CPU", "MB"] + (
             [] if options.no_peers else ["Peer", "Seconds", "MB", "Ratio", "Target"]

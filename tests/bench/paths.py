@@ -8,7 +8,7 @@ from typing import Any
 class Path:
     table: str
     kind: str
-    """The kind of target, which is also the sink's type."""
+    """The kind of target. See targets.py."""
     peer: str
     target_ratio: float = 2
     facts: str = "rows"
@@ -17,12 +17,14 @@ class Path:
     command: tuple[str, ...] = ()
     """A deltatap command to time in place of a pipeline."""
     shares: tuple[str, ...] = ("late",)
-    """deltatap runs once against each. The peer runs against the last."""
+    """deltatap runs once against each. The peer runs against the last. `folder` reads the table with no share."""
+    verifies: bool = False
+    """The pipeline runs before the clock starts, and what is timed is a comparison of its target with the table."""
 
 
 FILTER = {"where": "dataPoint = 'ACTIVE_POWER' AND value > 400", "select": "id, siteName, value, tsConnector"}
 MIRROR: dict[str, Any] = {"sink": {"key": "id"}, "shares": ("early", "late")}
-READ = ("read",)
+READ, CHANGES = ("read",), ("changes", "--from", "2")
 
 MAIN = {
     "postgres": Path("readings", "postgres", "script_postgres", 1.4),
@@ -33,7 +35,7 @@ MAIN = {
     "delta-mirror": Path("orders", "delta", "script_delta_mirror", 1.5, **MIRROR),
     "kafka": Path("readings", "kafka", "script_kafka", 2),
     "read": Path("readings", "parquet", "official_read", 3, command=READ),
-    "changes": Path("orders", "parquet", "official_changes", 3, "changes", command=("changes", "--from", "2")),
+    "changes": Path("orders", "parquet", "official_changes", 3, "changes", command=CHANGES),
 }
 
 SHAPES = {
@@ -54,8 +56,25 @@ SHAPES = {
     "read-deletion-vectors": Path("masked", "parquet", "official_read", command=READ),
 }
 
+ROLLUP = {"group_by": "siteName, device", "aggregate": "count(*) AS readings, sum(id) AS ids, avg(value) AS mean"}
+LATEST = {"key": "device", "order_by": "observedAt"}
+
+MODES = {
+    "postgres-rollup": Path("readings", "rollup", "duckdb_rollup", sink=ROLLUP),
+    "postgres-latest": Path("readings", "postgres", "duckdb_latest", facts="latest", sink=LATEST),
+    "parquet-computed": Path("readings", "parquet", "script_computed", sink={"select": "*, value * 2 AS doubled"}),
+    "parquet-partitioned": Path("readings", "parquet", "duckdb_partitioned", sink={"partition_by": "siteName"}),
+    "parquet-from-folder": Path("readings", "parquet", "script_from_folder", shares=("folder",)),
+    "delta-on-s3": Path("readings", "s3", "script_delta"),
+    "console": Path("readings", "json", "script_console"),
+    "http": Path("readings", "http", "script_http"),
+    "read-csv": Path("readings", "csv", "script_csv", command=("read", "--format", "csv")),
+    "changes-no-feed": Path("no_feed", "parquet", "script_differences", facts="changes", command=CHANGES),
+    "verify": Path("orders", "postgres", "script_verify", sink={"key": "id"}, verifies=True),
+}
+
 # The official client takes a quarter of an hour over this one.
 SLOW = {"read-small-files-40ms": Path("small", "parquet", "official_read", 10, command=READ, shares=("distant",))}
 
-PATHS = MAIN | SHAPES | SLOW
-GROUPS = {"main": MAIN, "shapes": SHAPES}
+PATHS = MAIN | SHAPES | MODES | SLOW
+GROUPS = {"main": MAIN, "shapes": SHAPES, "modes": MODES}

@@ -4,6 +4,8 @@ The `script_` peers are built from Python's fastest libraries. None keeps exactl
 only helps their times. Libraries are imported where they are used, so that no peer pays for another's.
 """
 
+import http.client
+import io
 import itertools
 import json
 import os
@@ -25,11 +27,16 @@ def ask(path: str, body: bytes | None = None) -> list[File]:
     url = f"{profile['endpoint']}/shares/share/schemas/default/tables/{TABLE}/{path}"
     headers = {"Authorization": f"Bearer {profile['bearerToken']}", "Content-Type": "application/json"}
     lines = urllib.request.urlopen(urllib.request.Request(url, body, headers)).readlines()
-    return [action for line in lines[2:] for action in json.loads(line).values()]
+    return [action | {"kind": kind} for line in lines[2:] for kind, action in json.loads(line).items()]
 
 
 def snapshot() -> list[File]:
     return ask("query", b"{}")
+
+
+def pinned_snapshot() -> list[File]:
+    """The first load. Its files come with their version and time."""
+    return ask("query", b'{"version": 1}')
 
 
 def fetch(file: File) -> Any:
@@ -95,7 +102,7 @@ def script_postgres_mirror() -> None:
     import psycopg
 
     with psycopg.connect(TARGET) as db:
-        create_and_copy(db, "CREATE TABLE", "copied", ahead(fetch, ask("query", b'{"version": 1}')))
+        create_and_copy(db, "CREATE TABLE", "copied", ahead(fetch, pinned_snapshot()))
         db.execute("ALTER TABLE copied ADD PRIMARY KEY (id)")
         db.commit()
         changes = netted_changes()
@@ -110,26 +117,134 @@ def script_postgres_mirror() -> None:
         )
 
 
-def script_parquet() -> None:
+def script_verify() -> None:
+    import polars as pl
+    import psycopg
+
+    def held() -> bytes:
+        with psycopg.connect(TARGET) as db, db.cursor().copy("COPY copied TO STDOUT (FORMAT csv)") as copy:
+            return b"".join(copy)
+
+    with ThreadPoolExecutor(1) as pool:
+        text, source = pool.submit(held), pl.concat(ahead(frame_of, snapshot()))
+        target = pl.read_csv(text.result(), has_header=False, schema=source.schema)
+    sys.exit(not source.sort("id").equals(target.sort("id")))
+
+
+def frame_of(file: File) -> Any:
     import polars as pl
 
+    return pl.from_arrow(fetch(file), rechunk=False)
+
+
+def as_inserts(file: File) -> Any:
+    import polars as pl
+
+    when = pl.lit(file["timestamp"]).cast(pl.Datetime("ms", "UTC"))
+    change = {"_change_type": pl.lit("insert"), "_commit_version": file["version"], "_commit_timestamp": when}
+    return frame_of(file).with_columns(**change)
+
+
+def script_parquet(step: Callable[[Any], Any] = lambda rows: rows) -> None:
     def rewrite(file: File) -> None:
-        rows: Any = pl.from_arrow(fetch(file), rechunk=False)
-        rows.write_parquet(f"{TARGET}/{file['id']}.parquet", compression="snappy")
+        step(frame_of(file)).write_parquet(f"{TARGET}/{file['id']}.parquet", compression="snappy")
 
     os.makedirs(TARGET)
     list(ahead(rewrite, snapshot()))
 
 
-def duckdb_filtered() -> None:
+def script_computed() -> None:
+    script_parquet(lambda rows: rows.with_columns(doubled=rows["value"] * 2))
+
+
+def script_from_folder() -> None:
+    """PROFILE is the table's folder."""
+    import polars as pl
+
+    pl.scan_delta(PROFILE).sink_parquet(f"{TARGET}/rows.parquet", compression="snappy", mkdir=True)
+
+
+def script_differences() -> None:
+    """A table with no feed: in each version, the rows that only its added or only its removed files have."""
+    import polars as pl
+
+    def differ(version: File) -> None:
+        old, new = (pl.concat(map(frame_of, version[kind])) for kind in ("remove", "add"))
+        sides = {"delete": (old, new), "insert": (new, old)}
+        pl.concat(
+            rows.join(others, on=rows.columns, how="anti", nulls_equal=True).with_columns(_change_type=pl.lit(change))
+            for change, (rows, others) in sides.items()
+        ).write_parquet(f"{TARGET}/{version['add'][0]['version']}.parquet", compression="snappy")
+
+    versions: dict[int, File] = {}
+    for file in ask("query", b'{"startingVersion": 2}'):
+        versions.setdefault(file["version"], {}).setdefault(file["kind"], []).append(file)
+    os.makedirs(TARGET)
+    list(ahead(differ, list(versions.values())))
+
+
+def script_csv() -> None:
+    for number, rows in enumerate(ahead(frame_of, snapshot())):
+        rows.write_csv(sys.stdout.buffer, include_header=number == 0)
+
+
+def json_lines(rows: Any) -> bytes:
+    lines = io.BytesIO()
+    rows.write_ndjson(lines)
+    return lines.getvalue()
+
+
+def script_console() -> None:
+    sys.stdout.buffer.writelines(ahead(lambda file: json_lines(as_inserts(file)), pinned_snapshot()))
+
+
+def script_http() -> None:
+    def bodies(file: File) -> list[bytes]:
+        return [json_lines(rows) for rows in as_inserts(file).iter_slices(1000)]
+
+    connection = http.client.HTTPConnection(TARGET.split("/")[2])
+    for body in itertools.chain.from_iterable(ahead(bodies, pinned_snapshot())):
+        connection.request("POST", "/", body)
+        connection.getresponse().read()
+
+
+def duckdb_table() -> Any:
+    """A connection, and SQL for the table."""
     import duckdb
     import duckdb_extension_httpfs
 
     db = duckdb.connect(config={"autoinstall_known_extensions": False})
     db.load_extension(str(next(Path(duckdb_extension_httpfs.__file__).parent.rglob("*.duckdb_extension"))))
-    rows = f"SELECT id, siteName, value, tsConnector FROM read_parquet({[file['url'] for file in snapshot()]})"
-    rows += " WHERE dataPoint = 'ACTIVE_POWER' AND value > 400"
+    return db, f"read_parquet({[file['url'] for file in snapshot()]})"
+
+
+def duckdb_filtered() -> None:
+    db, table = duckdb_table()
+    rows = f"SELECT id, siteName, value, tsConnector FROM {table} WHERE dataPoint = 'ACTIVE_POWER' AND value > 400"
     db.execute(f"COPY ({rows}) TO '{TARGET}' (FORMAT parquet, PER_THREAD_OUTPUT)")
+
+
+def duckdb_partitioned() -> None:
+    db, table = duckdb_table()
+    db.execute(f"COPY (FROM {table}) TO '{TARGET}' (FORMAT parquet, PARTITION_BY siteName)")
+
+
+def duckdb_to_postgres(query: str, key: str) -> None:
+    import psycopg
+
+    duck, table = duckdb_table()
+    with psycopg.connect(TARGET) as db:
+        create_and_copy(db, "CREATE TABLE", "copied", [duck.sql(query.format(table)).to_arrow_table()])
+        db.execute(f"CREATE UNIQUE INDEX ON copied ({key})")
+
+
+def duckdb_rollup() -> None:
+    totals = "count(*) AS readings, sum(id)::bigint AS ids, avg(value) AS mean"
+    duckdb_to_postgres(f"SELECT siteName, device, {totals} FROM {{}} GROUP BY ALL", '"siteName", device')
+
+
+def duckdb_latest() -> None:
+    duckdb_to_postgres("SELECT unnest(arg_max(t, observedAt)) FROM {} t GROUP BY device", "device")
 
 
 def write_delta(files: list[File]) -> None:
@@ -146,7 +261,7 @@ def script_delta() -> None:
 def script_delta_mirror() -> None:
     import deltalake
 
-    write_delta(ask("query", b'{"version": 1}'))
+    write_delta(pinned_snapshot())
     changes = netted_changes()
     values = {name: f"c.{name}" for name in changes.column_names[:-1]}
     merge = deltalake.DeltaTable(TARGET).merge(changes, "t.id = c.id", source_alias="c", target_alias="t")
@@ -156,14 +271,7 @@ def script_delta_mirror() -> None:
 
 def script_kafka() -> None:
     """One transaction a file. TARGET is BROKERS/TOPIC."""
-    import polars as pl
     from confluent_kafka import Producer
-
-    def messages(file: File) -> list[bytes]:
-        when = pl.lit(file["timestamp"]).cast(pl.Datetime("ms", "UTC"))
-        rows = pl.DataFrame(fetch(file))
-        rows = rows.with_columns(_change_type=pl.lit("insert"), _commit_version=file["version"], _commit_timestamp=when)
-        return rows.write_ndjson().encode().splitlines()
 
     brokers, topic = TARGET.split("/")
     settings: dict[str, Any] = {"bootstrap.servers": brokers, "transactional.id": topic, "compression.type": "lz4"}
@@ -172,7 +280,7 @@ def script_kafka() -> None:
     producer.init_transactions()
     produce = producer.produce
     headers: Any = [("table", TABLE.encode()), ("version", b"1"), ("change_type", b"insert")]
-    for lines in ahead(messages, ask("query", b'{"version": 1}')):
+    for lines in ahead(lambda file: json_lines(as_inserts(file)).splitlines(), pinned_snapshot()):
         producer.begin_transaction()
         for line in lines:
             produce(topic, line, headers=headers)

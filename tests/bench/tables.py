@@ -90,6 +90,7 @@ def facts(rows: pa.Table) -> Any:
 
 def write_once(root: Path, make: Maker, files: int, size: int, groups: int = 1, masked: bool = False) -> Facts:
     table, adds, known = Table(root, make(0, 1).schema, masked), [], {"rows": 0, "filtered": 0}
+    latest: dict[str, int] = {}
     for file in range(files):
         parts = [make((file * groups + group) * size, size) for group in range(groups)]
         add, rows = table.write(*parts), pa.concat_tables(parts)
@@ -99,11 +100,14 @@ def write_once(root: Path, make: Maker, files: int, size: int, groups: int = 1, 
         known["rows"] += facts(rows)
         if make is readings:
             known["filtered"] += facts(rows.filter((pc.field("dataPoint") == POINTS[0]) & (pc.field("value") > 400)))
+            latest |= zip(*rows.group_by("device").aggregate([("id", "max")]).to_pydict().values(), strict=True)
     table.commit(adds)
-    return known
+    return known | {"latest": [len(latest), sum(latest.values())]}
 
 
-def write_orders(root: Path, files: int, size: int, commits: int, fifth: int, text_ids: bool = False) -> Facts:
+def write_orders(
+    root: Path, files: int, size: int, commits: int, fifth: int, text_ids: bool = False, has_feed: bool = True
+) -> Facts:
     """Each commit rewrites one file: it updates three times `fifth` rows, inserts `fifth` and deletes as many."""
 
     def new(first: int, count: int, version: int) -> pa.Table:
@@ -111,7 +115,7 @@ def write_orders(root: Path, files: int, size: int, commits: int, fifth: int, te
         return orders([f"{number:024}" for number in ids] if text_ids else np.array(ids), version)
 
     parts = [new(number * size, size, 1) for number in range(files)]
-    table, changed = Table(root, parts[0].schema), 0
+    table, changed = Table(root, parts[0].schema, feed=has_feed), 0
     adds = [table.write(part) for part in parts]
     table.commit([{"add": add} for add in adds])
     shutil.copytree(root, root.parents[1] / "early" / root.name, dirs_exist_ok=True)
@@ -126,7 +130,8 @@ def write_orders(root: Path, files: int, size: int, commits: int, fifth: int, te
         )
         parts[n] = pa.concat_tables([kept, after, inserted]).sort_by("id")
         removed, adds[n] = adds[n], table.write(parts[n])
-        table.commit([{"remove": removed}, {"add": adds[n]}, {"cdc": table.write(feed) | {"dataChange": False}}])
+        recorded = [{"cdc": table.write(feed) | {"dataChange": False}}] if has_feed else []
+        table.commit([{"remove": removed}, {"add": adds[n]}, *recorded])
         changed += facts(feed)
     return {"rows": facts(pa.concat_tables(parts)), "changes": changed}
 
@@ -142,6 +147,7 @@ TABLES: dict[str, Callable[[Path, int], Facts]] = {
     "huge": lambda root, scale: write_once(root, long_strings, scale, 25_000, groups=16),
     "orders": lambda root, scale: write_orders(root, 50 * scale, 20_000, 200 * scale, 500),
     "text_keys": lambda root, scale: write_orders(root, 50 * scale, 20_000, 200 * scale, 500, text_ids=True),
+    "no_feed": lambda root, scale: write_orders(root, 50 * scale, 20_000, 50 * scale, 500, has_feed=False),
     "tiny_commits": lambda root, scale: write_orders(root, 100, 100, 10_000 * scale, 1),
 }
 

@@ -1,5 +1,7 @@
 """Makes an empty target, or counts what is in one: targets.py new|count KIND TARGET
 
+A target of the kind `json` or `csv` is the file that takes standard output, and of `http` the endpoint's file.
+
 It runs as a process of its own, since a child's peak memory counts its parent's.
 """
 
@@ -8,12 +10,16 @@ import os
 import shutil
 import sys
 import uuid
+from pathlib import Path
 from typing import Any
 
 
 def new(kind: str, folder: str) -> str:
     shutil.rmtree(folder, ignore_errors=True)
-    if kind == "postgres":
+    Path(folder).unlink(missing_ok=True)
+    if kind == "s3":
+        return f"s3://lake/{uuid.uuid4().hex}"
+    if kind in ("postgres", "rollup"):
         import psycopg
 
         with psycopg.connect(f"{os.environ['DELTATAP_TEST_POSTGRES']}/postgres", autocommit=True) as db:
@@ -54,14 +60,19 @@ def count(kind: str, target: str) -> list[int]:
     """The number of rows and the sum of their ids."""
     import pyarrow.compute as pc
 
-    if kind == "postgres":
+    if kind in ("postgres", "rollup"):
         import psycopg
 
+        totals = "count(*), sum(id::bigint)" if kind == "postgres" else "sum(readings), sum(ids)"
         with psycopg.connect(target) as db:
-            return [int(number) for number in db.execute("SELECT count(*), sum(id::bigint) FROM copied").fetchall()[0]]
+            return [int(number) for number in db.execute(f"SELECT {totals} FROM copied").fetchall()[0]]
     if kind == "kafka":
         ids = kafka_ids(target)
-    elif kind == "delta":
+    elif kind in ("json", "http", "csv"):
+        import polars as pl
+
+        ids = (pl.scan_csv(target) if kind == "csv" else pl.scan_ndjson(target)).select("id").collect().to_arrow()["id"]
+    elif kind in ("delta", "s3"):
         import deltalake
 
         ids = deltalake.DeltaTable(target).to_pyarrow_dataset().to_table(columns=["id"])["id"]
