@@ -14,6 +14,7 @@ mod scan;
 mod secret;
 mod sink;
 mod source;
+pub mod tasks;
 mod units;
 
 pub use change::{ChangeType, Rows};

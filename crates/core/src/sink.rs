@@ -81,10 +81,10 @@ pub trait Writer: Send + Sync {
     /// are found by staging pieces of a batch.
     async fn stage(&self, batch: MicroBatch) -> Result<Box<dyn Staged>>;
 
-    /// Stages an [`Append`](Write::Append) by copying its source files, or returns `None` to be given its rows. It is
-    /// asked only when the layout is the table's own schema. The files may still store it in other types or lack
-    /// columns, so their footers decide.
-    async fn stage_files(&self, _files: &[Arc<dyn PlainFile>]) -> Result<Option<Box<dyn Staged>>> {
+    /// Stages an [`Append`](Write::Append) or a [`Load`](Write::Load) by copying its source files, or returns `None` to
+    /// be given its rows. It is asked only when the layout is the table's own schema. The files may still store it in
+    /// other types, lack columns or have null keys, so their footers decide.
+    async fn stage_files(&self, _: Write, _files: &[Arc<dyn PlainFile>]) -> Result<Option<Box<dyn Staged>>> {
         Ok(None)
     }
 

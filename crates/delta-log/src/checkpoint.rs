@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use arrow::{array::RecordBatch, json::LineDelimitedWriter};
 use bytes::Bytes;
-use deltatap_core::{Error, Result};
+use deltatap_core::{Error, Result, tasks::blocking};
 use deltatap_storage::{Location, classify};
 use futures::{FutureExt, TryStreamExt, future::BoxFuture};
 use object_store::{ObjectMeta, ObjectStoreExt};
@@ -17,7 +17,7 @@ use parquet::{
     file::metadata::{ParquetMetaData, ParquetMetaDataReader},
 };
 
-use crate::{commit::Actions, log::off_thread};
+use crate::commit::Actions;
 
 const FOOTER_GUESS: usize = 64 << 10;
 
@@ -66,7 +66,7 @@ impl File {
         if location.prefix().extension() == Some("json") {
             let json = location.store().get_range(location.prefix(), 0..*size).await;
             let json = json.map_err(|error| classify(location, error))?;
-            take(off_thread(move || Actions::parse(&json)).await.map_err(|error| error.about(location))?);
+            take(blocking(move || Actions::parse(&json)).await.map_err(|error| error.about(location))?);
             return Ok(());
         }
         let unreadable = |error| match error {
@@ -83,7 +83,7 @@ impl File {
         let mask = ProjectionMask::leaves(builder.parquet_schema(), leaves);
         let mut batches = builder.with_projection(mask).with_batch_size(4096).build().map_err(unreadable)?;
         while let Some(batch) = batches.try_next().await.map_err(unreadable)? {
-            take(off_thread(move || to_actions(&batch)).await.map_err(|error| error.about(location))?);
+            take(blocking(move || to_actions(&batch)).await.map_err(|error| error.about(location))?);
         }
         Ok(())
     }

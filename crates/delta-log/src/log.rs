@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use deltatap_core::{Error, Result, Version};
+use deltatap_core::{Error, Result, Version, tasks::blocking};
 use deltatap_storage::{Location, classify};
 use futures::{StreamExt, stream::BoxStream};
 use object_store::{ObjectMeta, ObjectStoreExt};
@@ -67,7 +67,7 @@ impl DeltaLog {
     pub async fn commit(&self, version: Version) -> Result<Option<Commit>> {
         let location = self.commit_location(version);
         let Some((file, json)) = get(&location).await? else { return Ok(None) };
-        let commit = off_thread(move || Commit::parse(version, file, &json)).await;
+        let commit = blocking(move || Commit::parse(version, file, &json)).await;
         commit.map(Some).map_err(|error| error.about(location))
     }
 
@@ -156,8 +156,4 @@ pub(crate) fn if_found<T>(location: &Location, result: object_store::Result<T>) 
         Err(object_store::Error::NotFound { .. }) => Ok(None),
         Err(error) => Err(classify(location, error)),
     }
-}
-
-pub(crate) async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|cause| Error::failed("cannot read the log").caused_by(cause))?
 }

@@ -16,7 +16,7 @@ use deltatap_core::{
     Advance, Capabilities, Context, Epoch, Error, Layout, MicroBatch, Mode, Options, Position, Result, Sink,
     SinkFactory, Staged, StreamId, TargetState, Writer, read_stored,
 };
-use deltatap_format::{Format, RowWriter};
+use deltatap_format::{Format, text};
 use futures::TryStreamExt;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::{Deserialize, Serialize};
@@ -207,8 +207,7 @@ impl Writer for JsonlWriter {
         // It has no name, so a crash leaves nothing behind.
         let rows = tempfile::tempfile_in(self.file.folder()).map_err(failed)?;
         while let Some(chunk) = batch.rows.try_next().await? {
-            let write = || RowWriter::new(&rows, Format::Json, chunk.schema(), false)?.write(&chunk);
-            block_in_place(write).map_err(failed)?;
+            block_in_place(|| (&rows).write_all(&text(&chunk, Format::Json)?).map_err(failed))?;
         }
         Ok(Box::new(StagedRows { writer: self.clone(), rows }))
     }

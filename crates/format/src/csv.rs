@@ -1,39 +1,40 @@
 //! CSV as in RFC 4180, with `\n` line ends. A null is an empty field, and empty text is `""`.
 
 use arrow::{
-    array::RecordBatch,
+    array::{ArrayRef, AsArray, RecordBatch},
     datatypes::{DataType, Schema},
 };
 use deltatap_core::Result;
 
-use crate::JsonValues;
+use crate::{JsonValues, bytes};
 
-pub(crate) fn write_header(schema: &Schema, raw: bool, out: &mut Vec<u8>) {
+pub(crate) fn header(schema: &Schema, raw: bool) -> Vec<u8> {
+    let mut out = Vec::new();
     for (index, field) in schema.fields().iter().enumerate() {
         if index > 0 {
             out.push(b',');
         }
         let start = out.len();
         out.extend_from_slice(field.name().as_bytes());
-        protect(start, !raw, out);
+        protect(start, !raw, &mut out);
     }
     out.push(b'\n');
+    out
 }
 
 pub(crate) fn write_rows(batch: &RecordBatch, raw: bool, out: &mut Vec<u8>) -> Result<()> {
-    let columns = batch.columns().iter().map(|column| Ok((JsonValues::new(column)?, column.data_type())));
+    let columns = batch.columns().iter().map(|column| Ok((JsonValues::new(column)?, may_need_protecting(column))));
     let columns: Vec<_> = columns.collect::<Result<_>>()?;
-    let kinds: Vec<_> = columns.iter().map(|(_, data_type)| is_free_text(data_type)).collect();
     for row in 0..batch.num_rows() {
         let line = out.len();
-        for (index, ((values, _), &free_text)) in columns.iter().zip(&kinds).enumerate() {
+        for (index, (values, is_suspect)) in columns.iter().enumerate() {
             if index > 0 {
                 out.push(b',');
             }
             if !values.is_null(row) {
                 let start = out.len();
                 values.write_text(row, out);
-                if free_text {
+                if *is_suspect {
                     protect(start, !raw, out);
                 }
             }
@@ -45,6 +46,18 @@ pub(crate) fn write_rows(batch: &RecordBatch, raw: bool, out: &mut Vec<u8>) -> R
         out.push(b'\n');
     }
     Ok(())
+}
+
+/// One look at a whole column clears most text.
+fn may_need_protecting(column: &ArrayRef) -> bool {
+    let Some(strings) = column.as_string_opt::<i32>() else { return is_free_text(column.data_type()) };
+    let starts_plainly = |text: &str| text.as_bytes().first().is_some_and(u8::is_ascii_alphanumeric);
+    bytes::contains(bytes::all_of(strings), is_special) || !strings.iter().flatten().all(starts_plainly)
+}
+
+/// Spreadsheets in many locales split on `;` or tab, after which a formula could begin.
+fn is_special(byte: u8) -> bool {
+    (byte == b',') | (byte == b'"') | (byte == b'\n') | (byte == b'\r') | (byte == b';') | (byte == b'\t')
 }
 
 /// Whether the type's text may need quotes or pass for a formula. A negative number does not.
@@ -60,9 +73,7 @@ fn protect(start: usize, disarm_formulas: bool, out: &mut Vec<u8>) {
     if disarm_formulas && is_formula(&out[start..]) {
         out.insert(start, b'\'');
     }
-    // Spreadsheets in many locales split on `;` or tab, after which a formula could begin.
-    let special = |byte: &u8| matches!(byte, b',' | b'"' | b'\n' | b'\r' | b';' | b'\t');
-    if out.len() > start && !out[start..].iter().any(special) {
+    if out.len() > start && !bytes::contains(&out[start..], is_special) {
         return;
     }
     let end = out.len();

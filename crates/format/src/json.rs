@@ -21,7 +21,7 @@ use arrow::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use deltatap_core::Result;
 
-use crate::{printable, scalar};
+use crate::{bytes, printable, scalar};
 
 type Encode = Box<dyn Fn(usize, &mut Vec<u8>) + Send + Sync>;
 
@@ -42,8 +42,11 @@ enum Form {
 
 /// Writes the rows of one batch as objects.
 pub struct JsonRows {
-    /// Each member's `"name":`, after a comma for all but the first.
-    members: Vec<(Vec<u8>, JsonValues)>,
+    /// What every row has: the names, the punctuation, and the values of columns that never vary.
+    fixed: Vec<u8>,
+    /// The other columns, each with the part of `fixed` that goes before it.
+    members: Vec<(Range<usize>, JsonValues)>,
+    ending: Range<usize>,
 }
 
 impl JsonRows {
@@ -52,25 +55,38 @@ impl JsonRows {
     }
 
     fn of(fields: &Fields, columns: &[ArrayRef]) -> Result<Self> {
-        let members = fields.iter().zip(columns).enumerate().map(|(index, (field, column))| {
-            let mut label = if index == 0 { Vec::new() } else { vec![b','] };
-            write_json_string(field.name(), &mut label);
-            label.push(b':');
+        let (mut fixed, mut members, mut used) = (vec![b'{'], Vec::new(), 0);
+        for (index, (field, column)) in fields.iter().zip(columns).enumerate() {
+            fixed.extend((index > 0).then_some(b','));
+            write_json_string(field.name(), &mut fixed);
+            fixed.push(b':');
             let values = JsonValues::new(column).map_err(|error| error.about(format!("column `{}`", field.name())))?;
-            Ok((label, values))
-        });
-        Ok(Self { members: members.collect::<Result<_>>()? })
+            if is_constant(column) {
+                values.write(0, &mut fixed);
+            } else {
+                members.push((used..fixed.len(), values));
+                used = fixed.len();
+            }
+        }
+        fixed.push(b'}');
+        let ending = used..fixed.len();
+        fixed.extend([0; bytes::BLOCK]);
+        Ok(Self { fixed, members, ending })
     }
 
     /// Appends one object, with no line end.
     pub fn write(&self, row: usize, out: &mut Vec<u8>) {
-        out.push(b'{');
         for (label, values) in &self.members {
-            out.extend_from_slice(label);
+            bytes::append(&self.fixed, label.clone(), out);
             values.write(row, out);
         }
-        out.push(b'}');
+        bytes::append(&self.fixed, self.ending.clone(), out);
     }
+}
+
+fn is_constant(column: &ArrayRef) -> bool {
+    let pairs = column.len().saturating_sub(1);
+    pairs > 0 && !column.data_type().is_nested() && column.slice(0, pairs).to_data() == column.slice(1, pairs).to_data()
 }
 
 impl JsonValues {
@@ -78,11 +94,13 @@ impl JsonValues {
         Ok(Self { nulls: array.logical_nulls(), form: form(array)? })
     }
 
+    #[inline]
     pub fn is_null(&self, row: usize) -> bool {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
     /// Appends one value as JSON.
+    #[inline]
     pub fn write(&self, row: usize, out: &mut Vec<u8>) {
         match &self.form {
             _ if self.is_null(row) => out.extend_from_slice(b"null"),
@@ -126,10 +144,8 @@ pub fn describe_key(batch: &RecordBatch, key: &[usize], row: usize) -> String {
 
 /// Appends `text` as a JSON string.
 pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
-    let needs_escape = |byte: u8| (byte < 0x20) | (byte == b'"') | (byte == b'\\');
     out.push(b'"');
-    // A pass that cannot stop early is vectorised, and most text has nothing to escape.
-    if text.bytes().fold(false, |found, byte| found | needs_escape(byte)) {
+    if bytes::contains(text.as_bytes(), needs_escape) {
         for byte in text.bytes() {
             match byte {
                 b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
@@ -147,6 +163,10 @@ pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
         out.extend_from_slice(text.as_bytes());
     }
     out.push(b'"');
+}
+
+fn needs_escape(byte: u8) -> bool {
+    (byte < 0x20) | (byte == b'"') | (byte == b'\\')
 }
 
 fn form(array: &dyn Array) -> Result<Form> {
@@ -183,11 +203,17 @@ fn form(array: &dyn Array) -> Result<Form> {
         DataType::Date64 => form(&cast(&DataType::Date32)?)?,
         DataType::Timestamp(unit, zone) => {
             let (unit, is_instant) = (*unit, zone.is_some());
-            primitive::<Int64Type>(&cast(&DataType::Int64)?, move |ticks, out| {
-                out.push(b'"');
-                scalar::timestamp(ticks, unit, out);
-                out.extend_from_slice(if is_instant { b"Z\"" } else { b"\"" });
+            let ticks = cast(&DataType::Int64)?.as_primitive::<Int64Type>().values().clone();
+            unescaped(move |row, out| {
+                scalar::timestamp(ticks[row], unit, out);
+                if is_instant {
+                    out.push(b'Z');
+                }
             })
+        }
+        DataType::Utf8 if !bytes::contains(bytes::all_of(array.as_string()), needs_escape) => {
+            let (offsets, values, _) = array.as_string::<i32>().clone().into_parts();
+            unescaped(move |row, out| bytes::append(&values, offsets[row] as usize..offsets[row + 1] as usize, out))
         }
         DataType::Utf8 => text(array.as_string::<i32>()),
         DataType::LargeUtf8 => text(array.as_string::<i64>()),
@@ -232,9 +258,9 @@ fn integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }
 
-fn float(value: impl ryu::Float + Into<f64>, out: &mut Vec<u8>) {
+fn float(value: impl zmij::Float + Into<f64>, out: &mut Vec<u8>) {
     match value.into() {
-        wide if wide.is_finite() => out.extend_from_slice(ryu::Buffer::new().format_finite(value).as_bytes()),
+        wide if wide.is_finite() => out.extend_from_slice(zmij::Buffer::new().format_finite(value).as_bytes()),
         f64::INFINITY => out.extend_from_slice(b"\"Infinity\""),
         f64::NEG_INFINITY => out.extend_from_slice(b"\"-Infinity\""),
         _ => out.extend_from_slice(b"\"NaN\""),
@@ -245,6 +271,12 @@ fn quoted(out: &mut Vec<u8>, inside: impl FnOnce(&mut Vec<u8>)) {
     out.push(b'"');
     inside(out);
     out.push(b'"');
+}
+
+/// For text that has nothing to escape.
+fn unescaped(text: impl Fn(usize, &mut Vec<u8>) + Clone + Send + Sync + 'static) -> Form {
+    let inside = text.clone();
+    Form::Text { json: Box::new(move |row, out| quoted(out, |out| inside(row, out))), text: Box::new(text) }
 }
 
 fn text<A: Clone + Send + Sync + 'static>(array: &A) -> Form

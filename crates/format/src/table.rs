@@ -28,9 +28,6 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 pub(crate) struct Table {
     columns: Vec<Column>,
-    /// The header and the first rows, until they have been measured.
-    held: Option<Vec<Vec<String>>>,
-    held_bytes: usize,
 }
 
 struct Column {
@@ -38,47 +35,51 @@ struct Column {
     to_the_right: bool,
 }
 
+pub(crate) fn is_enough_to_measure(first: &[RecordBatch]) -> bool {
+    first.iter().map(RecordBatch::num_rows).sum::<usize>() >= MEASURED_ROWS
+        || first.iter().map(RecordBatch::get_array_memory_size).sum::<usize>() >= MEASURED_BYTES
+}
+
+/// Calls `take` with the cells of each row.
+fn each_line(rows: &RecordBatch, mut take: impl FnMut(&[String])) -> Result<()> {
+    let columns: Vec<_> = rows.columns().iter().map(|column| JsonValues::new(column)).collect::<Result<_>>()?;
+    let (mut cells, mut text) = (vec![String::new(); columns.len()], Vec::new());
+    for row in 0..rows.num_rows() {
+        for (cell, values) in cells.iter_mut().zip(&columns) {
+            text.clear();
+            values.write_text(row, &mut text);
+            cell.clear();
+            cell.push_str(&printable(&String::from_utf8_lossy(&text)));
+        }
+        take(&cells);
+    }
+    Ok(())
+}
+
 impl Table {
-    pub(crate) fn new(schema: &Schema) -> Self {
+    /// Also gives the header.
+    pub(crate) fn measure(schema: &Schema, first: &[RecordBatch]) -> Result<(Self, Vec<u8>)> {
         let fields = schema.fields().iter();
-        let header = fields.clone().map(|field| printable(field.name()).into_owned()).collect();
+        let names: Vec<_> = fields.clone().map(|field| printable(field.name()).into_owned()).collect();
         let columns = fields.map(|field| Column { width: 0, to_the_right: field.data_type().is_numeric() }).collect();
-        Self { columns, held: Some(vec![header]), held_bytes: 0 }
+        let (mut table, mut header) = (Self { columns }, Vec::new());
+        table.widen(&names);
+        for rows in first {
+            each_line(&rows.slice(0, rows.num_rows().min(MEASURED_ROWS)), |cells| table.widen(cells))?;
+        }
+        let rule: Vec<_> = table.columns.iter().map(|column| "-".repeat(column.width)).collect();
+        table.write_line(&names, &mut header);
+        table.write_line(&rule, &mut header);
+        Ok((table, header))
     }
 
-    pub(crate) fn write_rows(&mut self, batch: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
-        let columns: Vec<_> = batch.columns().iter().map(|column| JsonValues::new(column)).collect::<Result<_>>()?;
-        let mut cells = vec![String::new(); columns.len()];
-        let mut text = Vec::new();
-        for row in 0..batch.num_rows() {
-            for (cell, values) in cells.iter_mut().zip(&columns) {
-                text.clear();
-                values.write_text(row, &mut text);
-                cell.clear();
-                cell.push_str(&printable(&String::from_utf8_lossy(&text)));
-            }
-            let Some(held) = &mut self.held else {
-                self.write_line(&cells, out);
-                continue;
-            };
-            self.held_bytes += cells.iter().map(|cell| cell.len() + size_of::<String>()).sum::<usize>();
-            held.push(cells.clone());
-            if held.len() > MEASURED_ROWS || self.held_bytes > MEASURED_BYTES {
-                self.release(out);
-            }
-        }
-        Ok(())
+    pub(crate) fn write_rows(&self, rows: &RecordBatch, out: &mut Vec<u8>) -> Result<()> {
+        each_line(rows, |cells| self.write_line(cells, out))
     }
 
-    /// Fixes the widths and writes the lines that were held back.
-    pub(crate) fn release(&mut self, out: &mut Vec<u8>) {
-        let Some(held) = self.held.take() else { return };
-        for (index, column) in self.columns.iter_mut().enumerate() {
-            column.width = held.iter().map(|line| line[index].width()).fold(0, usize::max).min(WIDEST);
-        }
-        let rule: Vec<_> = self.columns.iter().map(|column| "-".repeat(column.width)).collect();
-        for line in [&held[0], &rule].into_iter().chain(&held[1..]) {
-            self.write_line(line, out);
+    fn widen(&mut self, cells: &[String]) {
+        for (column, cell) in self.columns.iter_mut().zip(cells) {
+            column.width = column.width.max(cell.width().min(WIDEST));
         }
     }
 

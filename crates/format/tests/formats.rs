@@ -1,8 +1,8 @@
-use std::{io, sync::Arc};
+use std::sync::Arc;
 
 use arrow::{array::*, datatypes::*};
-use deltatap_format::{Format, JsonValues, RowWriter, describe_key};
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use deltatap_format::{Format, JsonValues, describe_key, lines};
+use futures::{StreamExt, TryStreamExt, stream};
 
 fn json(array: impl Array) -> String {
     let values = JsonValues::new(&array).unwrap();
@@ -14,14 +14,8 @@ fn json(array: impl Array) -> String {
     String::from_utf8(out).unwrap().trim_end().into()
 }
 
-fn written(batch: &RecordBatch, format: Format, raw: bool) -> Vec<u8> {
-    let mut writer = RowWriter::new(Vec::new(), format, batch.schema(), raw).unwrap();
-    writer.write(batch).unwrap();
-    writer.finish().unwrap()
-}
-
-fn text(batch: &RecordBatch, format: Format, raw: bool) -> String {
-    String::from_utf8(written(batch, format, raw)).unwrap()
+fn text(batch: &RecordBatch, format: Format) -> String {
+    String::from_utf8(deltatap_format::text(batch, format).unwrap()).unwrap()
 }
 
 fn notes(name: &str, notes: &[Option<&str>]) -> RecordBatch {
@@ -83,51 +77,49 @@ fn nested_values_keep_their_nulls_and_any_key_becomes_text() {
 #[test]
 fn csv_keeps_formulas_as_text_unless_raw() {
     let batch = notes("=sum", &[Some("=1+1"), Some(" @a,\"b\""), Some(""), None]);
-    assert_eq!(text(&batch, Format::Csv, false), "id,'=sum\n-1,'=1+1\n0,\"' @a,\"\"b\"\"\"\n1,\"\"\n2,\n");
-    assert_eq!(text(&batch, Format::Csv, true), "id,=sum\n-1,=1+1\n0,\" @a,\"\"b\"\"\"\n1,\"\"\n2,\n");
+    assert_eq!(text(&batch, Format::Csv { raw: false }), "id,'=sum\n-1,'=1+1\n0,\"' @a,\"\"b\"\"\"\n1,\"\"\n2,\n");
+    assert_eq!(text(&batch, Format::Csv { raw: true }), "id,=sum\n-1,=1+1\n0,\" @a,\"\"b\"\"\"\n1,\"\"\n2,\n");
 }
 
 #[test]
 fn a_table_is_aligned_and_cannot_drive_the_terminal() {
     let batch = notes("note", &[Some("\x1b[2J\n"), None]);
-    assert_eq!(text(&batch, Format::Table, false), "id  note\n--  -----------\n-1  \\u{1b}[2J\\n\n 0  null\n");
+    assert_eq!(text(&batch, Format::Table), "id  note\n--  -----------\n-1  \\u{1b}[2J\\n\n 0  null\n");
+}
+
+#[tokio::test]
+async fn a_long_table_is_written_before_it_ends() {
+    let batch = notes("note", &[Some("x"); 1500]);
+    let endless = stream::iter([Ok(batch.clone())]).chain(stream::pending()).boxed();
+    let pieces: Vec<_> = lines(endless, Format::Table, None).take(2).try_collect().await.unwrap();
+    assert_eq!(pieces.concat().iter().filter(|&&byte| byte == b'\n').count(), 1502);
+}
+
+#[tokio::test]
+async fn lines_keep_their_order_across_threads() {
+    let batch = notes("note", &vec![Some("x"); 200_000]);
+    let rows = stream::iter([Ok(batch.slice(0, 70_000)), Ok(batch.slice(70_000, 130_000))]).boxed();
+    let pieces: Vec<_> = lines(rows, Format::Json, None).try_collect().await.unwrap();
+    let expected: String = (-1..199_999).map(|id| format!("{{\"id\":{id},\"note\":\"x\"}}\n")).collect();
+    assert!(pieces.len() > 4 && pieces.concat() == expected.as_bytes());
 }
 
 #[test]
-fn a_long_table_is_written_before_it_ends() {
-    let batch = notes("note", &[Some("x"); 1500]);
-    let mut writer = RowWriter::new(Vec::new(), Format::Table, batch.schema(), false).unwrap();
-    writer.write(&batch).unwrap();
-    assert_eq!(writer.get_mut().iter().filter(|&&byte| byte == b'\n').count(), 1502);
+fn a_column_is_written_once_only_if_every_row_agrees() {
+    let notes_of = |values: &[Option<&str>]| text(&notes("n", values).project(&[1]).unwrap(), Format::Json);
+    assert_eq!(notes_of(&[None, None]), "{\"n\":null}\n{\"n\":null}\n");
+    assert_eq!(notes_of(&[Some(""), None]), "{\"n\":\"\"}\n{\"n\":null}\n");
+    assert_eq!(notes_of(&[Some("a"), Some("aa")]), "{\"n\":\"a\"}\n{\"n\":\"aa\"}\n");
+    let zeros = RecordBatch::try_from_iter([("z", Arc::new(Float64Array::from(vec![0.0, -0.0])) as ArrayRef)]);
+    assert_eq!(text(&zeros.unwrap(), Format::Json), "{\"z\":0.0}\n{\"z\":-0.0}\n");
 }
 
 #[test]
 fn an_empty_result_still_has_its_columns() {
     let empty = notes("note", &[]);
-    assert_eq!(text(&empty, Format::Table, false), "id  note\n--  ----\n");
-    assert_eq!(text(&empty, Format::Csv, false), "id,note\n");
-    assert_eq!(text(&empty, Format::Json, false), "");
-    let file = bytes::Bytes::from(written(&empty, Format::Parquet, false));
-    assert_eq!(ParquetRecordBatchReaderBuilder::try_new(file).unwrap().schema().fields(), empty.schema().fields());
-}
-
-#[test]
-fn parquet_reads_back_the_same() {
-    let batch = notes("note", &[Some("a"), None]);
-    let file = bytes::Bytes::from(written(&batch, Format::Parquet, false));
-    let mut reader = ParquetRecordBatchReaderBuilder::try_new(file).unwrap().build().unwrap();
-    assert_eq!(reader.next().unwrap().unwrap(), batch);
-}
-
-#[test]
-fn a_closed_pipe_is_reported_as_such_in_every_format() {
-    let batch = notes("note", &[Some("a")]);
-    for format in [Format::Table, Format::Json, Format::Csv, Format::Parquet] {
-        let (_, pipe) = io::pipe().unwrap();
-        let mut writer = RowWriter::new(pipe, format, batch.schema(), false).unwrap();
-        let error = writer.write(&batch).and_then(|()| writer.finish()).unwrap_err();
-        assert_eq!(error.kind(), io::ErrorKind::BrokenPipe, "{format:?}");
-    }
+    assert_eq!(text(&empty, Format::Table), "id  note\n--  ----\n");
+    assert_eq!(text(&empty, Format::Csv { raw: false }), "id,note\n");
+    assert_eq!(text(&empty, Format::Json), "");
 }
 
 #[test]

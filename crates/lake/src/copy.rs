@@ -7,7 +7,7 @@ use std::{mem::discriminant, sync::Arc};
 
 use arrow::datatypes::DataType;
 use bytes::Bytes;
-use deltatap_core::{PlainFile, Result};
+use deltatap_core::{PlainFile, Result, tasks::spawned};
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::{
     arrow::parquet_to_arrow_schema,
@@ -18,14 +18,13 @@ use parquet::{
             FileMetaData, FooterTail, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
             ParquetMetaDataWriter,
         },
+        statistics::Statistics,
     },
     schema::types::{ColumnDescPtr, SchemaDescriptor, Type},
 };
 
-use crate::{DataFile, FileSpec, Staging, objects::REQUESTS_IN_FLIGHT, spawned, statistics::summarise};
+use crate::{DataFile, FileSpec, Staging, objects::REQUESTS_IN_FLIGHT, statistics::summarise};
 
-/// Files that are smaller on average are better joined into one, and larger ones cut into several.
-const COPIED_SIZES: std::ops::RangeInclusive<u64> = 1 << 20..=1 << 30;
 const FOOTER_GUESS: u64 = 64 << 10;
 const LARGEST_FOOTER: u64 = 16 << 20;
 const RANGE_BYTES: u64 = 2 << 20;
@@ -45,9 +44,9 @@ struct Fit {
 
 pub(crate) async fn copy(staging: &Staging, files: &[Arc<dyn PlainFile>]) -> Result<Option<Vec<DataFile>>> {
     let total: u64 = files.iter().map(|file| file.size()).sum();
-    let is_swarm = files.len() > 1 && total < files.len() as u64 * COPIED_SIZES.start();
-    if !staging.spec().partition_by.is_empty() || is_swarm || files.iter().any(|file| file.size() > *COPIED_SIZES.end())
-    {
+    let FileSpec { partition_by, copied_sizes, .. } = &**staging.spec();
+    let is_swarm = files.len() > 1 && total < files.len() as u64 * copied_sizes.start();
+    if !partition_by.is_empty() || is_swarm || files.iter().any(|file| file.size() > *copied_sizes.end()) {
         return Ok(None);
     }
     let checks: Vec<_> = files.iter().map(|file| examine(staging.spec().clone(), file.clone())).collect();
@@ -58,7 +57,9 @@ pub(crate) async fn copy(staging: &Staging, files: &[Arc<dyn PlainFile>]) -> Res
         copies.extend((fit.rows > 0).then(|| transfer(staging.clone(), fit)));
     }
     // On disk some files are being synced while others are read. An upload holds more memory.
-    let in_flight = if staging.is_on_disk() { 4 } else { 2 };
+    let large_in_flight = if staging.is_on_disk() { 4 } else { 2 };
+    let are_small = files.iter().all(|file| file.size() <= RANGE_BYTES);
+    let in_flight = if are_small { large_in_flight * RANGES_IN_FLIGHT } else { large_in_flight };
     stream::iter(copies).buffer_unordered(in_flight).try_collect().await.map(Some)
 }
 
@@ -112,8 +113,12 @@ fn our_footer(spec: &FileSpec, theirs: &[u8]) -> Option<ParquetMetaData> {
     let footer = ParquetMetaDataReader::decode_metadata_with_options(theirs, Some(&options)).ok()?;
     let file = footer.file_metadata();
     let mut chunks = footer.row_groups().iter().flat_map(|group| group.columns());
-    let is_plain = chunks
-        .all(|chunk| discriminant(&chunk.compression()) == discriminant(&spec.codec) && chunk.file_path().is_none());
+    let is_plain = chunks.all(|chunk| {
+        let has_no_nulls = chunk.statistics().and_then(Statistics::null_count_opt) == Some(0);
+        discriminant(&chunk.compression()) == discriminant(&spec.codec)
+            && chunk.file_path().is_none()
+            && (has_no_nulls || !spec.required.contains(&chunk.column_path().parts()[0]))
+    });
     if !is_plain || file.key_value_metadata().into_iter().flatten().any(|entry| entry.key == OLD_CALENDAR) {
         return None;
     }

@@ -8,7 +8,7 @@ use std::{
 
 use arrow::array::{ArrayRef, RecordBatch};
 use bytes::Bytes;
-use deltatap_core::Result;
+use deltatap_core::{Result, tasks::cores};
 use deltatap_sort::RowCodec;
 use parquet::{
     arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves},
@@ -21,7 +21,7 @@ use parquet::{
     schema::types::ColumnPath,
 };
 
-use crate::{FileSpec, cores, spec::unencodable};
+use crate::{FileSpec, spec::unencodable};
 
 /// A row group is held in memory until it is whole.
 const GROUPS_PER_FILE: u64 = 8;

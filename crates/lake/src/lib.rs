@@ -9,19 +9,19 @@ mod encoder;
 pub mod objects;
 mod partition;
 mod router;
+mod single;
 mod spec;
 mod staging;
 mod statistics;
-mod tasks;
 mod upload;
 mod writer;
 
 pub use self::{
     columns::{conform, memory_size, stored_schema},
     partition::{Partition, partition_columns},
+    single::single_file,
     spec::{Compression, FileSpec, Flavor},
     staging::{DataFile, Staging},
-    tasks::{blocking, cores, spawned},
     writer::DataWriter,
 };
 

@@ -7,12 +7,10 @@ use std::{
 };
 
 use bytes::Bytes;
-use deltatap_core::{Error, Result};
+use deltatap_core::{Error, Result, tasks::blocking};
 use deltatap_storage::{Location, classify};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
-
-use crate::blocking;
 
 /// How many small requests are worth having in flight.
 pub const REQUESTS_IN_FLIGHT: usize = 16;

@@ -1,48 +1,56 @@
 //! Sorts rows by partition, so that one file is open at a time however many partitions a batch has.
+//!
+//! Rows stay in columns. A record of the sort is a partition's number, a place in the input, and many rows as Arrow IPC.
 
-use std::{collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use arrow::{
-    array::{BooleanArray, RecordBatch},
-    compute::filter_record_batch,
+    array::{BooleanArray, RecordBatch, UInt32Array},
+    compute::{concat_batches, filter_record_batch, take_record_batch},
+    ipc::{reader::StreamReader, writer::StreamWriter},
 };
 use deltatap_core::Result;
-use deltatap_sort::{RowBuffer, RowCodec, SORT_MEMORY, Sorted, Sorter};
+use deltatap_sort::{Numbering, RowCodec, SORT_MEMORY, Sorted, Sorter};
 
-use crate::{FileSpec, Partition};
+use crate::{FileSpec, Partition, memory_size};
 
-/// A record is its partition's number, its place in the input, and the row.
 const HEADER: usize = size_of::<u32>() + size_of::<u64>();
+/// How much is gathered before it is cut up, so that each partition's piece is worth a record.
+const GATHERED_BYTES: usize = 4 << 20;
 
 pub(crate) struct Router {
     spec: Arc<FileSpec>,
-    partition_codec: RowCodec,
-    row_codec: RowCodec,
-    numbers: HashMap<Vec<u8>, u32>,
+    codec: RowCodec,
+    numbering: Numbering,
     partitions: Vec<Arc<Partition>>,
+    gathered: Gathered,
     sorter: Sorter,
-    held: u64,
+    records: u64,
+}
+
+#[derive(Default)]
+struct Gathered {
+    batches: Vec<RecordBatch>,
+    bytes: usize,
+    /// The partition of each row.
+    numbers: Vec<u32>,
 }
 
 /// The rows that a router held back, by partition and then in the order given.
 pub(crate) struct Held {
-    spec: Arc<FileSpec>,
-    row_codec: RowCodec,
     partitions: Vec<Arc<Partition>>,
     sorted: Sorted,
-    current: usize,
-    rows: RowBuffer,
 }
 
 impl Router {
     pub(crate) fn new(spec: Arc<FileSpec>) -> Result<Self> {
         Ok(Self {
-            partition_codec: RowCodec::new(spec.partition_by.iter().map(|&column| &spec.schema.fields()[column]))?,
-            row_codec: RowCodec::new(spec.file_schema.fields())?,
-            numbers: HashMap::new(),
+            codec: RowCodec::new(spec.partition_by.iter().map(|&column| &spec.schema.fields()[column]))?,
+            numbering: Numbering::default(),
             partitions: Vec::new(),
+            gathered: Gathered::default(),
             sorter: Sorter::new(SORT_MEMORY / 2),
-            held: 0,
+            records: 0,
             spec,
         })
     }
@@ -53,59 +61,72 @@ impl Router {
         batch: &RecordBatch,
         open: Option<Arc<Partition>>,
     ) -> Result<(Arc<Partition>, RecordBatch)> {
-        let numbers = self.number(batch)?;
+        let mut numbers = self.number(batch)?;
         let partition = |number: u32| &self.partitions[number as usize];
         let open = open.unwrap_or_else(|| partition(numbers[0]).clone());
-        let passes: BooleanArray = numbers.iter().map(|&number| Arc::ptr_eq(partition(number), &open)).collect();
+        let is_open = |number: &u32| Arc::ptr_eq(partition(*number), &open);
+        let passes: BooleanArray = numbers.iter().map(is_open).collect();
         let stored = batch.project(&self.spec.stored)?;
-        if passes.false_count() > 0 {
-            let rows = self.row_codec.encode(stored.columns())?;
-            for row in (0..numbers.len()).filter(|&row| !passes.value(row)) {
-                self.sorter.push(&[&numbers[row].to_be_bytes(), &self.held.to_be_bytes(), rows.row(row)])?;
-                self.held += 1;
-            }
+        numbers.retain(|number| !is_open(number));
+        if !numbers.is_empty() {
+            let others = filter_record_batch(&stored, &arrow::compute::not(&passes)?)?;
+            self.gathered.bytes += memory_size(&others);
+            self.gathered.batches.push(others);
+            self.gathered.numbers.append(&mut numbers);
+        }
+        if self.gathered.bytes >= GATHERED_BYTES {
+            self.set_aside()?;
         }
         Ok((open, filter_record_batch(&stored, &passes)?))
     }
 
     fn number(&mut self, batch: &RecordBatch) -> Result<Vec<u32>> {
-        let keys = self.partition_codec.encode(batch.project(&self.spec.partition_by)?.columns())?;
-        let number = |row| match self.numbers.get(keys.row(row)) {
-            Some(&number) => Ok(number),
-            None => {
-                let number = self.partitions.len() as u32;
+        let keys = self.codec.encode(batch.project(&self.spec.partition_by)?.columns())?;
+        let numbers = self.numbering.assign(&keys, batch.num_rows());
+        for (row, &number) in numbers.iter().enumerate() {
+            if number as usize == self.partitions.len() {
                 self.partitions.push(Arc::new(Partition::of(&self.spec, batch, row)?));
-                self.numbers.insert(keys.row(row).to_vec(), number);
-                Ok(number)
             }
-        };
-        (0..batch.num_rows()).map(number).collect()
+        }
+        Ok(numbers)
     }
 
-    pub(crate) fn finish(self) -> Result<Held> {
-        let Self { spec, row_codec, partitions, sorter, .. } = self;
-        Ok(Held { spec, row_codec, partitions, sorted: sorter.finish()?, current: 0, rows: RowBuffer::default() })
+    fn set_aside(&mut self) -> Result<()> {
+        let Gathered { batches, numbers, .. } = std::mem::take(&mut self.gathered);
+        let rows = concat_batches(&self.spec.file_schema, &batches)?;
+        drop(batches);
+        let mut members = vec![Vec::new(); self.partitions.len()];
+        numbers.into_iter().zip(0..).for_each(|(number, row)| members[number as usize].push(row));
+        let mut record = Vec::new();
+        for (members, number) in members.into_iter().zip(0_u32..).filter(|(members, _)| !members.is_empty()) {
+            record.clear();
+            let piece = take_record_batch(&rows, &UInt32Array::from(members))?;
+            StreamWriter::try_new(&mut record, piece.schema_ref())?.write(&piece)?;
+            self.sorter.push(&[&number.to_be_bytes(), &self.records.to_be_bytes(), &record])?;
+            self.records += 1;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn finish(mut self) -> Result<Held> {
+        self.set_aside()?;
+        Ok(Held { partitions: self.partitions, sorted: self.sorter.finish()? })
     }
 }
 
 impl Held {
-    pub(crate) fn next(&mut self) -> Result<Option<(Arc<Partition>, RecordBatch)>> {
-        loop {
-            let record = self.sorted.next_record()?;
-            let number = record.and_then(<[u8]>::first_chunk).map(|number| u32::from_be_bytes(*number) as usize);
-            let mut ready = None;
-            if !self.rows.is_empty() && (number != Some(self.current) || self.rows.is_full()) {
-                let batch =
-                    RecordBatch::try_new(self.spec.file_schema.clone(), self.row_codec.decode(&mut self.rows)?)?;
-                ready = Some((self.partitions[self.current].clone(), batch));
+    /// The next few pieces, and none at the end.
+    pub(crate) fn next(&mut self) -> Result<Vec<(Arc<Partition>, RecordBatch)>> {
+        let (mut pieces, mut bytes) = (Vec::new(), 0);
+        while bytes < GATHERED_BYTES / 2
+            && let Some(record) = self.sorted.next_record()?
+        {
+            let number = u32::from_be_bytes(*record.first_chunk().expect("a record starts with a number"));
+            for piece in StreamReader::try_new(&record[HEADER..], None)? {
+                pieces.push((self.partitions[number as usize].clone(), piece?));
             }
-            if let Some((record, number)) = record.zip(number) {
-                self.current = number;
-                self.rows.push(&[&record[HEADER..]]);
-            }
-            if ready.is_some() || record.is_none() {
-                return Ok(ready);
-            }
+            bytes += record.len();
         }
+        Ok(pieces)
     }
 }

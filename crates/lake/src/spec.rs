@@ -1,6 +1,6 @@
 //! What a target's data files look like.
 
-use std::sync::Arc;
+use std::{ops::RangeInclusive, sync::Arc};
 
 use arrow::datatypes::SchemaRef;
 use deltatap_core::{Error, Result};
@@ -13,6 +13,7 @@ use serde::Deserialize;
 use crate::partition::escape;
 
 const FILE_BYTES: u64 = 128 << 20;
+const COPIED_SIZES: RangeInclusive<u64> = 1 << 20..=1 << 30;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -45,6 +46,10 @@ pub struct FileSpec {
     pub partition_by: Vec<usize>,
     /// A file is closed once it is this large.
     pub file_bytes: u64,
+    /// Source files that are smaller on average are joined rather than copied, and larger ones are cut up.
+    pub copied_sizes: RangeInclusive<u64>,
+    /// A source file is copied only if its footer says that these columns have no nulls.
+    pub required: Vec<String>,
     /// The columns whose bounds and null counts go into [`DataFile::statistics`](crate::DataFile::statistics).
     pub summarised: Vec<String>,
     pub(crate) flavor: Flavor,
@@ -80,6 +85,8 @@ impl FileSpec {
                 Compression::None => Codec::UNCOMPRESSED,
             },
             file_bytes: FILE_BYTES,
+            copied_sizes: COPIED_SIZES,
+            required: Vec::new(),
             summarised: Vec::new(),
             schema,
             partition_by,

@@ -3,11 +3,11 @@
 use std::{fs, io::Write, path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
-use deltatap_core::Result;
+use deltatap_core::{Result, tasks::blocking};
 use deltatap_storage::{Location, classify};
 use object_store::{ObjectStoreExt, WriteMultipart};
 
-use crate::{blocking, objects::on_disk};
+use crate::objects::on_disk;
 
 /// The least that S3 takes.
 const PART_BYTES: usize = 5 << 20;

@@ -6,16 +6,18 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use deltatap_core::Result;
+use deltatap_core::{
+    Result,
+    tasks::{blocking, ended_early},
+};
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
-    DataFile, Partition, Staging, blocking,
+    DataFile, Partition, Staging,
     encoder::{self, Encoder},
     memory_size,
-    router::Router,
+    router::{Held, Router},
     statistics::summarise,
-    tasks::ended_early,
 };
 
 /// How much is encoded at a time.
@@ -63,18 +65,23 @@ impl DataWriter {
     pub async fn cut(&mut self) -> Result<()> {
         self.send().await?;
         let is_large = self.open.take().is_some_and(|run| run.is_large);
-        self.wait_until(if is_large { 0 } else { SMALL_FILES_IN_FLIGHT }).await
+        self.wait_until(if is_large { 1 } else { SMALL_FILES_IN_FLIGHT }).await
     }
 
     pub async fn finish(mut self) -> Result<Vec<DataFile>> {
         if let Some(router) = self.router.take() {
-            let mut held = blocking(move || router.finish()).await?;
-            while let (Some((partition, batch)), rest) = blocking(move || Ok((held.next()?, held))).await? {
-                held = rest;
-                if self.open.as_ref().is_some_and(|run| !Arc::ptr_eq(&run.partition, &partition)) {
-                    self.cut().await?;
+            let read = |mut held: Held| blocking(move || Ok((held.next()?, held)));
+            let mut next = read(blocking(move || router.finish()).await?);
+            while let (pieces, held) = next.await?
+                && !pieces.is_empty()
+            {
+                next = read(held);
+                for (partition, batch) in pieces {
+                    if self.open.as_ref().is_some_and(|run| !Arc::ptr_eq(&run.partition, &partition)) {
+                        self.cut().await?;
+                    }
+                    self.push(partition, batch).await?;
                 }
-                self.push(partition, batch).await?;
             }
         }
         self.cut().await?;

@@ -120,10 +120,10 @@ impl Session<'_> {
         let work = match writer.commit_limit() {
             Some(limit) if matches!(write, Write::Append | Write::Load { .. }) => Work::Sliced(batch, limit),
             _ => {
-                let files = if bound.is_plain_copy() && sieve.is_none() { plain_files } else { Vec::new() };
+                let files = if bound.is_plain_copy(write) && sieve.is_none() { plain_files } else { Vec::new() };
                 let (count, sieve) = (count.clone(), sieve.clone());
                 let task = async move {
-                    let Some(copied) = stage_files(&**writer, &files).await? else {
+                    let Some(copied) = stage_files(&**writer, write, &files).await? else {
                         return stage_through(sieve.as_deref(), &**writer, batch).await;
                     };
                     count.store(row_count.unwrap_or_default(), Ordering::Relaxed);
@@ -199,8 +199,12 @@ impl Session<'_> {
     }
 }
 
-async fn stage_files(writer: &dyn Writer, files: &[Arc<dyn PlainFile>]) -> Result<Option<Box<dyn Staged>>> {
-    if files.is_empty() { Ok(None) } else { writer.stage_files(files).await }
+async fn stage_files(
+    writer: &dyn Writer,
+    write: Write,
+    files: &[Arc<dyn PlainFile>],
+) -> Result<Option<Box<dyn Staged>>> {
+    if files.is_empty() { Ok(None) } else { writer.stage_files(write, files).await }
 }
 
 async fn stage_through(

@@ -92,8 +92,9 @@ pub(crate) struct Placement {
 
 impl Bound {
     /// Whether the sink is to hold the source's inserted rows just as they are.
-    pub(crate) fn is_plain_copy(&self) -> bool {
-        self.layout.mode == Mode::Append && self.shape.queries.iter().all(Query::is_empty)
+    pub(crate) fn is_plain_copy(&self, write: Write) -> bool {
+        let only_adds = self.layout.mode == Mode::Append || matches!(write, Write::Load { .. });
+        only_adds && self.shape.queries.iter().all(Query::is_empty)
     }
 
     pub(crate) fn is_ranked(&self) -> bool {
@@ -123,7 +124,7 @@ impl Bound {
         }
         if self.layout.mode == Mode::Rollup {
             let write = if contents == Contents::Reload { Write::Replace } else { Write::Merge };
-            return Ok((write, rollup::deltas(&self.layout, rows)?));
+            return Ok((write, rollup::deltas(&self.layout, self.transform.schema(), rows)?));
         }
         let rows = match contents {
             Contents::Changes if !self.layout.key.is_empty() => sorted(rows, Pair::new(&self.layout)?),

@@ -5,14 +5,14 @@
 
 mod printer;
 
-use std::{io, mem, sync::Arc};
+use std::{io, sync::Arc};
 
 use async_trait::async_trait;
 use deltatap_core::{
-    Advance, Capabilities, Context, Epoch, Error, Layout, MicroBatch, Mode, Options, Result, Sink, SinkFactory, Staged,
+    Advance, Capabilities, Context, Epoch, Layout, MicroBatch, Mode, Options, Result, Sink, SinkFactory, Staged,
     StreamId, TargetState, Writer,
 };
-use deltatap_format::{Format, RowWriter};
+use deltatap_format::{Format, lines};
 use futures::TryStreamExt;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
@@ -110,21 +110,8 @@ impl Writer for Console {
         Ok(())
     }
 
-    async fn stage(&self, mut batch: MicroBatch) -> Result<Box<dyn Staged>> {
-        // Made at the first row, so that a batch with none prints no header.
-        let mut text = None;
-        while let Some(rows) = batch.rows.try_next().await? {
-            let text = match &mut text {
-                Some(text) => text,
-                None if rows.num_rows() == 0 => continue,
-                None => text.insert(RowWriter::new(Vec::new(), self.format, rows.schema(), false).map_err(unshowable)?),
-            };
-            text.write(&rows).map_err(unshowable)?;
-            self.printer.print(mem::take(text.get_mut())).await?;
-        }
-        if let Some(text) = text {
-            self.printer.print(text.finish().map_err(unshowable)?).await?;
-        }
+    async fn stage(&self, batch: MicroBatch) -> Result<Box<dyn Staged>> {
+        lines(batch.rows, self.format, None).try_for_each(|text| self.printer.print(text)).await?;
         Ok(Box::new(Printed))
     }
 
@@ -141,8 +128,4 @@ impl Staged for Printed {
     async fn commit(self: Box<Self>, _: Advance) -> Result<()> {
         Ok(())
     }
-}
-
-fn unshowable(cause: io::Error) -> Error {
-    Error::data("cannot show the rows").caused_by(cause).help("cast or leave out the column in `select`")
 }

@@ -6,9 +6,9 @@ use arrow::{
     datatypes::{DataType, Field, Schema, SchemaRef},
     json::ReaderBuilder,
 };
-use deltatap_core::{Error, Result};
+use deltatap_core::{Error, Result, tasks::blocking};
 use deltatap_delta_log::{Action, Add, Remove, Snapshot};
-use deltatap_lake::{blocking, objects};
+use deltatap_lake::objects;
 use parquet::{
     arrow::{ArrowWriter, arrow_writer::ArrowWriterOptions},
     basic::Compression,

@@ -8,9 +8,12 @@ use arrow::{
     datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit},
 };
 use bytes::Bytes;
-use deltatap_core::{Error, Result, Rows, find_field};
+use deltatap_core::{
+    Error, Result, Rows, find_field,
+    tasks::{blocking, spawned},
+};
 use deltatap_delta_log::Add;
-use deltatap_lake::{blocking, conform, spawned};
+use deltatap_lake::conform;
 use deltatap_storage::{Location, classify};
 use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future::BoxFuture, stream};
 use object_store::ObjectStoreExt;

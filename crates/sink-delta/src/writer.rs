@@ -153,14 +153,14 @@ impl Writer for DeltaWriter {
         self.staged(change, began, read, batch.write == Write::Load { last: true })
     }
 
-    async fn stage_files(&self, files: &[Arc<dyn PlainFile>]) -> Result<Option<Box<dyn Staged>>> {
+    async fn stage_files(&self, write: Write, files: &[Arc<dyn PlainFile>]) -> Result<Option<Box<dyn Staged>>> {
         let (began, target) = (now(), self.target()?);
         if !target.takes_copies {
             return Ok(None);
         }
         let staging = self.staging(&target.files, "");
         let Some(copied) = staging.copy(files).await? else { return Ok(None) };
-        self.staged(self.adding(staging, copied, "Append")?, began, None, false).map(Some)
+        self.staged(self.adding(staging, copied, "Append")?, began, None, write == Write::Load { last: true }).map(Some)
     }
 
     async fn advance(&self, advance: Advance) -> Result<()> {

@@ -2,8 +2,11 @@
 
 use std::mem;
 
+use aws_lc_rs::digest;
 use bytes::Bytes;
-use deltatap_format::JsonRows;
+use deltatap_core::{MicroBatch, Result, Rows, tasks::in_parallel};
+use deltatap_format::lines;
+use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 
 use crate::config::Format;
 
@@ -16,30 +19,57 @@ pub(crate) struct Framing {
 
 pub(crate) struct Body {
     /// Counts a batch's requests from 0.
-    pub(crate) number: u64,
+    pub(crate) number: usize,
+    pub(crate) key: String,
     pub(crate) bytes: Bytes,
 }
 
-pub(crate) struct Bodies {
+pub(crate) fn bodies(batch: MicroBatch, framing: Framing) -> BoxStream<'static, Result<Body>> {
+    let MicroBatch { id, rows, .. } = batch;
+    let numbered = texts(rows, framing).enumerate().map(|(number, text)| Ok((number, text?)));
+    in_parallel(numbered.boxed(), move |(number, text)| {
+        Ok(Body { number, key: idempotency_key(&id, number, &text), bytes: text.into() })
+    })
+}
+
+fn texts(rows: Rows, framing: Framing) -> impl Stream<Item = Result<Vec<u8>>> {
+    async_stream::try_stream! {
+        let (mut pieces, mut draft) = (lines(rows, deltatap_format::Format::Json, None), Draft { framing, text: Vec::new(), rows: 0 });
+        while let Some(piece) = pieces.try_next().await? {
+            let mut start = 0;
+            for end in memchr::memchr_iter(b'\n', &piece) {
+                if let Some(full) = draft.push(&piece[start..end]) {
+                    yield full;
+                }
+                start = end + 1;
+            }
+        }
+        if let Some(last) = draft.take() {
+            yield last;
+        }
+    }
+}
+
+/// The body is hashed too, so that other rows never get a used key, even if the limits change before a replay.
+fn idempotency_key(batch: &str, number: usize, body: &[u8]) -> String {
+    let mut hash = digest::Context::new(&digest::SHA256);
+    hash.update(format!("{batch}\n{number}\n").as_bytes());
+    hash.update(body);
+    hex::encode(&hash.finish().as_ref()[..16])
+}
+
+struct Draft {
     framing: Framing,
     /// The next body, without its last byte.
     text: Vec<u8>,
     rows: u32,
-    taken: u64,
-    row: Vec<u8>,
 }
 
-impl Bodies {
-    pub(crate) fn new(framing: Framing) -> Self {
-        Self { framing, text: Vec::new(), rows: 0, taken: 0, row: Vec::new() }
-    }
-
+impl Draft {
     /// Adds a row, and returns the body that had no room for it.
-    pub(crate) fn push(&mut self, json: &JsonRows, row: usize) -> Option<Body> {
-        self.row.clear();
-        json.write(row, &mut self.row);
+    fn push(&mut self, row: &[u8]) -> Option<Vec<u8>> {
         // A separator goes before the row, and one byte ends the body.
-        let size = (self.text.len() + 1 + self.row.len() + 1) as u64;
+        let size = (self.text.len() + 1 + row.len() + 1) as u64;
         let full = if self.rows == self.framing.max_rows || size > self.framing.max_bytes { self.take() } else { None };
         match (self.framing.format, self.rows) {
             (Format::Json, 0) => self.text.push(b'['),
@@ -47,18 +77,18 @@ impl Bodies {
             (Format::Jsonl, 0) => {}
             (Format::Jsonl, _) => self.text.push(b'\n'),
         }
-        self.text.extend_from_slice(&self.row);
+        self.text.extend_from_slice(row);
         self.rows += 1;
         full
     }
 
     /// Ends the body, if it has rows.
-    pub(crate) fn take(&mut self) -> Option<Body> {
+    fn take(&mut self) -> Option<Vec<u8>> {
         if mem::take(&mut self.rows) == 0 {
             return None;
         }
         self.text.push(if self.framing.format == Format::Json { b']' } else { b'\n' });
-        self.taken += 1;
-        Some(Body { number: self.taken - 1, bytes: mem::take(&mut self.text).into() })
+        let next = Vec::with_capacity(self.text.len() + self.text.len() / 8);
+        Some(mem::replace(&mut self.text, next))
     }
 }

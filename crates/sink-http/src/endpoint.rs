@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use aws_lc_rs::digest;
 use deltatap_core::{Context, Error, ErrorKind, Result};
 use deltatap_net::{Backoff, SetupError, http_client_builder, retry_after};
 use reqwest::{
@@ -49,11 +48,11 @@ impl Endpoint {
         self.url.origin().ascii_serialization()
     }
 
-    pub(crate) async fn post(&self, batch: &str, body: Body) -> Result<()> {
-        let (key, mut backoff) = (idempotency_key(batch, &body), BACKOFF);
+    pub(crate) async fn post(&self, body: Body) -> Result<()> {
+        let mut backoff = BACKOFF;
         let retries = if body.number == 0 { FIRST_RETRIES } else { LATER_RETRIES };
         loop {
-            match self.attempt(&key, &body).await {
+            match self.attempt(&body).await {
                 Err(error) if error.kind() == ErrorKind::Transient && backoff.failures() < retries => {
                     let delay = backoff.next_delay(error.retry_after());
                     warn!(retry_in_ms = delay.as_millis() as u64, "{error}");
@@ -64,8 +63,9 @@ impl Endpoint {
         }
     }
 
-    async fn attempt(&self, key: &str, body: &Body) -> Result<()> {
-        let request = self.client.post(self.url.clone()).headers(self.headers.clone()).header(IDEMPOTENCY_KEY, key);
+    async fn attempt(&self, body: &Body) -> Result<()> {
+        let request =
+            self.client.post(self.url.clone()).headers(self.headers.clone()).header(IDEMPOTENCY_KEY, &body.key);
         let mut reply = request.body(body.bytes.clone()).send().await.map_err(|cause| {
             Error::transient(format!("cannot post to {}", self.origin()))
                 .caused_by(cause.without_url())
@@ -102,12 +102,4 @@ fn may_follow(attempt: &Attempt<'_>) -> bool {
     matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT)
         && attempt.previous().len() <= MAX_REDIRECTS
         && attempt.previous().iter().all(|earlier| earlier.origin() == attempt.url().origin())
-}
-
-/// The body is hashed too, so that other rows never get a used key, even if the limits change before a replay.
-fn idempotency_key(batch: &str, body: &Body) -> String {
-    let mut hash = digest::Context::new(&digest::SHA256);
-    hash.update(format!("{batch}\n{}\n", body.number).as_bytes());
-    hash.update(&body.bytes);
-    hex::encode(&hash.finish().as_ref()[..16])
 }

@@ -14,12 +14,11 @@ use deltatap_core::{
     Advance, Capabilities, Context, Epoch, Layout, MicroBatch, Mode, Options, Result, Sink, SinkFactory, Staged,
     StreamId, TargetState, Writer,
 };
-use deltatap_format::JsonRows;
 use futures::TryStreamExt;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use crate::{
-    bodies::{Bodies, Framing},
+    bodies::{Framing, bodies},
     config::HttpConfig,
     endpoint::Endpoint,
 };
@@ -81,19 +80,8 @@ impl Writer for Http {
         Ok(())
     }
 
-    async fn stage(&self, mut batch: MicroBatch) -> Result<Box<dyn Staged>> {
-        let mut bodies = Bodies::new(self.framing);
-        while let Some(rows) = batch.rows.try_next().await? {
-            let json = JsonRows::new(&rows)?;
-            for row in 0..rows.num_rows() {
-                if let Some(body) = bodies.push(&json, row) {
-                    self.endpoint.post(&batch.id, body).await?;
-                }
-            }
-        }
-        if let Some(body) = bodies.take() {
-            self.endpoint.post(&batch.id, body).await?;
-        }
+    async fn stage(&self, batch: MicroBatch) -> Result<Box<dyn Staged>> {
+        bodies(batch, self.framing).try_for_each(|body| self.endpoint.post(body)).await?;
         Ok(Box::new(Posted))
     }
 

@@ -5,11 +5,8 @@
 
 use std::fs;
 
-use deltatap_core::{Error, Result};
-use deltatap_lake::{
-    blocking,
-    objects::{self, if_found, on_disk, or_missing},
-};
+use deltatap_core::{Error, Result, tasks::blocking};
+use deltatap_lake::objects::{self, if_found, on_disk, or_missing};
 use deltatap_storage::Location;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;

@@ -80,7 +80,7 @@ impl Writer for ParquetWriter {
         Ok(self.staged(staging, files))
     }
 
-    async fn stage_files(&self, files: &[Arc<dyn PlainFile>]) -> Result<Option<Box<dyn Staged>>> {
+    async fn stage_files(&self, _: Write, files: &[Arc<dyn PlainFile>]) -> Result<Option<Box<dyn Staged>>> {
         let staging = self.staging()?;
         Ok(staging.copy(files).await?.map(|files| self.staged(staging, files)))
     }

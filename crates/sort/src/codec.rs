@@ -46,6 +46,7 @@ impl RowCodec {
 }
 
 impl Encoded {
+    #[inline]
     pub fn row(&self, index: usize) -> &[u8] {
         self.0.as_ref().map_or(&[], |rows| rows.row(index).data())
     }
@@ -53,9 +54,23 @@ impl Encoded {
 
 impl RowBuffer {
     /// Adds one row, given as consecutive pieces.
+    #[inline]
     pub fn push(&mut self, pieces: &[&[u8]]) {
         pieces.iter().for_each(|piece| self.bytes.extend_from_slice(piece));
         self.ends.push(self.bytes.len());
+    }
+
+    #[inline]
+    pub(crate) fn row(&self, index: usize) -> &[u8] {
+        &self.bytes[index.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[index]]
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub(crate) fn memory(&self) -> usize {
+        self.bytes.len() + self.ends.len() * size_of::<usize>()
     }
 
     pub fn is_empty(&self) -> bool {

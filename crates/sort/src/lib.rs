@@ -4,14 +4,17 @@
 //! needs, sort the records, and make one pass over the result. [`Regroup`] is that shape.
 
 mod codec;
+mod numbering;
+mod run;
 mod sorter;
 
 use arrow::array::RecordBatch;
-use deltatap_core::{Error, Result, Rows};
+use deltatap_core::{Result, Rows, tasks::blocking};
 use futures::{StreamExt, TryStreamExt};
 
 pub use self::{
     codec::{Encoded, RowBuffer, RowCodec},
+    numbering::Numbering,
     sorter::{Sorted, Sorter},
 };
 
@@ -39,22 +42,24 @@ pub fn regroup(mut input: Rows, job: impl Regroup, memory: usize) -> Rows {
             (job, sorter) = blocking(move || job.encode(&batch, &mut sorter).map(|()| (job, sorter))).await?;
         }
         drop(input);
-        let (mut job, mut sorted) = blocking(move || {
+        let (job, sorted) = blocking(move || {
             job.flush(&mut sorter)?;
             Ok((job, sorter.finish()?))
         })
         .await?;
-        loop {
-            let batch;
-            (batch, job, sorted) = blocking(move || Ok((job.decode(&mut sorted)?, job, sorted))).await?;
-            let Some(batch) = batch else { break };
+        let mut next = decode(job, sorted);
+        while let (Some(batch), job, sorted) = next.await? {
+            next = decode(job, sorted);
             yield batch;
         }
     }
     .boxed()
 }
 
-/// Runs `work` off the async threads.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|cause| Error::failed("a sort ended early").caused_by(cause))?
+/// It starts at once, and so runs while the batch before is in use.
+fn decode<J: Regroup>(
+    mut job: J,
+    mut sorted: Sorted,
+) -> impl Future<Output = Result<(Option<RecordBatch>, J, Sorted)>> {
+    blocking(move || Ok((job.decode(&mut sorted)?, job, sorted)))
 }

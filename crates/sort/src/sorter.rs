@@ -10,7 +10,8 @@ use std::{
 
 use deltatap_core::{Error, Result};
 
-const SMALL_RUN: usize = 1 << 20;
+use crate::run::Run;
+
 const RUN_BUFFER: Range<usize> = 4 << 10..128 << 10;
 
 pub struct Sorter {
@@ -27,20 +28,6 @@ enum Source {
     Disk { runs: BinaryHeap<SpilledRun>, started: bool },
 }
 
-#[derive(Default)]
-struct Run {
-    bytes: Vec<u8>,
-    entries: Vec<Entry>,
-}
-
-/// Most comparisons end at `prefix`, without a visit to the record itself.
-#[derive(Clone, Copy)]
-struct Entry {
-    prefix: (u64, u64),
-    start: u32,
-    len: u32,
-}
-
 struct Spill {
     file: BufWriter<File>,
     runs: Vec<Range<u64>>,
@@ -52,19 +39,10 @@ impl Sorter {
     }
 
     /// Adds one record, given as consecutive pieces.
+    #[inline]
     pub fn push(&mut self, pieces: &[&[u8]]) -> Result<()> {
-        let Run { bytes, entries } = &mut self.run;
-        let start = bytes.len();
-        if start > SMALL_RUN && bytes.capacity() < self.memory {
-            // Doubling would hold each size beside the next. What is reserved takes no memory until it is written.
-            bytes.reserve_exact(self.memory + SMALL_RUN - start);
-            entries.reserve_exact(entries.len() * (self.memory / start));
-        }
-        pieces.iter().for_each(|piece| bytes.extend_from_slice(piece));
-        let record = &bytes[start..];
-        let len = u32::try_from(record.len()).map_err(|_| Error::data("a row is larger than 4 GiB"))?;
-        entries.push(Entry { prefix: prefix(record), start: start as u32, len });
-        if bytes.len() + entries.len() * size_of::<Entry>() >= self.memory {
+        self.run.push(pieces, self.memory)?;
+        if self.run.memory() >= self.memory {
             self.spill_run().map_err(spill_failed)?;
         }
         Ok(())
@@ -88,13 +66,12 @@ impl Sorter {
         };
         self.run.sort();
         let start = spill.runs.last().map_or(0, |run| run.end);
-        for entry in &self.run.entries {
-            spill.file.write_all(&entry.len.to_le_bytes())?;
-            spill.file.write_all(entry.record(&self.run.bytes))?;
+        for record in (0..).map_while(|index| self.run.get(index)) {
+            spill.file.write_all(&(record.len() as u32).to_le_bytes())?;
+            spill.file.write_all(record)?;
         }
         spill.runs.push(start..spill.file.stream_position()?);
-        self.run.bytes.clear();
-        self.run.entries.clear();
+        self.run.clear();
         Ok(())
     }
 
@@ -121,9 +98,8 @@ impl Sorted {
     pub fn next_record(&mut self) -> Result<Option<&[u8]>> {
         match &mut self.0 {
             Source::Memory { run, next } => {
-                let entry = run.entries.get(*next);
                 *next += 1;
-                Ok(entry.map(|entry| entry.record(&run.bytes)))
+                Ok(run.get(*next - 1))
             }
             Source::Disk { runs, started } => {
                 if std::mem::replace(started, true)
@@ -136,30 +112,6 @@ impl Sorted {
             }
         }
     }
-}
-
-impl Run {
-    fn sort(&mut self) {
-        let bytes = &self.bytes;
-        // The stable sort takes advantage of rows that arrive in order.
-        self.entries.sort_by(|a, b| a.prefix.cmp(&b.prefix).then_with(|| a.record(bytes).cmp(b.record(bytes))));
-    }
-}
-
-impl Entry {
-    fn record<'a>(&self, bytes: &'a [u8]) -> &'a [u8] {
-        &bytes[self.start as usize..][..self.len as usize]
-    }
-}
-
-fn prefix(record: &[u8]) -> (u64, u64) {
-    let first = record.first_chunk().copied().unwrap_or_else(|| {
-        let mut padded = [0; 16];
-        padded[..record.len()].copy_from_slice(record);
-        padded
-    });
-    let number = u128::from_be_bytes(first);
-    ((number >> 64) as u64, number as u64)
 }
 
 /// One of many readers of the spill file, each at its own offset.
@@ -232,8 +184,14 @@ mod tests {
     #[test]
     fn records_come_back_sorted_whether_or_not_they_spill() {
         let mut random = fastrand::Rng::with_seed(1);
-        for (count, memory) in [(0, 100), (1, 1), (2000, 500), (2000, 20_000), (2000, 1 << 20)] {
-            let mut record = || (0..random.usize(0..40)).map(|_| u8::from(random.u8(..) < 20)).collect::<Vec<_>>();
+        let sizes = [(0, 100), (1, 1), (2000, 500), (2000, 20_000), (2000, 1 << 20)];
+        // The shortest record, and how rare a byte other than 0 is.
+        let shapes = [(0, 12), (3, 2), (20, 12), (70, 100), (300, 400)];
+        for ((count, memory), (shortest, rarity)) in sizes.into_iter().flat_map(|size| shapes.map(|s| (size, s))) {
+            let mut record = || {
+                let length = shortest + random.usize(0..40);
+                (0..length).map(|_| if random.u32(..rarity) == 0 { random.u8(..3) } else { 0 }).collect::<Vec<_>>()
+            };
             let mut records: Vec<_> = (0..count).map(|_| record()).collect();
             let mut sorter = Sorter::new(memory);
             for record in &records {

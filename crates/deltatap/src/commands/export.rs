@@ -6,17 +6,29 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use arrow::{array::RecordBatch, datatypes::SchemaRef};
-use deltatap_core::{Error, Result, Rows};
-use deltatap_format::{Format, RowWriter};
+use arrow::datatypes::SchemaRef;
+use bytes::Bytes;
+use clap::ValueEnum;
+use deltatap_core::{Error, Result, Rows, tasks::blocking};
+use deltatap_format::{Format as Text, lines};
+use deltatap_lake::single_file;
 use deltatap_transform::sql::Query;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt, stream};
 use tempfile::TempPath;
 use tokio::sync::mpsc;
 
 use super::output::unless_closed;
 
-const BATCHES_AHEAD: usize = 4;
+const PIECES_AHEAD: usize = 4;
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Table,
+    #[value(aliases = ["jsonl", "ndjson"])]
+    Json,
+    Csv,
+    Parquet,
+}
 
 #[derive(clap::Args)]
 pub(super) struct Export {
@@ -32,8 +44,8 @@ pub(super) struct Export {
     /// Write this file, which appears only once it is whole
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// table, json (one object a line), csv or parquet [default: by the file's extension, or table]
-    #[arg(long)]
+    /// json is one object a line [default: by the file's extension, or table]
+    #[arg(long, ignore_case = true)]
     format: Option<Format>,
     /// In CSV, leave text that a spreadsheet would run as a formula as it is
     #[arg(long)]
@@ -47,34 +59,29 @@ impl Export {
 
     fn format(&self) -> Format {
         let extension = self.output.as_ref().and_then(|path| path.extension()?.to_str());
-        let implied = extension.and_then(|name| match name.to_lowercase().as_str() {
-            "jsonl" | "ndjson" => Some(Format::Json),
-            other => other.parse().ok(),
-        });
-        self.format.or(implied).unwrap_or(Format::Table)
+        self.format.or(extension.and_then(|name| Format::from_str(name, true).ok())).unwrap_or(Format::Table)
     }
 
-    pub(super) async fn write(&self, schema: SchemaRef, mut rows: Rows) -> Result<()> {
-        let (out, draft) = self.open()?;
-        let (format, raw) = (self.format(), self.raw);
-        let (sender, mut batches) = mpsc::channel::<RecordBatch>(BATCHES_AHEAD);
-        let writing = tokio::task::spawn_blocking(move || {
-            let mut writer = RowWriter::new(out, format, schema, raw)?;
-            std::iter::from_fn(|| batches.blocking_recv()).try_for_each(|batch| writer.write(&batch))?;
-            writer.finish().map(drop)
+    pub(super) async fn write(&self, schema: SchemaRef, rows: Rows) -> Result<()> {
+        let rows = first(self.limit.unwrap_or(u64::MAX), rows);
+        let text = |rows, format| lines(rows, format, Some(schema.clone())).map_ok(Bytes::from).boxed();
+        let mut pieces = match self.format() {
+            Format::Table => text(rows, Text::Table),
+            Format::Json => text(rows, Text::Json),
+            Format::Csv => text(rows, Text::Csv { raw: self.raw }),
+            Format::Parquet => single_file(&schema, rows)?,
+        };
+        let (mut out, draft) = self.open()?;
+        let (sender, mut queue) = mpsc::channel::<Bytes>(PIECES_AHEAD);
+        let writing = blocking(move || {
+            let written = std::iter::from_fn(|| queue.blocking_recv()).try_for_each(|piece| out.write_all(&piece));
+            unless_closed(written.and_then(|()| out.flush()))
         });
-        let mut left = self.limit.unwrap_or(u64::MAX);
-        while left > 0
-            && let Some(batch) = rows.try_next().await?
-        {
-            let wanted = left.min(batch.num_rows() as u64);
-            left -= wanted;
-            if sender.send(batch.slice(0, wanted as usize)).await.is_err() {
-                break;
-            }
-        }
-        drop((sender, rows));
-        unless_closed(writing.await.map_err(io::Error::other).flatten())?;
+        while let Some(piece) = pieces.try_next().await?
+            && sender.send(piece).await.is_ok()
+        {}
+        drop((sender, pieces));
+        writing.await?;
         let Some((draft, path)) = draft.zip(self.output.as_ref()) else { return Ok(()) };
         draft.persist(path).map_err(|failure| unwritable(path, failure.error))
     }
@@ -95,6 +102,18 @@ impl Export {
         let (file, draft) = draft.map_err(|cause| unwritable(path, cause))?.into_parts();
         Ok((Box::new(file), Some(draft)))
     }
+}
+
+/// Asks for no more rows once it has `count`.
+fn first(count: u64, rows: Rows) -> Rows {
+    let next = |(left, mut rows): (u64, Rows)| async move {
+        let batch = if left > 0 { rows.try_next().await? } else { None };
+        Ok(batch.map(|batch| {
+            let wanted = left.min(batch.num_rows() as u64);
+            (batch.slice(0, wanted as usize), (left - wanted, rows))
+        }))
+    };
+    stream::try_unfold((count, rows), next).boxed()
 }
 
 fn unwritable(path: &Path, cause: io::Error) -> Error {

@@ -10,7 +10,7 @@ use arrow::{
     datatypes::{DataType, Field, Schema},
 };
 use deltatap_core::{Error, Result};
-use deltatap_format::{Format, RowWriter};
+use deltatap_format::{Format, text};
 use serde_json::Value;
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -50,8 +50,5 @@ pub(super) fn list(format: ListFormat, columns: &[&str], items: &[Value]) -> Res
     };
     let fields: Vec<_> = columns.iter().map(|column| Field::new(*column, DataType::Utf8, false)).collect();
     let rows = RecordBatch::try_new(Schema::new(fields).into(), columns.iter().map(cells).collect())?;
-    unless_closed(RowWriter::new(io::stdout(), Format::Table, rows.schema(), false).and_then(|mut table| {
-        table.write(&rows)?;
-        table.finish().map(drop)
-    }))
+    unless_closed(io::stdout().write_all(&text(&rows, Format::Table)?))
 }

@@ -143,7 +143,7 @@ impl Driver {
     /// Whether the files were copied and committed.
     pub(crate) async fn copy(&mut self, paths: &[PathBuf]) -> bool {
         let file = |path| Arc::new(InMemory(std::fs::read(path).unwrap().into())) as Arc<dyn PlainFile>;
-        let staged = self.writer.stage_files(&paths.iter().map(file).collect::<Vec<_>>()).await.unwrap();
+        let staged = self.writer.stage_files(Write::Append, &paths.iter().map(file).collect::<Vec<_>>()).await.unwrap();
         let Some(staged) = staged else { return false };
         self.commit(staged).await.unwrap();
         true

@@ -13,8 +13,7 @@ use arrow::{
     error::ArrowError,
     ipc::{reader::StreamReader, writer::StreamWriter},
 };
-use deltatap_core::{Error, Result, Rows};
-use deltatap_sort::blocking;
+use deltatap_core::{Error, Result, Rows, tasks::blocking};
 use futures::StreamExt;
 
 pub(super) struct Spool {

@@ -4,11 +4,21 @@ use num_bigint::BigInt;
 
 /// A float is a whole number of units of 2 to the power of minus this.
 const FLOAT_PLACES: u32 = 1074;
-const LIMB_BITS: u32 = 32;
 
-/// A whole number, as the limbs that are in use, each with its place. A limb has room for 2^42 additions.
+/// `digits` times 2 to the power of `shift`, and whatever did not fit in that.
 #[derive(Clone, Default)]
-pub(super) struct Exact(Vec<(u32, i128)>);
+pub(super) struct Exact {
+    digits: i128,
+    shift: u32,
+    rare: Option<Box<Rare>>,
+}
+
+#[derive(Clone, Default)]
+struct Rare {
+    overflow: BigInt,
+    rising: i64,
+    falling: i64,
+}
 
 impl Exact {
     /// `sign` is 1 or -1.
@@ -22,8 +32,13 @@ impl Exact {
         }
     }
 
-    /// `value` must be finite.
     pub(super) fn add_float(&mut self, value: f64, sign: i64) {
+        if !value.is_finite() {
+            let rare = self.rare.get_or_insert_default();
+            rare.rising += sign * i64::from(value != f64::NEG_INFINITY);
+            rare.falling += sign * i64::from(value != f64::INFINITY);
+            return;
+        }
         let bits = value.to_bits();
         let (exponent, fraction) = ((bits >> 52) as u32 & 0x7FF, (bits & ((1 << 52) - 1)) as i64);
         let (digits, shift) = if exponent == 0 { (fraction, 0) } else { (fraction | 1 << 52, exponent - 1) };
@@ -31,19 +46,33 @@ impl Exact {
     }
 
     fn add(&mut self, value: i128, shift: u32) {
-        let (place, value) = (shift / LIMB_BITS, value << (shift % LIMB_BITS));
-        match self.0.iter_mut().find(|limb| limb.0 == place) {
-            Some(limb) => limb.1 += value,
-            None => self.0.push((place, value)),
-        }
+        let finest = shift.min(self.shift);
+        let aligned = |digits: i128, shift: u32| {
+            digits.checked_shl(shift - finest).filter(|shifted| shifted >> (shift - finest) == digits)
+        };
+        let sum = || aligned(self.digits, self.shift)?.checked_add(aligned(value, shift)?);
+        (self.digits, self.shift) = match sum() {
+            _ if value == 0 => return,
+            _ if self.digits == 0 => (value, shift),
+            Some(sum) => (sum, finest),
+            None => {
+                self.rare.get_or_insert_default().overflow += BigInt::from(self.digits) << self.shift;
+                (value, shift)
+            }
+        };
+    }
+
+    /// How many values were infinity or NaN, and how many minus infinity or NaN.
+    pub(super) fn unbounded(&self) -> (i64, i64) {
+        self.rare.as_ref().map_or((0, 0), |rare| (rare.rising, rare.falling))
     }
 
     pub(super) fn is_untouched(&self) -> bool {
-        self.0.iter().all(|limb| limb.1 == 0)
+        self.digits == 0 && self.unbounded() == (0, 0) && self.whole() == BigInt::ZERO
     }
 
     fn whole(&self) -> BigInt {
-        self.0.iter().map(|&(place, limb)| BigInt::from(limb) << (place * LIMB_BITS)).sum()
+        (BigInt::from(self.digits) << self.shift) + self.rare.as_ref().map_or(&BigInt::ZERO, |rare| &rare.overflow)
     }
 
     /// The sum of decimals that were added unscaled.

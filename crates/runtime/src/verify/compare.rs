@@ -5,9 +5,9 @@
 use std::hash::{DefaultHasher, Hasher};
 
 use arrow::array::{ArrayRef, RecordBatch};
-use deltatap_core::{Held, Layout, Result, Rows};
+use deltatap_core::{Held, Layout, Result, Rows, tasks::blocking};
 use deltatap_format::JsonValues;
-use deltatap_sort::{RowCodec, Sorted, Sorter, blocking};
+use deltatap_sort::{RowCodec, Sorted, Sorter};
 use futures::TryStreamExt;
 use serde::Serialize;
 

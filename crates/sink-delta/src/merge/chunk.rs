@@ -6,8 +6,8 @@ use arrow::{
     array::{AsArray, RecordBatch, UInt8Array, UInt64Array},
     compute::{concat_batches, take_record_batch},
 };
-use deltatap_core::{MergeOp, Result, Rows};
-use deltatap_lake::{blocking, conform, memory_size};
+use deltatap_core::{MergeOp, Result, Rows, tasks::blocking};
+use deltatap_lake::{conform, memory_size};
 use deltatap_sort::{Encoded, RowCodec};
 use futures::{StreamExt, TryStreamExt, stream::Fuse};
 

@@ -13,9 +13,12 @@ mod rewrite;
 use std::{collections::BTreeMap, sync::Arc};
 
 use arrow::{array::BooleanArray, compute::filter_record_batch};
-use deltatap_core::{ChangeType, MergeOp, Result, Rows};
+use deltatap_core::{
+    ChangeType, MergeOp, Result, Rows,
+    tasks::{blocking, cores, spawned},
+};
 use deltatap_delta_log::{Action, Add, Snapshot};
-use deltatap_lake::{Staging, blocking, cores, spawned};
+use deltatap_lake::Staging;
 use deltatap_storage::Location;
 use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;

@@ -3,9 +3,11 @@
 use std::pin::pin;
 
 use arrow::compute::{filter_record_batch, not, or};
-use deltatap_core::{ChangeType, Result};
+use deltatap_core::{
+    ChangeType, Result,
+    tasks::{cores, spawned},
+};
 use deltatap_delta_log::{Action, Add};
-use deltatap_lake::{cores, spawned};
 use futures::{TryStreamExt, future::try_join_all};
 
 use super::{Losses, Merge, output::Output};

@@ -25,6 +25,8 @@ use crate::{config::Settings, now};
 
 /// A merge rewrites whole files, so a mirror's are smaller than others.
 const MIRROR_FILE_BYTES: u64 = 32 << 20;
+/// Joining small files would give each a wider range of keys, and later merges more to read.
+const SMALLEST_MIRROR_COPY: u64 = 256 << 10;
 const DEFAULT_INDEXED_COLUMNS: usize = 32;
 
 pub(crate) struct Target {
@@ -178,9 +180,10 @@ pub(crate) fn data_files(
     let first = schema.fields().iter().take(indexed).map(|field| field.name());
     let names = schema.fields().iter().map(|field| field.name());
     let key = names.filter(|name| key.iter().any(|key| key.to_lowercase() == name.to_lowercase()));
-    spec.summarised = first.chain(key).cloned().collect();
+    spec.summarised = first.chain(key.clone()).cloned().collect();
     if is_mirror {
-        spec.file_bytes = MIRROR_FILE_BYTES;
+        (spec.file_bytes, spec.copied_sizes) = (MIRROR_FILE_BYTES, SMALLEST_MIRROR_COPY..=MIRROR_FILE_BYTES);
+        spec.required = key.cloned().collect();
     }
     Ok(Arc::new(spec))
 }

@@ -96,7 +96,7 @@ async fn rows_that_break_a_constraint_are_refused() {
         let mut driver = place.driver(json!({}), &appending(&rows)).await;
         driver.append(&rows.slice(0, 1)).await.unwrap();
         assert_refused(driver.append(&rows).await, words);
-        assert!(driver.writer.stage_files(&[]).await.unwrap().is_none());
+        assert!(driver.writer.stage_files(deltatap_core::Write::Append, &[]).await.unwrap().is_none());
     }
 }
 

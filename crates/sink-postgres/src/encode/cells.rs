@@ -84,9 +84,9 @@ impl Cells {
             Values::Four(values) => sized::<4, 8>(values[row].to_be_bytes(), out),
             Values::Eight(values) => sized::<8, 12>(values[row].to_be_bytes(), out),
             Values::Bytes { offsets, data } => {
-                let value = &data[offsets[row] as usize..offsets[row + 1] as usize];
+                let value = offsets[row] as usize..offsets[row + 1] as usize;
                 out.extend_from_slice(&(value.len() as i32).to_be_bytes());
-                out.extend_from_slice(value);
+                deltatap_format::append(data, value, out);
             }
         }
     }

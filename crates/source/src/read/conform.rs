@@ -65,6 +65,9 @@ pub(super) fn conform(array: &ArrayRef, delta: &DeltaType, wanted: &DataType) ->
             let entries = StructArray::try_new(pair.clone(), vec![keys, values], None)?;
             Ok(Arc::new(MapArray::try_new(field.clone(), map.offsets().clone(), entries, map.nulls().cloned(), false)?))
         }
+        // A view becomes a string only if its row is kept.
+        (DataType::Utf8View, _, DataType::Utf8) => Ok(array.clone()),
+        (DataType::Utf8View, ..) => conform(&cast(array, &DataType::Utf8)?, delta, wanted),
         (stored, ..) if stored == wanted => Ok(array.clone()),
         (DataType::Timestamp(..) | DataType::Date32, _, DataType::Timestamp(_, zone)) => to_micros(array, zone.clone()),
         (stored, ..) if is_exact(stored, wanted) => cast_with_options(array, wanted, &strict()),

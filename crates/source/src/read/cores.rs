@@ -1,19 +1,13 @@
 //! Shares the cores between the row groups that are being decoded. More threads than cores would only take turns.
 
-use std::{
-    num::NonZero,
-    sync::{
-        LazyLock,
-        atomic::{AtomicUsize, Ordering},
-    },
-};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
-use deltatap_core::Rows;
+use deltatap_core::{
+    Rows,
+    tasks::{all_cores, cores},
+};
 use futures::StreamExt;
 
-static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZero::get));
-/// The most threads that decode one row group.
-pub(super) static LANES: LazyLock<usize> = LazyLock::new(|| (*CORES).min(4));
 static DECODING: AtomicUsize = AtomicUsize::new(0);
 
 pub(super) struct CoreShare {
@@ -23,7 +17,7 @@ pub(super) struct CoreShare {
 impl CoreShare {
     pub(super) fn claim() -> Self {
         let decoding = DECODING.fetch_add(1, Ordering::Relaxed) + 1;
-        Self { lanes: (*CORES / decoding).clamp(1, *LANES) }
+        Self { lanes: (all_cores() / decoding).clamp(1, cores()) }
     }
 
     pub(super) fn until_the_end_of(self, rows: Rows) -> Rows {

@@ -30,6 +30,8 @@ pub(super) struct OpenFile {
     pub read: FileRead,
     pub projection: Arc<Projection>,
     pub footer: ArrowReaderMetadata,
+    /// Reads text as views of its pages, for a scan that will drop rows.
+    pub with_views: Option<ArrowReaderMetadata>,
     pub pick: Pick,
     /// One for each of the scan's columns, then one for a change file's `_change_type`.
     pub origins: Vec<Origin>,
@@ -78,7 +80,9 @@ impl OpenFile {
             let (index, _) = stored.find(CHANGE_TYPE).ok_or_else(|| damaged("a change file has no _change_type"))?;
             origins.push(Origin::Stored(index));
         }
-        Ok(Some(Arc::new(Self { read, projection, footer, pick, origins, whole })))
+        let with_views = projection.scan.predicate.as_ref().map(|_| text_as_views(&footer)).transpose();
+        let with_views = with_views.map_err(damaged)?;
+        Ok(Some(Arc::new(Self { read, projection, footer, with_views, pick, origins, whole })))
     }
 
     pub(super) async fn bytes(self: Arc<Self>, range: Range<u64>) -> Result<Bytes> {
@@ -131,6 +135,15 @@ fn for_arrow(metadata: ParquetMetaData) -> ParquetResult<ArrowReaderMetadata> {
     }
     let fields: Fields = inferred.schema().fields().iter().map(|field| int96_as_micros(field, &mut is_int96)).collect();
     ArrowReaderMetadata::try_new(metadata, options.with_schema(Arc::new(Schema::new(fields))))
+}
+
+fn text_as_views(footer: &ArrowReaderMetadata) -> ParquetResult<ArrowReaderMetadata> {
+    let viewed = |field: &FieldRef| match field.data_type() {
+        DataType::Utf8 => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8View)),
+        _ => field.clone(),
+    };
+    let schema = Schema::new(footer.schema().fields().iter().map(viewed).collect::<Fields>());
+    ArrowReaderMetadata::try_new(footer.metadata().clone(), ArrowReaderOptions::new().with_schema(Arc::new(schema)))
 }
 
 /// Read as nanoseconds, which is the default, times outside the years 1677 to 2262 wrap around.

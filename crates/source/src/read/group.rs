@@ -4,17 +4,16 @@ use std::{ops::Range, sync::Arc};
 
 use arrow::{
     array::{
-        ArrayRef, BooleanArray, BooleanBufferBuilder, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
-        UInt32Array,
+        ArrayRef, BooleanArray, BooleanBufferBuilder, Int64Array, StringArray, TimestampMicrosecondArray, UInt32Array,
     },
     compute::take,
 };
-use deltatap_core::{Result, Rows, change::UTC};
+use deltatap_core::{Result, Rows, change::UTC, tasks::cores};
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::{
     arrow::{
         ProjectionMask,
-        arrow_reader::{ParquetRecordBatchReaderBuilder, RowSelection},
+        arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowSelection},
     },
     file::metadata::{ColumnChunkMetaData, RowGroupMetaData},
 };
@@ -22,9 +21,10 @@ use parquet::{
 use super::{
     BATCH_BYTES, BATCH_ROWS,
     chunks::Chunks,
-    cores::{CoreShare, LANES},
+    cores::CoreShare,
     damaged,
     file::{OpenFile, Origin, Pick},
+    filter::assemble,
     lane::Lane,
 };
 use crate::prune::{self, Bounds};
@@ -148,9 +148,8 @@ impl Group {
         Chunks::fetch(self.file.clone(), ranges, budget).await
     }
 
-    fn lane(&self, chunks: &Chunks, mut stored: Vec<Stored>) -> Result<Lane> {
+    fn lane(&self, footer: &ArrowReaderMetadata, chunks: &Chunks, mut stored: Vec<Stored>) -> Result<Lane> {
         stored.sort_by_key(|(_, root)| *root);
-        let footer = &self.file.footer;
         let mut builder = ParquetRecordBatchReaderBuilder::new_with_metadata(chunks.clone(), footer.clone())
             .with_projection(ProjectionMask::roots(footer.parquet_schema(), stored.iter().map(|(_, root)| *root)))
             .with_row_groups(vec![self.index])
@@ -163,7 +162,8 @@ impl Group {
     }
 
     fn decode_shares(self, chunks: &Chunks, shares: Vec<Vec<Stored>>) -> Result<Rows> {
-        let lanes = shares.into_iter().map(|stored| self.lane(chunks, stored)).collect::<Result<_>>()?;
+        let footer = self.file.with_views.as_ref().unwrap_or(&self.file.footer);
+        let lanes = shares.into_iter().map(|stored| self.lane(footer, chunks, stored)).collect::<Result<_>>()?;
         Ok(self.decode(lanes))
     }
 
@@ -174,7 +174,7 @@ impl Group {
         let (mut bands, mut bytes) = (Vec::<Vec<Stored>>::new(), 0);
         for &(column, root) in &self.stored {
             bytes += sizes[root];
-            match bands.last_mut().filter(|_| bytes <= budget / *LANES as u64) {
+            match bands.last_mut().filter(|_| bytes <= budget / cores() as u64) {
                 Some(band) => band.push((column, root)),
                 None => {
                     bands.push(vec![(column, root)]);
@@ -183,10 +183,10 @@ impl Group {
             }
         }
         let spill = |band: Vec<Stored>| async {
-            let chunks = self.fetch(&band, budget / *LANES as u64).await?;
-            self.lane(&chunks, band)?.spill(self.rows).await
+            let chunks = self.fetch(&band, budget / cores() as u64).await?;
+            self.lane(&self.file.footer, &chunks, band)?.spill(self.rows).await
         };
-        let spilled = stream::iter(bands).map(spill).buffered(*LANES).try_collect().await?;
+        let spilled = stream::iter(bands).map(spill).buffered(cores()).try_collect().await?;
         Ok(self.decode(vec![Lane::side_by_side(spilled)]))
     }
 
@@ -212,7 +212,7 @@ impl Group {
                     None => array,
                 };
                 let columns = columns.into_iter().zip(&constants).filter_map(cut).collect();
-                yield RecordBatch::try_new(self.file.projection.schema.clone(), columns).map_err(damaged)?;
+                yield assemble(&self.file.projection, columns)?;
             }
         }
         .boxed()

@@ -12,6 +12,7 @@ mod conform;
 mod cores;
 mod difference;
 mod file;
+mod filter;
 mod group;
 mod lane;
 mod plain;

@@ -3,11 +3,12 @@
 //! Records sort by key, then the `order_by` columns, then the whole row. Equal rows cancel. What is left of a key is
 //! the rows that it lost, and the greatest that it gained.
 
-use std::collections::HashMap;
-
-use arrow::array::RecordBatch;
+use arrow::{
+    array::{RecordBatch, UInt32Array},
+    compute::take_record_batch,
+};
 use deltatap_core::{Layout, MergeOp, Result, change::Changes};
-use deltatap_sort::{Regroup, RowBuffer, RowCodec, Sorted, Sorter};
+use deltatap_sort::{Encoded, Numbering, Regroup, RowBuffer, RowCodec, Sorted, Sorter};
 
 use super::{Effect, MirrorOutput, columns_at, length, require_keys, split_length};
 
@@ -19,15 +20,36 @@ pub struct Winners {
     key_codec: RowCodec,
     order_codec: RowCodec,
     row_codec: RowCodec,
-    /// Each key's greatest record so far. Only when nothing can be retracted may the others be forgotten.
-    leaders: Option<HashMap<Vec<u8>, Vec<u8>>>,
-    leaders_bytes: usize,
+    /// Only when nothing can be retracted may the other rows be forgotten.
+    leaders: Option<Leaders>,
     /// The record being counted, without its sign, and additions less retractions of it.
     tally: (Vec<u8>, i64),
     /// The greatest gained record of the current key.
     offer: Vec<u8>,
     rows: RowBuffer,
     output: MirrorOutput,
+}
+
+/// Each key's greatest record so far.
+#[derive(Default)]
+struct Leaders {
+    keys: Numbering,
+    records: Vec<Vec<u8>>,
+    bytes: usize,
+}
+
+/// The rows that no other of their key exceeds in `orders`. Only these need encoding whole.
+fn contenders(numbers: &[u32], keys: usize, orders: &Encoded) -> UInt32Array {
+    let (mut greatest, mut found): (Vec<&[u8]>, _) = (vec![&[]; keys], Vec::new());
+    // Backwards, since later rows are usually greater.
+    for (row, &number) in numbers.iter().enumerate().rev() {
+        if orders.row(row) >= greatest[number as usize] {
+            greatest[number as usize] = orders.row(row);
+            found.push(row as u32);
+        }
+    }
+    found.retain(|&row| orders.row(row as usize) == greatest[numbers[row as usize] as usize]);
+    found.into()
 }
 
 /// The key and the row of an unsigned record.
@@ -44,8 +66,7 @@ impl Winners {
             key_codec: RowCodec::new(layout.key.iter().map(|&column| &fields[column]))?,
             order_codec: RowCodec::new(layout.order_by.iter().map(|&column| &fields[column]))?,
             row_codec: RowCodec::new(fields)?,
-            leaders: (effect != Effect::Changes).then(HashMap::new),
-            leaders_bytes: 0,
+            leaders: (effect != Effect::Changes).then(Leaders::default),
             tally: Default::default(),
             offer: Vec::new(),
             rows: RowBuffer::default(),
@@ -80,33 +101,37 @@ impl Regroup for Winners {
         require_keys(batch, &self.layout.key)?;
         let keys = self.key_codec.encode(&columns_at(batch, &self.layout.key))?;
         let orders = self.order_codec.encode(&columns_at(batch, &self.layout.order_by))?;
-        let rows = self.row_codec.encode(&batch.columns()[..self.layout.schema.fields().len()])?;
+        let data = Changes::of(batch).data()?;
+        let Some(leaders) = &mut self.leaders else {
+            let rows = self.row_codec.encode(data.columns())?;
+            return Changes::of(batch).types()?.into_iter().enumerate().try_for_each(|(index, change)| {
+                let (key, row, adds) = (keys.row(index), rows.row(index), u8::from(!change.retracts()));
+                sorter.push(&[key, orders.row(index), row, &length(key), &length(row), &[adds]])
+            });
+        };
+        let numbers = leaders.keys.assign(&keys, batch.num_rows());
+        leaders.records.resize(leaders.keys.count(), Vec::new());
+        let contenders = contenders(&numbers, leaders.keys.count(), &orders);
+        let rows = self.row_codec.encode(take_record_batch(&data, &contenders)?.columns())?;
         let mut record = Vec::new();
-        for (index, change) in Changes::of(batch).types()?.into_iter().enumerate() {
-            let (key, row) = (keys.row(index), rows.row(index));
+        for (place, index) in contenders.values().iter().map(|&index| index as usize).enumerate() {
+            let (key, row, leader) = (keys.row(index), rows.row(place), &mut leaders.records[numbers[index] as usize]);
             record.clear();
             for piece in [key, orders.row(index), row, &length(key), &length(row)] {
                 record.extend_from_slice(piece);
             }
-            let Some(leaders) = &mut self.leaders else {
-                sorter.push(&[&record, &[u8::from(!change.retracts())]])?;
-                continue;
-            };
-            match leaders.get_mut(key) {
-                Some(leader) if *leader < record => leader.clone_from(&record),
-                Some(_) => {}
-                None => {
-                    self.leaders_bytes += key.len() + record.len() + 2 * size_of::<Vec<u8>>();
-                    leaders.insert(key.to_vec(), record.clone());
-                }
+            if *leader < record {
+                leaders.bytes += record.len().saturating_sub(leader.capacity());
+                leader.clone_from(&record);
             }
         }
-        if self.leaders_bytes > LEADERS_MEMORY { self.flush(sorter) } else { Ok(()) }
+        let memory = leaders.bytes + leaders.keys.memory() + size_of_val(&leaders.records[..]);
+        if memory > LEADERS_MEMORY { self.flush(sorter) } else { Ok(()) }
     }
 
     fn flush(&mut self, sorter: &mut Sorter) -> Result<()> {
-        self.leaders_bytes = 0;
-        self.leaders.iter_mut().flat_map(HashMap::drain).try_for_each(|(_, record)| sorter.push(&[&record, &[1]]))
+        let mut records = self.leaders.iter_mut().flat_map(|leaders| std::mem::take(leaders).records);
+        records.try_for_each(|record| sorter.push(&[&record, &[1]]))
     }
 
     fn decode(&mut self, sorted: &mut Sorted) -> Result<Option<RecordBatch>> {
