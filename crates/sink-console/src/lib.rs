@@ -1,17 +1,11 @@
 //! Prints micro-batches on standard output, at least once.
-//!
-//! A console cannot take lines back, so they are printed while a batch is staged, and it holds no position: after a
-//! crash the batch that was being printed is printed again.
 
 mod printer;
 
 use std::{io, mem, sync::Arc};
 
 use async_trait::async_trait;
-use deltatap_core::{
-    Advance, Capabilities, Context, Epoch, Error, Layout, MicroBatch, Mode, Options, Result, Sink, SinkFactory, Staged,
-    StreamId, TargetState, Writer,
-};
+use deltatap_core::{Context, Error, MicroBatch, Options, Outlet, Result, Sink, SinkFactory};
 use deltatap_format::{Format, RowWriter};
 use futures::TryStreamExt;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -70,47 +64,22 @@ impl SinkFactory for ConsoleFactory {
             ConsoleFormat::Table => Format::Table,
             ConsoleFormat::Json => Format::Json,
         };
-        Ok(Arc::new(Console { printer: self.printer.clone(), format }))
+        Ok(Console { printer: self.printer.clone(), format }.into_sink())
     }
 }
 
-#[derive(Clone)]
 struct Console {
     printer: Printer,
     format: Format,
 }
 
 #[async_trait]
-impl Sink for Console {
+impl Outlet for Console {
     fn target(&self) -> String {
         "the console".into()
     }
 
-    fn capabilities(&self) -> Capabilities {
-        let modes = &[Mode::Changes, Mode::Append];
-        Capabilities { modes, default_mode: Mode::Changes, holds_position: false, ordered: true }
-    }
-
-    async fn check(&self, _: &Layout) -> Result<Vec<String>> {
-        Ok(Vec::new())
-    }
-
-    async fn inspect(&self, _: &StreamId) -> Result<TargetState> {
-        Ok(TargetState::default())
-    }
-
-    async fn open(&self, _: &StreamId, epoch: Epoch) -> Result<(Box<dyn Writer>, TargetState)> {
-        Ok((Box::new(self.clone()), TargetState { epoch, ..TargetState::default() }))
-    }
-}
-
-#[async_trait]
-impl Writer for Console {
-    async fn prepare(&mut self, _: &Layout) -> Result<()> {
-        Ok(())
-    }
-
-    async fn stage(&self, mut batch: MicroBatch) -> Result<Box<dyn Staged>> {
+    async fn send(&self, mut batch: MicroBatch) -> Result<()> {
         // Made at the first row, so that a batch with none prints no header.
         let mut text = None;
         while let Some(rows) = batch.rows.try_next().await? {
@@ -125,20 +94,6 @@ impl Writer for Console {
         if let Some(text) = text {
             self.printer.print(text.finish().map_err(unshowable)?).await?;
         }
-        Ok(Box::new(Printed))
-    }
-
-    async fn advance(&self, _: Advance) -> Result<()> {
-        Ok(())
-    }
-}
-
-/// A batch whose lines have been written and flushed.
-struct Printed;
-
-#[async_trait]
-impl Staged for Printed {
-    async fn commit(self: Box<Self>, _: Advance) -> Result<()> {
         Ok(())
     }
 }

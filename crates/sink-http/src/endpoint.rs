@@ -28,7 +28,6 @@ const MAX_REDIRECTS: usize = 5;
 /// A reply is read only so that its connection can be used again.
 const LONGEST_REPLY: usize = 1 << 20;
 
-#[derive(Clone)]
 pub(crate) struct Endpoint {
     client: Client,
     url: Url,
