@@ -19,7 +19,7 @@ mod units;
 
 pub use change::{ChangeType, Rows};
 pub use error::{Error, ErrorKind, Result};
-pub use names::{TablePattern, find_column, find_field, nearest};
+pub use names::{TablePattern, find_column, find_field, nearest, same_name};
 pub use options::{Context, Options, shown_key};
 pub use outlet::Outlet;
 pub use position::{Cursor, Epoch, Position, Recipe, StreamId, Version, Within, read_stored};

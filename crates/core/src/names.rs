@@ -40,6 +40,11 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
         .map(|(_, candidate)| candidate)
 }
 
+/// Whether two names differ at most in letter case.
+pub fn same_name(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
 /// The index of the field called `name`, in any letter case. An exact match comes first.
 pub fn find_field(fields: &Fields, name: &str) -> Option<usize> {
     fields.iter().position(|field| field.name() == name).or_else(|| {

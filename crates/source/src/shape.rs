@@ -49,10 +49,6 @@ pub(crate) fn physical(field: &Field) -> &str {
     field.physical_name(ColumnMapping::Name)
 }
 
-pub(crate) fn same_name(a: &str, b: &str) -> bool {
-    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
-}
-
 fn bare_schema(schema: &Schema, mapping: ColumnMapping) -> Schema {
     let bare = |field: &Field| {
         let mut metadata = serde_json::Map::new();

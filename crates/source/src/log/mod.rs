@@ -12,7 +12,7 @@ use std::{ops::Range, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use deltatap_core::{Result, Scan, Secret, Timestamp, Version};
+use deltatap_core::{Result, Scan, Secret, Timestamp, Version, same_name};
 use deltatap_delta_log::{DeletionVector, Field, Metadata, PartitionValues, Protocol};
 pub(crate) use deltatap_sharing::FileKind;
 use deltatap_sharing::Format;
@@ -21,7 +21,7 @@ use serde_json::Value;
 
 pub use self::share::sharing_error;
 pub(crate) use self::{direct::DirectLog, downloads::SharedDownloads, share::ShareLog};
-use crate::shape::{Shape, physical, same_name};
+use crate::shape::{Shape, physical};
 
 const VACUUMED: &str = "it was probably vacuumed: start again from a snapshot";
 

@@ -12,7 +12,7 @@ use arrow::{
     util::display::array_value_to_string,
 };
 use deltatap_core::{
-    Comparison, Contents, Error, Interval, Literal, Plan, PlanRequest, Predicate, Result, Scan, find_column,
+    Comparison, Contents, Error, Interval, Literal, Plan, PlanRequest, Predicate, Result, Scan, find_column, same_name,
 };
 use futures::{StreamExt, TryStreamExt, future::ready};
 
@@ -20,7 +20,7 @@ use super::{Planner, snapshot::SnapshotScan};
 use crate::{
     cursor::{Mark, Place},
     prune,
-    shape::{Shape, same_name},
+    shape::Shape,
     value,
 };
 

@@ -8,13 +8,11 @@ use arrow::{
     datatypes::{DataType, Fields, Int64Type, TimeUnit, TimestampMicrosecondType},
     error::ArrowError,
 };
+use deltatap_core::same_name;
 use deltatap_delta_log::{DeltaType, Field};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use crate::{
-    shape::{physical, same_name},
-    value::strict,
-};
+use crate::{shape::physical, value::strict};
 
 type Result<T> = std::result::Result<T, ArrowError>;
 

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use deltatap_core::{Context, Error, Interval, Result, nearest};
+use deltatap_core::{Context, Error, Interval, Result, nearest, same_name};
 use deltatap_server::{AuditLog, Grant, Recipient, Settings, SharedTable, Tls, endpoint_of};
 use deltatap_sharing::TableName;
 use deltatap_storage::Location;
@@ -96,10 +96,6 @@ impl SharesFile {
             ..default
         })
     }
-}
-
-pub(super) fn same_name(a: &str, b: &str) -> bool {
-    a.to_lowercase() == b.to_lowercase()
 }
 
 fn tables(shares: Shares, context: &Context) -> Result<Vec<SharedTable>> {

@@ -7,12 +7,12 @@ use std::{
 };
 
 use chrono::{SubsecRound, Utc};
-use deltatap_core::{Error, Interval, Result, nearest};
+use deltatap_core::{Error, Interval, Result, nearest, same_name};
 use deltatap_server::{Token, profile, random_token};
 use serde_json::json;
 
 use super::{
-    file::{SharesFile, same_name},
+    file::SharesFile,
     token_file::{Issued, TokenFile},
 };
 use crate::{

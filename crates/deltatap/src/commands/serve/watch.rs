@@ -11,13 +11,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use deltatap_core::Result;
+use deltatap_core::{Result, same_name};
 use deltatap_server::Catalog;
 
-use super::{
-    file::{SharesFile, same_name},
-    token_file::TokenFile,
-};
+use super::{file::SharesFile, token_file::TokenFile};
 
 /// The fault may lie in a file that these only refer to.
 const RETRY_AFTER: Duration = Duration::from_secs(5);
