@@ -44,11 +44,16 @@ pub fn read_certificates(path: &Path) -> Result<RootCertStore, SetupError> {
     Ok(roots)
 }
 
+/// The system's certificate authorities. `SSL_CERT_FILE` and `SSL_CERT_DIR` name others.
+pub fn system_certificates() -> Vec<CertificateDer<'static>> {
+    rustls_native_certs::load_native_certs().certs
+}
+
 /// The system's certificate authorities, and those in `ca_file`.
 pub fn trusted_roots(ca_file: Option<&Path>) -> Result<RootCertStore, SetupError> {
     static SYSTEM: LazyLock<RootCertStore> = LazyLock::new(|| {
         let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        roots.add_parsable_certificates(system_certificates());
         roots
     });
     let mut roots = SYSTEM.clone();

@@ -151,10 +151,9 @@ async fn exchange(transport: &Transport, endpoint: &Url, grant: &Grant) -> Resul
     let reply: Value = answer.json().await?;
     let seconds = &reply["expires_in"];
     let seconds = seconds.as_f64().or_else(|| seconds.as_str()?.trim().parse().ok());
-    match (reply["access_token"].as_str(), seconds.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok())) {
-        (Some(token), Some(lifetime)) => {
-            Ok(AccessToken { token: token.into(), obtained, usable_for: lifetime - RENEWAL_MARGIN.min(lifetime / 2) })
-        }
-        _ => Err(Error::protocol("the OAuth token endpoint sent no `access_token` or no `expires_in`")),
-    }
+    // OAuth lets a server leave the lifetime out. Such a token is used until it is refused.
+    let lifetime = seconds.map_or(Duration::MAX, |seconds| Duration::try_from_secs_f64(seconds).unwrap_or_default());
+    let token = reply["access_token"].as_str();
+    let token = token.ok_or_else(|| Error::protocol("the OAuth token endpoint sent no `access_token`"))?;
+    Ok(AccessToken { token: token.into(), obtained, usable_for: lifetime - RENEWAL_MARGIN.min(lifetime / 2) })
 }

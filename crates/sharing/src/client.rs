@@ -1,4 +1,4 @@
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, sync::Arc};
 
 use reqwest::{Method, RequestBuilder, header::AUTHORIZATION};
 
@@ -27,24 +27,19 @@ pub struct ClientBuilder {
     profile: Profile,
     http: Option<reqwest::Client>,
     retry: RetryPolicy,
-    idle_timeout: Duration,
     reader_features: Vec<String>,
     asynchronous: bool,
 }
 
 impl ClientBuilder {
-    /// The HTTP client to use. The default trusts the system's authorities and obeys `HTTPS_PROXY` and `NO_PROXY`.
+    /// The HTTP client to use. The default trusts the system's authorities, obeys `HTTPS_PROXY` and `NO_PROXY`, and
+    /// gives up after two minutes of silence.
     pub fn http(self, http: reqwest::Client) -> Self {
         Self { http: Some(http), ..self }
     }
 
     pub fn retry(self, retry: RetryPolicy) -> Self {
         Self { retry, ..self }
-    }
-
-    /// How long a server may stay silent before the attempt fails. The default is two minutes.
-    pub fn idle_timeout(self, idle_timeout: Duration) -> Self {
-        Self { idle_timeout, ..self }
     }
 
     /// The Delta reader features that the caller handles, such as `deletionVectors` and `columnMapping`. Naming any
@@ -65,7 +60,7 @@ impl ClientBuilder {
             None => deltatap_net::http_client(None).map_err(|error| Error::invalid(error.to_string()))?,
         };
         Ok(Client(Arc::new(Shared {
-            transport: Transport { http, retry: self.retry, idle_timeout: self.idle_timeout },
+            transport: Transport { http, retry: self.retry },
             reader_features: self.reader_features,
             asynchronous: self.asynchronous,
             sessions: Sessions::new(self.profile),
@@ -84,7 +79,6 @@ impl Client {
             profile,
             http: None,
             retry: RetryPolicy::default(),
-            idle_timeout: deltatap_net::IDLE_TIMEOUT,
             reader_features: Vec::new(),
             asynchronous: false,
         }

@@ -73,7 +73,7 @@ impl Client {
         if let Some(range) = range {
             request = request.header(RANGE, format!("bytes={}-{}", range.start, range.end - 1));
         }
-        let answer = self.0.transport.open(request).await?;
+        let answer = Answer::to(request).await?;
         let status = answer.response.status().as_u16();
         // The body stays out of the error: stores quote the signature in it.
         let error = || Error::answered("the file server", status, "", &[]);

@@ -1,5 +1,6 @@
-use std::{error::Error as StdError, fmt, io, iter, time::Duration};
+use std::{fmt, time::Duration};
 
+use deltatap_net::{is_untrusted, root_cause};
 use serde_json::Value;
 
 use crate::{Secret, secret::scrub};
@@ -18,7 +19,7 @@ pub enum ErrorKind {
     Transport,
     /// The server's certificate is not trusted.
     Certificate,
-    /// The server's answer breaks the protocol.
+    /// The server's answer breaks the protocol, or passes a limit of size.
     Protocol,
     /// A file's URL has expired or was refused. Repeat the query for a fresh one.
     UrlRefused,
@@ -111,21 +112,13 @@ impl Error {
     pub(crate) fn from_http(error: reqwest::Error) -> Self {
         let peer = error.url().map_or("the server".into(), |url| url.origin().ascii_serialization());
         let error = error.without_url();
-        // An `io::Error` leaves the error that it wraps out of the chain of sources.
-        let causes = iter::successors(Some(&error as &(dyn StdError + 'static)), |&cause| {
-            match cause.downcast_ref::<io::Error>().and_then(io::Error::get_ref) {
-                Some(inner) => Some(inner as _),
-                None => cause.source(),
-            }
-        });
-        let root = causes.last().unwrap_or(&error);
-        let kind = match root.downcast_ref() {
-            Some(rustls::Error::InvalidCertificate(_)) => ErrorKind::Certificate,
-            _ if error.is_builder() || error.is_redirect() => ErrorKind::Protocol,
+        let kind = match &error {
+            error if is_untrusted(error) => ErrorKind::Certificate,
+            error if error.is_builder() || error.is_redirect() => ErrorKind::Protocol,
             _ => ErrorKind::Transport,
         };
         let failure = if error.is_connect() { "cannot connect to" } else { "no complete reply from" };
-        Self::new(kind, format!("{failure} {peer}: {}", scrub(&root.to_string(), &[])))
+        Self::new(kind, format!("{failure} {peer}: {}", scrub(&root_cause(&error).to_string(), &[])))
     }
 }
 
@@ -135,7 +128,7 @@ impl fmt::Display for Error {
     }
 }
 
-impl StdError for Error {}
+impl std::error::Error for Error {}
 
 #[cfg(test)]
 mod tests {

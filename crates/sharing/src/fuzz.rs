@@ -53,11 +53,11 @@ fn no_reply_panics_or_shows_a_signed_url() {
         ],
     ];
     let samples = samples.map(|lines| lines.map(|line| format!("{line}\n")).concat());
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
     fuzz::bytes(&samples, 3000, move |body| {
         let response = axum::http::Response::builder().header(VERSION_HEADER, "3");
         let response = response.header(CAPABILITIES_HEADER, "includeEndStreamAction=true").body(body.to_vec()).unwrap();
-        let answer = Answer { response: response.into(), idle_timeout: deltatap_net::IDLE_TIMEOUT };
-        accepted(runtime.block_on(lines::read(answer, Vec::new())))
+        let answer = Answer { response: response.into() };
+        accepted(runtime.block_on(lines::read(answer, Vec::new(), Default::default())))
     });
 }

@@ -6,21 +6,20 @@
 use crate::{
     Error, ErrorKind, FileAction, FileKind, Format, Metadata, Protocol, Reply, Result, Secret, Versioned,
     client::SERVER,
+    limits::{MAX_LINE_BYTES, Taken},
     secret::scrub,
     transport::{Answer, parse_json},
     wire::{self, Capabilities, EndOfStream, Line, MetadataLine, ProtocolLine, QueryStatus},
 };
 
-/// The longest line of a reply, and the longest page of a listing. A schema of 100,000 columns fits.
-pub const MAX_LINE_BYTES: usize = 64 << 20;
-
 pub(crate) enum Outcome {
-    Page { reply: Box<Reply>, next_page_token: Option<String> },
+    Page { reply: Box<Reply>, next_page_token: Option<String>, taken: Taken },
     Pending { query_id: Option<String> },
 }
 
-pub(crate) async fn read(mut answer: Answer, secrets: Vec<Secret>) -> Result<Outcome> {
-    let mut lines = Lines::default();
+/// `taken` is by the pages before this one.
+pub(crate) async fn read(mut answer: Answer, secrets: Vec<Secret>, taken: Taken) -> Result<Outcome> {
+    let mut lines = Lines { taken, ..Lines::default() };
     let mut partial = Vec::new();
     while let Some(chunk) = answer.chunk().await? {
         for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
@@ -34,7 +33,9 @@ pub(crate) async fn read(mut answer: Answer, secrets: Vec<Secret>) -> Result<Out
             }
         }
     }
-    lines.push(&partial)?;
+    if !partial.is_empty() {
+        lines.push(&partial)?;
+    }
     lines.finish(&answer, &secrets)
 }
 
@@ -50,10 +51,12 @@ struct Lines {
     files: Vec<FileAction>,
     status: Option<QueryStatus>,
     end: Option<EndOfStream>,
+    taken: Taken,
 }
 
 impl Lines {
     fn push(&mut self, text: &[u8]) -> Result<()> {
+        self.taken.add(1, text.len())?;
         if text.trim_ascii().is_empty() {
             return Ok(());
         }
@@ -111,7 +114,7 @@ impl Lines {
             refresh_token: end.refresh_token,
         };
         reply.sort_changes();
-        Ok(Outcome::Page { reply: Box::new(reply), next_page_token: end.next_page_token })
+        Ok(Outcome::Page { reply: Box::new(reply), next_page_token: end.next_page_token, taken: self.taken })
     }
 }
 

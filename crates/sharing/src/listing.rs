@@ -4,7 +4,9 @@ use reqwest::Method;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Client, Error, Result, Schema, Share, Table,
+    Client, Result, Schema, Share, Table,
+    limits::{MAX_LINE_BYTES, Taken},
+    transport::{Answer, parse_json},
     wire::{Listing, ShareReply},
 };
 
@@ -33,25 +35,20 @@ impl Client {
     }
 
     async fn list<T: DeserializeOwned>(&self, path: &[&str]) -> Result<Vec<T>> {
-        let mut items = Vec::new();
-        let mut token = None;
+        let (mut items, mut token, mut taken) = (Vec::new(), None, Taken::default());
+        let read = |answer: Answer, _| async {
+            let body = answer.bytes(MAX_LINE_BYTES).await?;
+            Ok((parse_json::<Listing<T>>(&body)?, body.len()))
+        };
         loop {
-            let page: Listing<T> = self
-                .call(Method::GET, path, |request| request.query(&[("pageToken", &token)]), |answer, _| answer.json())
-                .await?;
+            let (page, bytes) =
+                self.call(Method::GET, path, |request| request.query(&[("pageToken", &token)]), read).await?;
+            taken.add(page.items.len(), bytes)?;
             items.extend(page.items);
-            token = next_page(token, page.next_page_token)?;
+            token = taken.next_page(token, page.next_page_token)?;
             if token.is_none() {
                 return Ok(items);
             }
         }
-    }
-}
-
-/// The token of the page after the one fetched with `sent`, if there is such a page.
-pub(crate) fn next_page(sent: Option<String>, received: Option<String>) -> Result<Option<String>> {
-    match received.filter(|token| !token.is_empty()) {
-        Some(token) if sent.as_ref() == Some(&token) => Err(Error::protocol("a page names itself as the next page")),
-        next => Ok(next),
     }
 }

@@ -1,20 +1,16 @@
 //! The calls about one table.
 
-use std::{
-    pin::pin,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use chrono::{DateTime, Utc};
 use deltatap_net::Backoff;
-use futures::{Stream, TryStreamExt};
 use reqwest::{Method, RequestBuilder};
 use uuid::Uuid;
 
 use crate::{
     At, Client, Error, ErrorKind, Format, Query, Reply, Result, TableName, TemporaryCredentials,
+    limits::Taken,
     lines::{self, Outcome},
-    listing::next_page,
     query::{Request, Scope},
     wire::{self, Capabilities, CredentialsReply, CredentialsRequest, QueryRequest},
 };
@@ -46,7 +42,8 @@ impl Client {
             let request = request.header(wire::CAPABILITIES_HEADER, &capabilities);
             request.query(&[("version", at.version())]).query(&[("timestamp", at.timestamp())])
         };
-        match self.call(Method::GET, &path(table, &["metadata"]), prepare, lines::read).await? {
+        let read = |answer, secrets| lines::read(answer, secrets, Taken::default());
+        match self.call(Method::GET, &path(table, &["metadata"]), prepare, read).await? {
             Outcome::Page { reply, .. } => Ok(*reply),
             Outcome::Pending { .. } => Err(Error::protocol("it holds a query's status instead of metadata")),
         }
@@ -54,29 +51,16 @@ impl Client {
 
     /// All pages of a query, as one reply.
     pub async fn query(&self, table: &TableName, query: &Query) -> Result<Reply> {
-        let mut pages = pin!(self.pages(table, query));
-        let mut reply = pages.try_next().await?.expect("a query has a first page");
-        while let Some(page) = pages.try_next().await? {
+        let mut pager = Pager { client: self, table, query, taken: Taken::default(), token: None, query_id: None };
+        let mut reply = pager.next().await?;
+        while pager.token.is_some() {
+            let page = pager.next().await?;
+            if (page.version, page.format, &page.metadata.id) != (reply.version, reply.format, &reply.metadata.id) {
+                return Err(Error::protocol("its pages differ in version, format or table id"));
+            }
             reply.append(page);
         }
         Ok(reply)
-    }
-
-    /// A query's pages, each fetched when it is asked for. A commit may span pages.
-    pub fn pages(&self, table: &TableName, query: &Query) -> impl Stream<Item = Result<Reply>> + Send + use<> {
-        let mut pager =
-            Pager { client: self.clone(), table: table.clone(), query: query.clone(), token: None, query_id: None };
-        async_stream::try_stream! {
-            let mut first = None;
-            while first.is_none() || pager.token.is_some() {
-                let page = pager.next().await?;
-                let identity = (page.version, page.format, page.metadata.id.clone());
-                if *first.get_or_insert_with(|| identity.clone()) != identity {
-                    Err(Error::protocol("its pages differ in version, format or table id"))?;
-                }
-                yield page;
-            }
-        }
     }
 
     /// Credentials for reading the table's directory, or one of its auxiliary locations, straight from storage.
@@ -103,22 +87,24 @@ impl Client {
     }
 }
 
-struct Pager {
-    client: Client,
-    table: TableName,
-    query: Query,
+struct Pager<'a> {
+    client: &'a Client,
+    table: &'a TableName,
+    query: &'a Query,
+    taken: Taken,
     token: Option<String>,
     /// Set once the server has made the query asynchronous. Later pages then come from the polling endpoint.
     query_id: Option<String>,
 }
 
-impl Pager {
+impl Pager<'_> {
     async fn next(&mut self) -> Result<Reply> {
         let (started, mut delays) = (Instant::now(), POLL_DELAYS);
         loop {
             match self.fetch().await? {
-                Outcome::Page { reply, next_page_token } => {
-                    self.token = next_page(self.token.take(), next_page_token)?;
+                Outcome::Page { reply, next_page_token, taken } => {
+                    self.taken = taken;
+                    self.token = self.taken.next_page(self.token.take(), next_page_token)?;
                     return self.checked(*reply);
                 }
                 Outcome::Pending { .. } if started.elapsed() > LONGEST_PENDING => {
@@ -160,7 +146,8 @@ impl Pager {
                 Request::Changes(parameters) => http.query(parameters),
             }
         };
-        self.client.call(method, &path(&self.table, &endpoint), prepare, lines::read).await
+        let read = |answer, secrets| lines::read(answer, secrets, self.taken);
+        self.client.call(method, &path(self.table, &endpoint), prepare, read).await
     }
 
     /// Holds a page to what was asked.

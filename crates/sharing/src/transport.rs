@@ -1,4 +1,4 @@
-//! HTTP with idle timeouts and retries.
+//! HTTP with retries.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use deltatap_net::{Backoff, retry_after};
 use reqwest::{RequestBuilder, Response};
 use serde::de::DeserializeOwned;
 
-use crate::{Error, ErrorKind, MAX_LINE_BYTES, Result, Secret};
+use crate::{Error, MAX_LINE_BYTES, Result, Secret};
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
@@ -48,7 +48,6 @@ impl Retries {
 pub(crate) struct Transport {
     pub http: reqwest::Client,
     pub retry: RetryPolicy,
-    pub idle_timeout: Duration,
 }
 
 impl Transport {
@@ -66,14 +65,9 @@ impl Transport {
         }
     }
 
-    /// One attempt, whatever status it gets.
-    pub(crate) async fn open(&self, request: RequestBuilder) -> Result<Answer> {
-        Ok(Answer { response: within(self.idle_timeout, request.send()).await?, idle_timeout: self.idle_timeout })
-    }
-
     /// One attempt that must succeed. `secrets` are kept out of the error.
     pub(crate) async fn send(&self, request: RequestBuilder, peer: &str, secrets: &[Secret]) -> Result<Answer> {
-        let answer = self.open(request).await?;
+        let answer = Answer::to(request).await?;
         let status = answer.response.status();
         if status.is_success() {
             return Ok(answer);
@@ -87,23 +81,27 @@ impl Transport {
 /// A response whose body is still to be read.
 pub(crate) struct Answer {
     pub response: Response,
-    pub idle_timeout: Duration,
 }
 
 impl Answer {
+    /// One attempt, whatever status it gets.
+    pub(crate) async fn to(request: RequestBuilder) -> Result<Self> {
+        Ok(Self { response: request.send().await.map_err(Error::from_http)? })
+    }
+
     pub(crate) fn header(&self, name: &str) -> Option<&str> {
         self.response.headers().get(name)?.to_str().ok()
     }
 
     pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>> {
-        within(self.idle_timeout, self.response.chunk()).await
+        self.response.chunk().await.map_err(Error::from_http)
     }
 
     pub(crate) async fn json<T: DeserializeOwned>(self) -> Result<T> {
         parse_json(&self.bytes(MAX_LINE_BYTES).await?)
     }
 
-    async fn bytes(mut self, limit: usize) -> Result<Vec<u8>> {
+    pub(crate) async fn bytes(mut self, limit: usize) -> Result<Vec<u8>> {
         let mut body = Vec::new();
         while let Some(chunk) = self.chunk().await? {
             body.extend_from_slice(&chunk);
@@ -118,11 +116,4 @@ impl Answer {
 pub(crate) fn parse_json<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
     serde_json::from_slice(text)
         .map_err(|error| if error.is_eof() { Error::cut_short() } else { Error::protocol(error) })
-}
-
-async fn within<T>(limit: Duration, step: impl Future<Output = reqwest::Result<T>>) -> Result<T> {
-    tokio::time::timeout(limit, step)
-        .await
-        .map_err(|_| Error::new(ErrorKind::Transport, format!("the server sent nothing for {limit:?}")))?
-        .map_err(Error::from_http)
 }

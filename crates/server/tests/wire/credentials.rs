@@ -38,6 +38,7 @@ async fn oauth_tokens_are_reused_until_they_expire_or_are_refused() {
     for (tokens, expires_in, expected) in [
         (&["right"][..], json!("3600"), Ok(1)),
         (&["right"], json!(300), Ok(1)),
+        (&["right"], json!(null), Ok(1)),
         (&["right"], json!(0), Ok(2)),
         (&["revoked", "right"], json!(3600), Ok(2)),
         (&["revoked"], json!(3600), Err(ErrorKind::Unauthorized)),

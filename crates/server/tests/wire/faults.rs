@@ -44,14 +44,15 @@ async fn a_file_cut_short_is_completed() {
 #[tokio::test]
 async fn a_server_that_falls_silent_is_left_and_asked_again() {
     let mut rig = Rig::start().await;
-    rig.client = client_for(&rig.proxy.profile()).idle_timeout(Duration::from_millis(500)).build().unwrap();
+    let impatient = deltatap_net::http_client_builder(None).unwrap().read_timeout(Duration::from_millis(500));
+    rig.client = client_for(&rig.proxy.profile()).http(impatient.build().unwrap()).build().unwrap();
     rig.proxy.set(Faults { hang_replies: Rate::Next(1), hang_files: Rate::Next(1), ..Faults::default() });
     let reply = rig.client.query(&table(), &Query::snapshot(At::Latest)).await.unwrap();
     assert_eq!((rig.contents(&reply).await.as_str(), rig.proxy.counts().hung), (SNAPSHOT, 2));
 
     rig.proxy.set(Faults { hang_files: Rate::Always, ..Faults::default() });
     let error = rig.client.download(&reply.files[0].url, None).await.unwrap_err();
-    assert!(error.is_transient() && error.to_string().contains("sent nothing"), "{error}");
+    assert!(error.is_transient() && error.to_string().contains("timed out"), "{error}");
 }
 
 #[tokio::test]

@@ -1,6 +1,8 @@
 //! Replies that other servers give and ours does not.
 
-use axum::Router;
+use std::{collections::HashMap, io};
+
+use axum::{Router, body::Body, extract};
 use deltatap_sharing::{At, Client, ErrorKind, Format, MAX_LINE_BYTES, Query};
 
 use crate::rig::{bearer, client_for, serve, table};
@@ -55,6 +57,21 @@ async fn replies_that_break_the_protocol_are_refused() {
     ] {
         let error = answering(body).await.query(&table(), &query).await.unwrap_err();
         assert!(error.kind() == ErrorKind::Protocol && error.to_string().contains(fault), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_reply_that_never_ends_is_refused_whether_it_is_one_page_or_many() {
+    let endless = async || Body::from_stream(futures::stream::repeat_with(|| io::Result::Ok("\n".repeat(1 << 16))));
+    let paged = async |extract::Query(asked): extract::Query<HashMap<String, String>>| {
+        let next = format!("{}+", asked.get("pageToken").map_or("", String::as_str));
+        let end = format!(r#"{{"endStreamAction":{{"nextPageToken":"{next}"}}}}"#);
+        ([("Delta-Table-Version", "5")], format!("{OPENING}{}{end}", "\n".repeat(900_000)))
+    };
+    for server in [Router::new().fallback(endless), Router::new().fallback(paged)] {
+        let client = client_for(&bearer(&serve(server).await, "t0ken").to_string()).build().unwrap();
+        let error = client.query(&table(), &Query::changes(At::Version(5), At::Latest)).await.unwrap_err();
+        assert!(!error.is_transient() && error.to_string().contains("more than 2 million lines"), "{error}");
     }
 }
 
