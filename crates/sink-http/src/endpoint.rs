@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use aws_lc_rs::digest;
 use deltatap_core::{Context, Error, ErrorKind, Result};
-use deltatap_net::{Backoff, SetupError, http_client_builder, retry_after};
+use deltatap_net::{Backoff, SetupError, http_client_builder, is_untrusted, retry_after};
 use reqwest::{
     Client, StatusCode, Url,
     header::{HeaderMap, HeaderName},
@@ -65,11 +65,7 @@ impl Endpoint {
 
     async fn attempt(&self, key: &str, body: &Body) -> Result<()> {
         let request = self.client.post(self.url.clone()).headers(self.headers.clone()).header(IDEMPOTENCY_KEY, key);
-        let mut reply = request.body(body.bytes.clone()).send().await.map_err(|cause| {
-            Error::transient(format!("cannot post to {}", self.origin()))
-                .caused_by(cause.without_url())
-                .help("check `url` and that the endpoint is up; a private authority goes in `tls.ca_file`")
-        })?;
+        let mut reply = request.body(body.bytes.clone()).send().await.map_err(|cause| self.unreached(cause))?;
         if !reply.status().is_success() {
             return Err(self.refusal(reply.status()).after(retry_after(reply.headers())));
         }
@@ -80,6 +76,14 @@ impl Endpoint {
             read += chunk.len();
         }
         Ok(())
+    }
+
+    fn unreached(&self, cause: reqwest::Error) -> Error {
+        let (kind, remedy) = match is_untrusted(&cause) {
+            true => (ErrorKind::Config, "give the endpoint's authority in `tls.ca_file`"),
+            false => (ErrorKind::Transient, "check `url`, and that the endpoint is up"),
+        };
+        Error::new(kind, format!("cannot post to {}", self.origin())).caused_by(cause.without_url()).help(remedy)
     }
 
     /// The reply's text is left out, because servers quote the URL, the headers and the rows in it.

@@ -14,7 +14,7 @@ use axum::{
 };
 use deltatap_core::{Context, Epoch, ErrorKind, MicroBatch, Mode, Options, Result, Sink, SinkFactory, StreamId, Write};
 use deltatap_sink_http::HttpFactory;
-use deltatap_testkit::conformance::Rig;
+use deltatap_testkit::{conformance::Rig, tls::Identity};
 use futures::StreamExt;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -185,6 +185,19 @@ async fn a_broken_connection_is_a_passing_fault_that_shows_only_the_origin() {
     let error = post(&*sink, "a", &[&[1]]).await.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Transient);
     assert!(error.to_string().contains(&address.to_string()) && !format!("{error:?}").contains("hunter2"), "{error:?}");
+}
+
+#[tokio::test]
+async fn rows_go_over_https_only_to_an_endpoint_that_is_trusted() {
+    let (server, identity) = (Server::start().await, Identity::generate());
+    let options = json!({"url": identity.secure(&format!("{}/hunter2", server.origin)).await});
+    let error = post(&*build(options.clone()).unwrap(), "a", &[&[1]]).await.unwrap_err();
+    let text = format!("{error:?}");
+    assert!(error.kind() == ErrorKind::Config && text.contains("ca_file") && !text.contains("hunter2"), "{text}");
+
+    let context = Context { ca_file: Some(identity.ca_file.path().into()), ..Context::default() };
+    post(&*HttpFactory.build(Options::new(options).unwrap(), &context).unwrap(), "a", &[&[2]]).await.unwrap();
+    assert_eq!(server.bodies(), [r#"[{"id":2}]"#]);
 }
 
 #[tokio::test]

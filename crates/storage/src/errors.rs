@@ -1,6 +1,7 @@
 use std::{error::Error as StdError, fmt::Display, io};
 
 use deltatap_core::Error;
+use deltatap_net::{is_untrusted, root_cause};
 use object_store::{
     RetryError,
     client::{HttpError, HttpErrorKind},
@@ -23,6 +24,9 @@ pub fn classify(subject: impl Display, error: object_store::Error) -> Error {
     if matches!(status, Some(401 | 403)) || matches!(code, "ExpiredToken" | "InvalidToken") {
         return Error::unauthorized(message).help("check the credentials in `storage` or the environment");
     }
+    if is_untrusted(&error) {
+        return Error::config(message).help("give the store's authority in `tls.ca_file`");
+    }
     let transport = cause::<HttpError>(&error).is_some_and(|error| error.kind() != HttpErrorKind::InvalidRequest);
     let disk = cause::<io::Error>(&error).map(io::Error::kind);
     if transport || matches!(status, Some(408 | 429 | 500..)) || code == "RequestTimeout" {
@@ -37,12 +41,9 @@ pub fn classify(subject: impl Display, error: object_store::Error) -> Error {
     }
 }
 
-fn causes<'a>(error: &'a object_store::Error) -> impl Iterator<Item = &'a (dyn StdError + 'static)> {
-    std::iter::successors(Some(error as &dyn StdError), |error| (*error).source())
-}
-
 fn cause<T: StdError + 'static>(error: &object_store::Error) -> Option<&T> {
-    causes(error).find_map(|cause| cause.downcast_ref())
+    std::iter::successors(Some(error as &dyn StdError), |error| (*error).source())
+        .find_map(|cause| cause.downcast_ref())
 }
 
 fn error_code(body: &str) -> Option<&str> {
@@ -51,7 +52,7 @@ fn error_code(body: &str) -> Option<&str> {
 
 /// The error and its root cause, without the query string of any URL.
 pub(crate) fn safe_text(error: &object_store::Error) -> String {
-    let (text, root) = (error.to_string(), causes(error).last().map(ToString::to_string).unwrap_or_default());
+    let (text, root) = (error.to_string(), root_cause(error).to_string());
     let text = if text.contains(&root) { text } else { format!("{text}: {root}") };
     text.split_whitespace().filter_map(|word| word.split('?').next()).collect::<Vec<_>>().join(" ")
 }

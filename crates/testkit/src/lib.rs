@@ -1,4 +1,4 @@
-//! The conformance suite that every sink runs, faults and test services
+//! The conformance suite that every sink runs, faults and test services.
 
 pub mod conformance;
 pub mod corpus;
@@ -6,3 +6,4 @@ pub mod fuzz;
 pub mod kafka;
 pub mod proxy;
 pub mod services;
+pub mod tls;

@@ -5,8 +5,10 @@ use std::fs;
 use deltatap_core::{Context, Timestamp};
 use deltatap_storage::Location;
 use deltatap_synth::Features;
-use deltatap_testkit::services::{Bucket, azure, s3};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use deltatap_testkit::{
+    services::{Bucket, azure, s3},
+    tls::Identity,
+};
 use reqwest::Url;
 use serde_json::json;
 use tokio::{
@@ -25,16 +27,10 @@ const WITH_VECTORS: Features = Features { change_feed: true, deletion_vectors: t
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_pipeline_follows_a_table_over_tls_from_a_private_authority() {
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "test authority");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let certificate = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
-    let project = Project::new();
-    project.write("ca.pem", authority.pem());
-    project.write("server.pem", certificate.pem());
-    project.write("server.key", key.serialize_pem());
+    let (project, identity) = (Project::new(), Identity::generate());
+    fs::copy(&identity.ca_file, project.path("ca.pem")).unwrap();
+    project.write("server.pem", identity.certificate.pem());
+    project.write("server.key", identity.key.serialize_pem());
     let tls = json!({"tls": {"certificate": "server.pem", "key": "server.key"}});
     let Provider { project, mut orders, server, .. } = Provider::start_in(project, WITH_VECTORS, tls).await;
 
@@ -53,7 +49,7 @@ async fn a_pipeline_follows_a_table_over_tls_from_a_private_authority() {
     assert_eq!(sorted(printed.iter().map(json_change)), model::changes(&orders, 0));
     server.stop("TERM").await.succeeds();
 
-    project.write("server.key", KeyPair::generate().unwrap().serialize_pem());
+    project.write("server.key", Identity::generate().key.serialize_pem());
     project.run(&["serve", FILE, "--check"]).await.ends(2, &["do not go together"]);
 }
 

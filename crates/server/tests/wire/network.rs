@@ -1,7 +1,7 @@
 //! Private authorities and company proxies.
 
 use std::{
-    env, fs,
+    env,
     path::Path,
     sync::{
         Arc,
@@ -9,16 +9,17 @@ use std::{
     },
 };
 
+use deltatap_core::Context;
 use deltatap_sharing::ErrorKind;
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
-use rustls::{ServerConfig, crypto::aws_lc_rs::default_provider, pki_types::PrivateKeyDer};
+use deltatap_storage::{Location, StorageOptions, classify};
+use deltatap_testkit::tls::Identity;
+use object_store::ObjectStoreExt;
 use tempfile::NamedTempFile;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
     net::{TcpListener, TcpStream},
     process::Command,
 };
-use tokio_rustls::TlsAcceptor;
 
 use crate::rig::{Rig, client_for, table};
 
@@ -30,34 +31,10 @@ struct Https {
 }
 
 async fn https(rig: &Rig) -> Https {
-    let mut authority = CertificateParams::default();
-    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-    authority.distinguished_name.push(DnType::CommonName, "test authority");
-    let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-    let key = KeyPair::generate().unwrap();
-    let certificate = CertificateParams::new(["127.0.0.1".to_owned()]).unwrap().signed_by(&key, &authority).unwrap();
-    let config = ServerConfig::builder_with_provider(Arc::new(default_provider()))
-        .with_safe_default_protocol_versions()
-        .unwrap()
-        .with_no_client_auth()
-        .with_single_cert(vec![certificate.into()], PrivateKeyDer::try_from(key.serialize_der()).unwrap());
-    let acceptor = TlsAcceptor::from(Arc::new(config.unwrap()));
-    let ca_file = NamedTempFile::new().unwrap();
-    fs::write(&ca_file, authority.pem()).unwrap();
-
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let address = listener.local_addr().unwrap().to_string();
-    let plain = rig.server.endpoint().split('/').nth(2).unwrap().to_owned();
-    let profile = rig.server.profile().replace(&format!("http://{plain}"), &format!("https://{address}"));
-    tokio::spawn(async move {
-        while let Ok((connection, _)) = listener.accept().await {
-            if let Ok(mut secured) = acceptor.accept(connection).await {
-                let mut server = TcpStream::connect(&plain).await.unwrap();
-                tokio::spawn(async move { copy_bidirectional(&mut secured, &mut server).await });
-            }
-        }
-    });
-    Https { address, profile, ca_file }
+    let identity = Identity::generate();
+    let endpoint = identity.secure(rig.server.endpoint()).await;
+    let profile = rig.server.profile().replace(rig.server.endpoint(), &endpoint);
+    Https { address: endpoint.split('/').nth(2).unwrap().into(), profile, ca_file: identity.ca_file }
 }
 
 async fn version(profile: &str, ca_file: Option<&Path>) -> deltatap_sharing::Result<u64> {
@@ -71,6 +48,16 @@ async fn a_private_authority_is_trusted_only_when_its_file_is_given() {
     assert_eq!(version(&https.profile, Some(https.ca_file.path())).await.unwrap(), 3);
     let error = version(&https.profile, None).await.unwrap_err();
     assert_eq!((error.kind(), error.is_transient()), (ErrorKind::Certificate, false), "{error}");
+}
+
+#[tokio::test]
+async fn an_object_store_that_is_not_trusted_is_a_mistake_and_no_passing_fault() {
+    let rig = Rig::start().await;
+    let endpoint = format!("https://{}", https(&rig).await.address);
+    let options = [("access_key_id", "test"), ("secret_access_key", "test"), ("endpoint", &endpoint)];
+    let file = Location::open("s3://lake/t", &StorageOptions::from_iter(options), &Context::default()).unwrap();
+    let error = classify(&file, file.store().get(file.prefix()).await.unwrap_err());
+    assert!(error.kind() == deltatap_core::ErrorKind::Config && format!("{error:#}").contains("ca_file"), "{error:?}");
 }
 
 /// The environment belongs to the whole process, so the client's half runs in a copy of this test.
