@@ -99,13 +99,13 @@ impl ClientContext for Listener {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         // Readers and writers share the properties, and each remarks on the other's.
         if facility != "CONFWARN" {
-            debug!(target: "librdkafka", ?level, facility, "{}", redact(&self.settings, message));
+            debug!(?level, facility, "librdkafka: {}", redact(&self.settings, message));
         }
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
         let reason = redact(&self.settings, reason);
-        debug!(target: "librdkafka", "{reason}");
+        debug!("librdkafka: {reason}");
         let complaint = match code_of(&error) {
             Some(Code::AllBrokersDown) => return,
             // A connection that breaks during the login has the same code, with a "Local:" cause.

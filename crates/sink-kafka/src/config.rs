@@ -1,8 +1,9 @@
 //! The sink's options, and the librdkafka settings that follow from them.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use deltatap_core::{Context, Error, Result, Secret, shown_key};
+use pem::Pem;
 use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError, types::RDKafkaConfRes};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -123,9 +124,6 @@ impl KafkaConfig {
         let mut client = ClientConfig::new();
         client.extend(DEFAULTS.iter().chain(&FIXED).map(|&(name, value)| (name.into(), value.into())));
         client.set("bootstrap.servers", &brokers).set_log_level(RDKafkaLogLevel::Debug);
-        if let Some(authorities) = &context.ca_file {
-            client.set("ssl.ca.location", authorities.to_string_lossy());
-        }
         let mut secrets = Vec::new();
         for (typed, value) in self.properties {
             let name = typed.trim().to_lowercase();
@@ -134,6 +132,9 @@ impl KafkaConfig {
             if ["password", "secret", "key.pem", "config"].iter().any(|end| name.ends_with(end)) {
                 secrets.extend((!value.expose().is_empty()).then_some(value));
             }
+        }
+        if let Some(ca_file) = &context.ca_file {
+            trust_also(&mut client, ca_file);
         }
         let native = client.create_native_config().expect("each property was tried");
         let number = |name| native.get(name).ok().and_then(|text| text.parse::<usize>().ok()).expect("it is a number");
@@ -205,6 +206,20 @@ fn set_property(client: &mut ClientConfig, name: &str, value: &str, context: &Co
         "see librdkafka's CONFIGURATION.md, which differs from Java's: a login is `security.protocol`, \
          `sasl.mechanism`, `sasl.username` and `sasl.password`",
     ))
+}
+
+/// Given a file, librdkafka no longer looks for the system's authorities, so they are handed over as text. Authorities
+/// that `properties` names stay the only ones.
+fn trust_also(client: &mut ClientConfig, ca_file: &Path) {
+    if client.get("ssl.ca.location") != Some("probe") || client.get("ssl.ca.pem").is_some() {
+        return;
+    }
+    client.set("ssl.ca.location", ca_file.to_string_lossy());
+    let system: Vec<_> =
+        deltatap_net::system_certificates().iter().map(|der| Pem::new("CERTIFICATE", &**der)).collect();
+    if !system.is_empty() {
+        client.set("ssl.ca.pem", pem::encode_many(&system));
+    }
 }
 
 fn broker_list(typed: &[String]) -> Result<String> {

@@ -34,7 +34,7 @@ pub(crate) struct PipelineSection {
     /// Credentials and settings for a checkpoint in an object store.
     #[serde(default)]
     pub(super) checkpoint_storage: StorageOptions,
-    /// Settings for every HTTPS connection.
+    /// Settings for every TLS connection.
     #[serde(default)]
     pub(super) tls: Tls,
 }

@@ -1,6 +1,6 @@
 use deltatap_core::{Context, Epoch, ErrorKind, Layout, Mode, Options, SinkFactory, Write};
 use deltatap_sink_kafka::KafkaFactory;
-use deltatap_testkit::{conformance::Rig, kafka};
+use deltatap_testkit::{conformance::Rig, kafka, tls::Identity};
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -60,6 +60,29 @@ async fn a_wrong_password_and_an_unknown_authority_each_get_their_own_error() {
             KafkaFactory.build(Options::new(options.clone()).unwrap(), &Context { ca_file, ..Context::default() });
         let error = sink.unwrap().inspect(&stream()).await.unwrap_err();
         assert!(error.kind() == kind && !format!("{error:?}").contains("hunter2"), "{error:?}");
+    }
+}
+
+/// The environment belongs to the whole process, so a copy of this test runs with the broker's as the system's.
+#[tokio::test]
+#[ignore = "needs Kafka: run tests/run"]
+async fn a_ca_file_adds_to_the_systems_authorities_and_a_property_replaces_both() {
+    let secure = kafka::secure();
+    if std::env::var_os("SSL_CERT_FILE").is_none_or(|file| file != secure.ca_file) {
+        let mut copy = std::process::Command::new(std::env::current_exe().unwrap());
+        copy.args(["--ignored", "a_ca_file_adds"]).env("SSL_CERT_FILE", secure.ca_file);
+        let output = String::from_utf8(copy.output().unwrap().stdout).unwrap();
+        return assert!(output.contains("1 passed"), "{output}");
+    }
+    let (other, mut properties) = (Identity::generate().ca_file, secure.properties);
+    properties["sasl.password"] = "wrong".into();
+    let context = Context { ca_file: Some(other.path().into()), ..Context::default() };
+    // The login is refused only once the broker is trusted.
+    for (location, kind) in [(json!("probe"), ErrorKind::Unauthorized), (json!(other.path()), ErrorKind::Config)] {
+        properties["ssl.ca.location"] = location;
+        let options = Topic::new(json!({"brokers": secure.address, "properties": properties})).all_options();
+        let sink = KafkaFactory.build(Options::new(options).unwrap(), &context).unwrap();
+        assert_eq!(sink.inspect(&stream()).await.unwrap_err().kind(), kind);
     }
 }
 
