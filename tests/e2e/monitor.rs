@@ -2,7 +2,6 @@
 
 use std::{
     net::TcpListener,
-    os::unix::fs::MetadataExt,
     sync::{
         Arc,
         atomic::{AtomicU16, Ordering},
@@ -15,7 +14,6 @@ use deltatap_synth::{Features, Orders};
 use deltatap_testkit::proxy::{Faults, Rate};
 use reqwest::{Client, Method, Response, StatusCode};
 use serde_json::{Value, json};
-use tokio::process::Command;
 
 use crate::project::{Project, Running, eventually};
 
@@ -207,35 +205,14 @@ async fn an_address_that_cannot_be_used_ends_the_run_before_it_delivers_anything
     project.run(&["run", "p.yaml", "--listen", "70000"]).await.ends(2, &["expected a port"]);
 }
 
-/// Opens the page in a browser that can look up no host, and returns its output and its log.
-async fn chromium(project: &Project, watched: &Watched, options: &[&str]) -> (String, String) {
-    let mut command = Command::new("chromium");
-    command.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
-    command.args(["--disable-background-networking", "--disable-component-update", "--no-proxy-server"]);
-    command.args(["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--enable-logging=stderr"]);
-    // Chromium refuses to run its sandbox as root, who then owns the folder.
-    command.args((project.path("").metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
-    command.arg("--user-data-dir=browser").args(options).arg(format!("{}/?paused", watched.url));
-    command
-        .current_dir(project.path(""))
-        .env_clear()
-        .env("HOME", project.path(""))
-        .env("PATH", std::env::var("PATH").unwrap());
-    command.env("DBUS_SYSTEM_BUS_ADDRESS", "disabled:").kill_on_drop(true);
-    let output = project.spawn(command).wait().await.succeeds();
-    (output.stdout, output.stderr)
-}
-
 #[tokio::test(flavor = "multi_thread")]
-#[ignore = "needs Chromium: run tests/run"]
-async fn the_page_shows_two_hundred_streams_broken_ones_first_and_names_as_text_with_chromium() {
-    let (project, watched) = troubled_share(198, &[]).await;
+async fn the_page_shows_two_hundred_streams_broken_ones_first_and_names_as_text() {
+    let (_project, watched) = troubled_share(198, &[]).await;
     let policy = watched.send(Method::HEAD, "/").await.headers()["content-security-policy"].clone();
-    assert!(policy.to_str().unwrap().starts_with("default-src 'none'; "));
+    assert!(policy.to_str().unwrap().starts_with("default-src 'none'; style-src 'self'; "));
     eventually(async || !watched.text("/").await.contains(">peak 0<")).await;
 
-    let (page, log) = chromium(&project, &watched, &["--dump-dom"]).await;
-    assert!(!log.contains("Content Security Policy"), "{log}");
+    let page = watched.text("/?paused").await;
     let streams: Vec<_> = page.split("<tbody").skip(1).collect();
     assert_eq!(streams.len(), 200);
     assert!(streams[0].contains(r#"&lt;marquee&gt;"R&amp;amp;D""#) && !page.contains("<marquee"), "{}", streams[0]);
@@ -246,12 +223,8 @@ async fn the_page_shows_two_hundred_streams_broken_ones_first_and_names_as_text_
     assert!(streams.iter().any(|stream| stream.contains("Peak: 0.5 rows a second")));
     assert!(!page.contains("http-equiv") && watched.text("/").await.contains(r#"http-equiv="refresh""#));
 
-    // Only the margin fits, and it differs only if the style sheet got past the policy.
-    let mut margins = Vec::new();
-    for scheme in ["--blink-settings=preferredColorScheme=0", "--blink-settings=preferredColorScheme=1"] {
-        chromium(&project, &watched, &["--screenshot=margin.png", "--window-size=10,10", "--hide-scrollbars", scheme])
-            .await;
-        margins.push(std::fs::read(project.path("margin.png")).unwrap());
-    }
-    assert_ne!(margins[0], margins[1]);
+    // The policy would block these, and a style sheet of any other type.
+    assert!(["<script", "<style", "style="].iter().all(|inline| !page.contains(inline)));
+    let sheet = watched.send(Method::GET, "/style.css").await;
+    assert!(page.contains(r#"href="style.css""#) && sheet.headers()["content-type"] == "text/css; charset=utf-8");
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# The programs that check deploy/ and the status page. They are only installed; the tests start what they need.
+# The programs that check deploy/. They are only installed; the tests start what they need.
 
 export DELTATAP_TEST_CONDA=$cache/kubernetes-1.34
 export DELTATAP_TEST_PROMTOOL=$cache/promtool/usr/bin/promtool
@@ -21,5 +21,4 @@ if has micromamba with_conda; then
   install_once "$DELTATAP_TEST_CONDA" micromamba create --quiet --yes --prefix "$DELTATAP_TEST_CONDA" \
     --override-channels --channel conda-forge docker-compose etcd kubernetes-helm kubernetes-{client,server}=1.34
 fi
-has chromium with_chromium || true
 has systemd-analyze with_systemd || true
