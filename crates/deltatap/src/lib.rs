@@ -9,6 +9,7 @@ mod cli;
 mod commands;
 mod config;
 mod exit;
+mod listen;
 mod logging;
 mod monitor;
 mod registry;

@@ -13,7 +13,6 @@ use crate::{audit::Notes, catalog::Pass, failure::Failure, service::App, signing
 
 /// The holder of a live token.
 pub(crate) struct Caller {
-    pub app: Arc<App>,
     pass: Arc<Pass>,
 }
 
@@ -42,7 +41,7 @@ impl FromRequestParts<Arc<App>> for Caller {
         Notes::of(&request.extensions).caller(&pass);
         match pass.token.ended() {
             Some(reason) => Err(Failure::unauthenticated(reason)),
-            None => Ok(Self { app: app.clone(), pass }),
+            None => Ok(Self { pass }),
         }
     }
 }
@@ -75,6 +74,6 @@ impl FromRequestParts<Arc<App>> for Granted {
         let caller = Caller::from_request_parts(request, app).await?;
         let Path((share, schema, table)) =
             Path::<(String, String, String)>::from_request_parts(request, app).await.map_err(Failure::malformed)?;
-        Ok(Self { table: caller.tables(&[&share, &schema, &table])?[0].clone(), app: caller.app, pass: caller.pass })
+        Ok(Self { table: caller.tables(&[&share, &schema, &table])?[0].clone(), app: app.clone(), pass: caller.pass })
     }
 }

@@ -16,8 +16,6 @@ pub struct Settings {
     pub url_lifetime: Duration,
     /// How long a client may take to send a request's head or its body, or may leave a reply unread.
     pub client_timeout: Duration,
-    /// The most items in one page of a listing.
-    pub listing_page_size: usize,
 }
 
 impl Default for Settings {
@@ -28,7 +26,6 @@ impl Default for Settings {
             audit_log: None,
             url_lifetime: Duration::from_secs(3600),
             client_timeout: Duration::from_secs(60),
-            listing_page_size: 500,
         }
     }
 }

@@ -19,13 +19,15 @@ mod service;
 mod signing;
 mod snapshot;
 mod table;
+mod tls;
 mod token;
 mod urls;
 
 pub use audit::AuditLog;
 pub use catalog::{Catalog, Grant, Recipient};
 pub use config::{Settings, SharedTable};
-pub use connections::Tls;
+pub use connections::{Listener, Site};
 pub use server::{Config, Server};
 pub use service::{Service, endpoint_of};
+pub use tls::Tls;
 pub use token::{Token, profile, random_token};

@@ -11,6 +11,8 @@ use crate::{
     table::ServedTable,
 };
 
+const LARGEST_PAGE: usize = 500;
+
 type Page<T> = Result<Json<Listing<T>>, Failure>;
 
 #[derive(Deserialize)]
@@ -63,7 +65,7 @@ fn list<T>(
     describe: impl Fn(&ServedTable) -> T,
 ) -> Page<T> {
     let skipped = paging.page_token.unwrap_or(0);
-    let size = paging.max_results.unwrap_or(usize::MAX).min(caller.app.settings.listing_page_size.max(1));
+    let size = paging.max_results.unwrap_or(usize::MAX).min(LARGEST_PAGE);
     let mut groups = caller.tables(parent)?.chunk_by(|a, b| a.key[..depth] == b.key[..depth]).skip(skipped);
     let items = groups.by_ref().take(size).map(|group| describe(&group[0])).collect();
     Ok(Json(Listing { items, next_page_token: groups.next().map(|_| (skipped + size).to_string()) }))

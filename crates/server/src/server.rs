@@ -14,15 +14,16 @@ pub struct Config {
     pub token: Secret,
     /// How long a file's URL works.
     pub url_lifetime: Duration,
-    /// The most items in one page of a listing.
-    pub listing_page_size: usize,
 }
 
 impl Config {
     /// Shares `tables` under a random token, with URLs that last an hour.
     pub fn new(tables: impl IntoIterator<Item = SharedTable>) -> Self {
-        let Settings { url_lifetime, listing_page_size, .. } = Settings::default();
-        Self { tables: tables.into_iter().collect(), token: random_token(), url_lifetime, listing_page_size }
+        Self {
+            tables: tables.into_iter().collect(),
+            token: random_token(),
+            url_lifetime: Settings::default().url_lifetime,
+        }
     }
 }
 
@@ -36,14 +37,14 @@ pub struct Server {
 impl Server {
     /// Listens on `address`, such as `127.0.0.1:8080`. Port 0 picks a free one.
     pub async fn bind(address: &str, config: Config) -> Result<Self> {
-        let Config { tables, token, url_lifetime, listing_page_size } = config;
+        let Config { tables, token, url_lifetime } = config;
         if token.expose().trim().is_empty() {
             return Err(Error::config("the bearer token is empty").help("give a long random token"));
         }
         let owner =
             Recipient { name: "owner".into(), grants: vec![Grant::new([])], tokens: vec![Token::of(&token, None)] };
         let catalog = Arc::new(Catalog::new(tables, vec![owner])?);
-        let settings = Settings { url_lifetime, listing_page_size, ..Settings::default() };
+        let settings = Settings { url_lifetime, ..Settings::default() };
         Ok(Self { service: Service::start(address, settings, move || Some(catalog.clone())).await?, token })
     }
 

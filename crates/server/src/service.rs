@@ -5,15 +5,16 @@ use axum::{
     middleware::from_fn_with_state,
     routing::{MethodRouter, any, get, post},
 };
-use deltatap_core::{Error, Result};
-use tokio::{net::TcpListener, task::JoinHandle};
+use deltatap_core::Result;
+use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use crate::{
-    Catalog, Settings, audit, connections, failure::Failure, files, history, listing, signing::Signer, snapshot,
+    Catalog, Listener, Settings, Site, audit, failure::Failure, files, history, listing, signing::Signer, snapshot,
 };
 
 const PREFIX: &str = "/delta-sharing";
+const MAX_CONNECTIONS: usize = 4096;
 /// How long requests in progress have to finish once the service stops.
 const GRACE: Duration = Duration::from_secs(10);
 
@@ -53,15 +54,13 @@ impl Service {
         settings: Settings,
         catalog: impl Fn() -> Option<Arc<Catalog>> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let cannot_listen = |cause| {
-            Error::config(format!("cannot listen on {address}")).caused_by(cause).help("choose another address or port")
-        };
-        let listener = TcpListener::bind(address).await.map_err(cannot_listen)?;
-        let address = listener.local_addr().map_err(cannot_listen)?;
+        let listener = Listener::bind(address).await?;
+        let (address, tls, client_timeout) = (listener.address(), settings.tls.clone(), settings.client_timeout);
         let app = Arc::new(App { settings, signer: Signer::random(), catalog: Box::new(catalog) });
         let endpoint = endpoint_of(&app.base_url(&address.to_string()));
         let stop = CancellationToken::new();
-        let stopped = tokio::spawn(connections::accept(listener, routes(&app), app, stop.clone()));
+        let site = Site { router: routes(&app), tls, max_connections: MAX_CONNECTIONS, client_timeout };
+        let stopped = tokio::spawn(listener.serve(site, stop.clone()));
         Ok(Self { address, endpoint, stop: stop.drop_guard(), stopped })
     }
 

@@ -1,28 +1,30 @@
 //! One module for each command. Data goes to standard output; logs and progress go to standard error.
 
-mod address;
-mod bars;
 pub(crate) mod changes;
+pub(crate) mod check;
+pub(crate) mod demo;
 pub(crate) mod describe;
-mod export;
 pub(crate) mod files;
 pub(crate) mod init;
 pub(crate) mod ls;
-pub(crate) mod read;
-
-pub(crate) mod check;
-pub(crate) mod demo;
 pub(crate) mod maintain;
-mod outcomes;
-pub(crate) mod output;
+pub(crate) mod read;
 pub(crate) mod reset;
 pub(crate) mod run;
 pub(crate) mod schema;
-mod selection;
 pub(crate) mod serve;
 pub(crate) mod status;
-mod supervisor;
 pub(crate) mod verify;
+
+// What the commands share.
+mod address;
+mod bars;
+mod export;
+mod outcomes;
+pub(crate) mod output;
+mod selection;
+mod signals;
+mod supervisor;
 
 use crate::{Pipeline, Registry, logging::Logging};
 

@@ -2,17 +2,17 @@ use std::path::{Path, PathBuf};
 
 use deltatap_core::{ByteSize, Error, Result};
 use deltatap_runtime::{Budget, Shard};
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
 use super::{
     App,
+    signals::stop_on_signal,
     supervisor::{Settings, supervise},
 };
 use crate::{
     Pipeline,
     exit::Exit,
-    monitor::{self, Address, Board},
+    listen::Address,
+    monitor::{self, Board},
 };
 
 #[derive(clap::Args)]
@@ -26,7 +26,7 @@ pub(crate) struct Args {
     /// The memory to aim for. More lets more tables load at once [default: 160MB]
     #[arg(long, value_name = "SIZE", env = "DELTATAP_MEMORY")]
     memory: Option<ByteSize>,
-    /// Follow only this share of the tables, as one of N processes that count from 0
+    /// Follow only some of the tables, as process I of N, counting from 0
     #[arg(long, value_name = "I/N")]
     shard: Option<Shard>,
     /// Serve a status page, metrics and probes, with no password. A port alone means loopback
@@ -43,21 +43,6 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     }
     let budget = Budget::new(args.memory.unwrap_or(Budget::DEFAULT), pipelines.iter().map(Pipeline::sink_count).sum());
     supervise(app, pipelines, Settings { once: args.once, shard: args.shard, budget, stop, board }).await
-}
-
-/// A token that SIGTERM or Ctrl-C cancels.
-pub(super) fn stop_on_signal() -> Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
-        let mut signals = signal(kind).map_err(|cause| Error::failed("cannot listen for signals").caused_by(cause))?;
-        let stop = stop.clone();
-        tokio::spawn(async move {
-            signals.recv().await;
-            tracing::info!("stopping");
-            stop.cancel();
-        });
-    }
-    Ok(stop)
 }
 
 fn load_all<'a>(app: &'a App, paths: &[PathBuf]) -> Result<Vec<Pipeline<'a>>> {

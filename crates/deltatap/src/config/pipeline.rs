@@ -29,25 +29,25 @@ impl<'a> Pipeline<'a> {
         Ok(Self { document, template, tables, targets: HashMap::new(), poll })
     }
 
-    pub fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         &self.template.name
     }
 
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         self.document.path()
     }
 
-    pub fn sink_count(&self) -> usize {
+    pub(crate) fn sink_count(&self) -> usize {
         self.template.sink_count()
     }
 
     /// How often to look for new tables. `None` if the source is one table, whose name needs no network.
-    pub fn listing_interval(&self) -> Option<Duration> {
+    pub(crate) fn listing_interval(&self) -> Option<Duration> {
         matches!(self.tables, Tables::Many(_)).then(|| self.poll.max(SHORTEST_LISTING_INTERVAL))
     }
 
     /// The names of the tables that the source has now, sorted. The future does not borrow the pipeline.
-    pub fn tables(&self) -> impl Future<Output = Result<Vec<String>>> + use<> {
+    pub(crate) fn tables(&self) -> impl Future<Output = Result<Vec<String>>> + use<> {
         let tables = self.tables.clone();
         async move {
             let mut names = match tables {
@@ -60,12 +60,12 @@ impl<'a> Pipeline<'a> {
     }
 
     /// The entries of `tables` that are about none of `names`.
-    pub fn unused_table_settings(&self, names: &[String]) -> Vec<String> {
+    pub(crate) fn unused_table_settings(&self, names: &[String]) -> Vec<String> {
         self.template.unused_table_settings(names)
     }
 
     /// One stream for each sink, or why this table cannot go to that sink.
-    pub fn streams(&mut self, table: &str) -> Vec<(StreamId, Result<Arc<Stream>>)> {
+    pub(crate) fn streams(&mut self, table: &str) -> Vec<(StreamId, Result<Arc<Stream>>)> {
         let source = match &self.tables {
             Tables::One(source) => Ok(source.clone()),
             Tables::Many(catalog) => catalog.open(table),
@@ -76,7 +76,7 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Adds the file and line to an error of a stream, if it blames a key.
-    pub fn locate(&self, stream: &StreamId, error: Error) -> Error {
+    pub(crate) fn locate(&self, stream: &StreamId, error: Error) -> Error {
         match error.key_path().first().map(String::as_str) {
             Some("where" | "select" | "sinks" | "source" | "tables") => self.document.locate(error),
             Some("key" | "order_by" | "aggregate") => self.document.locate(error.at(&stream.sink).at("sinks")),

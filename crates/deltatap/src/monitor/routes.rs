@@ -1,7 +1,7 @@
 //! The answer to each request.
 
+use axum::http::{Method, Request, Response, StatusCode, header};
 use deltatap_runtime::metrics;
-use hyper::{Method, Request, Response, StatusCode, header};
 
 use super::{
     Board, History, page,

@@ -16,16 +16,16 @@ async fn listings_follow_their_pages_and_names_match_in_any_case() {
         let location = config.tables[0].location.clone();
         let names = ["sales.us.Größe?#%", "sales.eu.items", "acme.com.a.b"];
         config.tables.extend(names.map(|name| SharedTable::new(name, location.clone()).unwrap()));
-        config.listing_page_size = 1;
+        config.tables.extend((0..1001).map(|n| SharedTable::new(&format!("wide.s.t{n}"), location.clone()).unwrap()));
     })
     .await;
     let client = &rig.client;
+    assert_eq!((client.all_tables("wide").await.unwrap().len(), rig.proxy.counts().listings), (1001, 3));
     let tables = client.all_tables("SALES").await.unwrap();
     let names: Vec<_> = tables.iter().map(|table| table.full_name().to_string()).collect();
     assert_eq!(names, ["sales.eu.items", "sales.eu.orders", "sales.us.Größe?#%"]);
-    assert_eq!(rig.proxy.counts().listings, 3);
     assert_eq!(client.tables("sales", "EU").await.unwrap(), tables[..2]);
-    assert_eq!(Vec::from_iter(client.shares().await.unwrap().iter().map(|it| &it.name)), ["acme.com", "sales"]);
+    assert_eq!(Vec::from_iter(client.shares().await.unwrap().iter().map(|it| &it.name)), ["acme.com", "sales", "wide"]);
     assert_eq!(Vec::from_iter(client.schemas("sales").await.unwrap().iter().map(|it| &it.name)), ["eu", "us"]);
     assert_eq!(client.share("Acme.com").await.unwrap().name, "acme.com");
     assert_eq!(client.version(&TableName::new("Sales", "US", "größe?#%")).await.unwrap(), 3);

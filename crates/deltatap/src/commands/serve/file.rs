@@ -1,7 +1,7 @@
 //! A shares file that has passed every check that needs no network.
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::SocketAddr,
     ops::RangeInclusive,
     path::{Path, PathBuf},
     time::Duration,
@@ -15,7 +15,7 @@ use indexmap::IndexMap;
 use url::Url;
 
 use super::sections::{RecipientSection, Shares, SharesSection, TableSection, TlsSection};
-use crate::config::Document;
+use crate::{config::Document, listen::Address};
 
 const DEFAULT_PORT: &str = "8080";
 /// Stores count whole seconds, and sign for a week at most.
@@ -166,13 +166,8 @@ fn grant(text: &str, tables: &[SharedTable]) -> Result<Grant> {
 }
 
 fn address(text: &str) -> Result<SocketAddr> {
-    let text = text.trim().to_lowercase();
-    match text.trim_start_matches("localhost:").parse() {
-        Ok(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
-        Err(_) => text.parse().map_err(|_| {
-            Error::config("expected a port, or an IP address and a port").help("write `8080` or `0.0.0.0:8080`")
-        }),
-    }
+    let refusal = |expected| Error::config(expected).help("a port alone means loopback, and host names are not taken");
+    text.parse().map(|Address(address)| address).map_err(refusal)
 }
 
 fn public_url(text: &str) -> Result<Url> {

@@ -12,7 +12,7 @@ use deltatap_core::Result;
 use deltatap_server::Service;
 
 use self::{file::SharesFile, watch::Watch};
-use super::{output::print, run::stop_on_signal};
+use super::{output::print, signals::stop_on_signal};
 use crate::exit::Exit;
 
 #[derive(clap::Args)]

@@ -1,11 +1,13 @@
+//! The address of `run --listen` and of `serve`.
+
 use std::{
     net::{Ipv4Addr, SocketAddr},
     str::FromStr,
 };
 
-/// Where to listen. Nothing asks for a password there, so it is loopback unless an address is given.
+/// It is loopback unless an IP address is given, so that nothing is opened to the network by accident.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Address(pub(super) SocketAddr);
+pub(crate) struct Address(pub(crate) SocketAddr);
 
 impl FromStr for Address {
     type Err = &'static str;
