@@ -21,6 +21,7 @@ mod many_tables;
 mod memory;
 mod model;
 mod monitor;
+mod newcomer;
 mod project;
 mod repair;
 mod rollups;

@@ -5,7 +5,7 @@ use arrow::datatypes::{Fields, Schema};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Error, Result};
+use crate::{Error, Result, change::CHANGE_COLUMNS};
 
 /// A table's name or the last parts of it, such as `orders` or `eu.orders`, in any letter case. A `*` stands for any
 /// text within one part.
@@ -62,6 +62,9 @@ pub fn find_column(schema: &Schema, name: &str) -> Result<usize> {
         let listing = format!("the columns are: {}{more}", names().take(LISTED).collect::<Vec<_>>().join(", "));
         Error::config(format!("there is no column `{name}`")).help(match nearest(name, names()) {
             _ if name.contains(',') => format!("write several columns as a list: `[{name}]`"),
+            _ if CHANGE_COLUMNS.contains(&name) => {
+                "changes get it only after `where` and `select`; in a pipeline, `only` picks types of change".into()
+            }
             Some(near) => format!("did you mean `{near}`? ({listing})"),
             None => listing,
         })

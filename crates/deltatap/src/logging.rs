@@ -19,7 +19,9 @@ pub(crate) struct Logging {
     /// off, error, warn, info, debug or trace
     #[arg(long, global = true, env = "DELTATAP_LOG", default_value = "info", value_name = "LEVEL")]
     log_level: LevelFilter,
+    /// Text, or one JSON object a line
     #[arg(long, global = true, env = "DELTATAP_LOG_FORMAT", default_value = "plain", ignore_case = true)]
+    #[arg(value_name = "FORMAT")]
     log_format: LogFormat,
 }
 

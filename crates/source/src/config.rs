@@ -213,7 +213,8 @@ pub fn sharing_client(profile: &str, context: &Context) -> Result<Client> {
         true => Profile::from_file(context.path(profile)),
         false => Profile::from_json_or_file(profile, &context.base_dir),
     };
-    let profile = profile.map_err(|error| sharing_error(error).help("use the profile just as the provider sent it"))?;
+    let profile =
+        profile.map_err(|error| sharing_error(error).help("give the path of the provider's file, unchanged"))?;
     let http = deltatap_net::http_client(context.ca_file.as_deref())
         .map_err(|cause| Error::config("cannot set up HTTPS").caused_by(cause).help("check `tls.ca_file`"))?;
     Client::builder(profile).http(http).reader_features(READER_FEATURES).build().map_err(sharing_error)

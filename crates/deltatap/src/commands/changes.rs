@@ -50,7 +50,8 @@ impl FromStr for Point {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        text.trim().parse().map(Self::Version).or_else(|_| text.parse().map(Self::Time))
+        let point = text.trim().parse().map(Self::Version).or_else(|_| text.parse().map(Self::Time));
+        point.map_err(|expected| format!("{expected}, or a version's number"))
     }
 }
 

@@ -1,4 +1,4 @@
-use deltatap_core::Result;
+use deltatap_core::{Error, Result};
 use deltatap_format::printable;
 use deltatap_sharing::{Client, TableName};
 use deltatap_source::{TableReader, sharing_error};
@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     address::{Connection, TimeTravel, shared},
-    output::{ListFormat, list, print},
+    output::{ListFormat, Listing, list, print},
 };
 use crate::exit::Exit;
 
@@ -16,8 +16,8 @@ pub(crate) struct Args {
     address: String,
     #[command(flatten)]
     at: TimeTravel,
-    #[arg(long, default_value = "table", ignore_case = true)]
-    format: ListFormat,
+    #[command(flatten)]
+    listing: Listing,
     #[command(flatten)]
     connection: Connection,
 }
@@ -25,11 +25,14 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> Result<Exit> {
     let description = match shared(&args.address) {
         Some((profile, name)) if name.parse::<TableName>().is_err() => {
-            share(&args.connection.client(profile)?, name).await?
+            if args.at.is_given() {
+                return Err(Error::config("only a table has versions").help("name one as `PROFILE#share.schema.table`"));
+            }
+            share(&args.connection.trust.client(profile)?, name).await?
         }
         _ => table(&args.connection.open(&args.address)?, &args.at).await?,
     };
-    match args.format {
+    match args.listing.format {
         ListFormat::Json => print(description)?,
         ListFormat::Table => show(&description)?,
     }
@@ -43,7 +46,13 @@ async fn share(client: &Client, name: &str) -> Result<Value> {
         let shares = client.shares().await.map_err(sharing_error)?;
         json!({"shares": shares.into_iter().map(|share| share.name).collect::<Vec<_>>()})
     } else {
-        let share = client.share(name).await.map_err(sharing_error)?;
+        let share = client.share(name).await.map_err(|error| match error.status() {
+            Some(404) if name.contains('.') => {
+                Error::config(format!("`{name}` is neither a share nor a table's full name"))
+                    .help("`deltatap ls` takes a schema too, and lists its tables")
+            }
+            _ => sharing_error(error),
+        })?;
         json!({"share": share.name, "id": share.id, "comment": share.comment, "properties": share.properties})
     };
     description["server"] = profile.endpoint().origin().ascii_serialization().into();

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{
     address::{Connection, TABLE_HELP, TimeTravel},
-    output::{ListFormat, print},
+    output::{ListFormat, Listing, print},
 };
 use crate::exit::Exit;
 
@@ -14,8 +14,8 @@ pub(crate) struct Args {
     table: String,
     #[command(flatten)]
     at: TimeTravel,
-    #[arg(long, default_value = "table", ignore_case = true)]
-    format: ListFormat,
+    #[command(flatten)]
+    listing: Listing,
     #[command(flatten)]
     connection: Connection,
 }
@@ -23,7 +23,7 @@ pub(crate) struct Args {
 pub(crate) async fn run(args: Args) -> Result<Exit> {
     let table = args.connection.open(&args.table)?;
     for url in table.file_urls(args.at.version(&table).await?).await? {
-        match args.format {
+        match args.listing.format {
             ListFormat::Table => print(printable(url.expose()))?,
             ListFormat::Json => print(json!({"url": url.expose()}))?,
         }

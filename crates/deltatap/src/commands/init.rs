@@ -1,7 +1,7 @@
 //! Writes a pipeline file that runs as it is, and whose comments show the next choices.
 
 use std::{
-    io::{self, IsTerminal, Write},
+    io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
 
@@ -12,7 +12,7 @@ use deltatap_source::{Details, TableReader};
 use super::{
     App,
     address::{Connection, TABLE_HELP, shared},
-    output::print,
+    output::{create, print},
 };
 use crate::exit::Exit;
 
@@ -39,15 +39,27 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     let (details, has_history) = (table.details(None).await?, has_history(&table).await?);
     let name = short_name(table.source().table());
     let key = key(&args.key, &details)?;
-    if !has_history && (key.is_empty() || !matches!(kind, "postgres" | "delta" | "kafka")) {
+    let is_mirror = !key.is_empty() && matches!(kind, "postgres" | "delta" | "kafka");
+    if !has_history && !is_mirror {
         return Err(Error::config("this table is shared without its history, so it can only be mirrored")
             .help("pass `--key COLUMNS` and `--to postgres`, `delta` or `kafka`"));
     }
-    let sections = [header(&details), format!("name: {name}\n"), source(&args, has_history)?, sink(kind, &name, &key)];
-    let text = sections.join("\n");
-    match args.output.or_else(|| io::stdout().is_terminal().then(|| format!("{name}.yaml").into())) {
-        Some(path) => create(&path, &text)?,
-        None => print(text.trim_end())?,
+    let output = args.output.clone().or_else(|| io::stdout().is_terminal().then(|| format!("{name}.yaml").into()));
+    // Pipelines that run together need names of their own.
+    let title = output.as_ref().and_then(|path| path.file_stem()?.to_str()).map_or(name.clone(), short_name);
+    let text = [
+        header(&details),
+        format!("name: {title}\n"),
+        source(&args, has_history, output.as_deref())?,
+        // Outside a mirror a key changes what is delivered, so it is not guessed.
+        sink(kind, &name, if is_mirror || !args.key.is_empty() { &key } else { &[] }, is_mirror),
+    ];
+    match output {
+        Some(path) => {
+            create(&path, &text.join("\n"), false).map_err(|error| error.help("name another file with `--output`"))?;
+            eprintln!("Wrote {0}. Next: deltatap check {0}", path.display());
+        }
+        None => print(text.join("\n").trim_end())?,
     }
     Ok(Exit::Done)
 }
@@ -79,8 +91,11 @@ fn quoted(text: &str) -> String {
     serde_json::Value::from(text.replace("${", "$${")).to_string()
 }
 
-fn absolute(path: impl AsRef<Path>) -> String {
-    std::path::absolute(&path).unwrap_or_else(|_| path.as_ref().into()).display().to_string()
+/// Paths in a pipeline file are relative to it, so they stay as typed only if it is written to this folder.
+fn path_in(output: Option<&Path>, path: impl AsRef<Path>) -> String {
+    let is_here = output.and_then(Path::parent).is_some_and(|folder| folder == "" || folder == ".");
+    let absolute = std::path::absolute(&path).ok().filter(|_| !is_here);
+    absolute.as_deref().unwrap_or(path.as_ref()).display().to_string()
 }
 
 fn header(details: &Details) -> String {
@@ -93,14 +108,14 @@ fn header(details: &Details) -> String {
     )
 }
 
-fn source(args: &Args, has_history: bool) -> Result<String> {
+fn source(args: &Args, has_history: bool, output: Option<&Path>) -> Result<String> {
     let (kind, table) = match shared(&args.table) {
         Some((profile, _)) if !Path::new(profile).exists() => {
             return Err(Error::config("`init` would copy the token into the file").help("save the profile as a file"));
         }
-        Some((profile, name)) => ("sharing", format!("{}#{name}", absolute(profile))),
+        Some((profile, name)) => ("sharing", format!("{}#{name}", path_in(output, profile))),
         None if args.table.contains("://") => ("delta", args.table.clone()),
-        None => ("delta", absolute(&args.table)),
+        None => ("delta", path_in(output, &args.table)),
     };
     let mut text = format!("source:\n  type: {kind}\n  table: {}\n", quoted(&table));
     let storage = args.connection.storage()?;
@@ -110,19 +125,18 @@ fn source(args: &Args, has_history: bool) -> Result<String> {
             text += &format!("    {}: ${{{}}}\n", quoted(name), name.to_uppercase().replace(['-', '.'], "_"));
         }
     }
-    text += if has_history {
-        "  # start: latest           # skip the current rows; or {version: 12}, {timestamp: 2026-01-31}\n"
-    } else {
-        "  follow: snapshots         # this share has no history; `watermark` reads less\n"
-    };
-    text += "  # poll: 10s\n\n# where: a condition in Spark's SQL\n# select: columns and expressions, with commas between\n";
-    if let Some(file) = &args.connection.ca_file {
-        text += &format!("\ntls:\n  ca_file: {}\n", quoted(&absolute(file)));
+    if !has_history {
+        text += "  follow: snapshots         # this share has no history; `watermark` reads less\n";
+    }
+    text += "  # poll: 5s                # how often to ask for a new version\n\n\
+             # where: a condition in Spark's SQL\n# select: columns and expressions, with commas between\n";
+    if let Some(file) = &args.connection.trust.ca_file {
+        text += &format!("\ntls:\n  ca_file: {}\n", quoted(&path_in(output, file)));
     }
     Ok(text)
 }
 
-fn sink(kind: &str, name: &str, key: &[String]) -> String {
+fn sink(kind: &str, name: &str, key: &[String], is_mirror: bool) -> String {
     let target = match kind {
         "postgres" => format!("url: ${{DATABASE_URL}}    # postgres://user:password@host/database\ntable: {name}"),
         "kafka" => format!("brokers: ${{KAFKA_BROKERS:-localhost:9092}}\ntopic: {name}"),
@@ -131,28 +145,17 @@ fn sink(kind: &str, name: &str, key: &[String]) -> String {
         "console" => "format: table    # or json".into(),
         _ => String::new(),
     };
-    let key = key.iter().map(|column| quoted(column)).collect::<Vec<_>>().join(", ");
-    let mode = match (kind, key.is_empty()) {
-        ("postgres" | "delta" | "kafka", false) => {
-            format!(
-                "mode: mirror    # the table's current rows; `changes` keeps every change\nkey: [{key}]    # must be unique"
-            )
+    let mode = match kind {
+        _ if is_mirror => "mode: mirror    # the table's current rows; `changes` keeps every change",
+        "postgres" | "delta" | "kafka" => {
+            "mode: changes    # every change; `mirror` with a `key` keeps the current rows"
         }
-        ("postgres" | "delta", true) => {
-            "mode: changes    # every change; `mirror` with a `key` keeps the current rows".into()
-        }
-        _ => "mode: changes    # every change; `append` keeps inserted rows only".into(),
+        _ => "mode: changes    # every change; `append` keeps inserted rows only",
     };
-    let settings: String = target.lines().chain(mode.lines()).map(|line| format!("    {line}\n")).collect();
+    let columns = key.iter().map(|column| quoted(column)).collect::<Vec<_>>().join(", ");
+    let key = (!key.is_empty()).then(|| format!("key: [{columns}]    # must be unique"));
+    let start = "# start: latest    # skip the current rows; or {version: 12}, {timestamp: 2026-01-31}";
+    let lines = target.lines().chain([mode]).chain(key.as_deref()).chain((!is_mirror).then_some(start));
+    let settings: String = lines.map(|line| format!("    {line}\n")).collect();
     format!("sinks:\n  {kind}:\n    type: {kind}\n{settings}")
-}
-
-fn create(path: &Path, text: &str) -> Result<()> {
-    std::fs::File::create_new(path).and_then(|mut file| file.write_all(text.as_bytes())).map_err(|cause| {
-        Error::config(format!("cannot create {}", path.display()))
-            .caused_by(cause)
-            .help("name a new file with `--output`")
-    })?;
-    eprintln!("Wrote {0}. Next: deltatap check {0}", path.display());
-    Ok(())
 }

@@ -1,12 +1,12 @@
-use deltatap_core::Result;
+use deltatap_core::{Error, Result, TablePattern, same_name};
 use deltatap_sharing::{Client, Table, split_address};
 use deltatap_source::sharing_error;
 use futures::{StreamExt, TryStreamExt};
 use serde_json::{Value, json};
 
 use super::{
-    address::Connection,
-    output::{ListFormat, list},
+    address::Trust,
+    output::{Listing, list},
 };
 use crate::exit::Exit;
 
@@ -14,36 +14,52 @@ const CONCURRENT_SHARES: usize = 8;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    #[arg(value_name = "PROFILE[#share[.schema]]")]
+    /// The file that the provider sent, such as config.share. A schema and a table may hold `*`
+    #[arg(value_name = "PROFILE[#share[.schema[.table]]]")]
     address: String,
-    #[arg(long, default_value = "table", ignore_case = true)]
-    format: ListFormat,
     #[command(flatten)]
-    connection: Connection,
+    listing: Listing,
+    #[command(flatten)]
+    trust: Trust,
 }
 
 pub(crate) async fn run(args: Args) -> Result<Exit> {
     let (profile, name) = split_address(&args.address).unwrap_or((&args.address, ""));
-    let items = items(&args.connection.client(profile)?, name).await.map_err(sharing_error)?;
-    list(args.format, &["share", "schema", "table"], &items).map(|()| Exit::Done)
+    let items = items(&args.trust.client(profile)?, name).await?;
+    list(args.listing.format, &["share", "schema", "table"], &items).map(|()| Exit::Done)
 }
 
-async fn items(client: &Client, name: &str) -> deltatap_sharing::Result<Vec<Value>> {
-    let mut shares: Vec<_> = client.shares().await?.into_iter().map(|share| share.name).collect();
-    // A share's name may hold a dot, so it is looked for whole first.
-    match name.rsplit_once('.') {
-        Some((share, schema)) if !shares.iter().any(|share| share.eq_ignore_ascii_case(name)) => {
-            return Ok(client.tables(share, schema).await?.iter().map(item).collect());
-        }
-        _ if !name.is_empty() => shares = vec![name.into()],
-        _ => {}
+async fn items(client: &Client, name: &str) -> Result<Vec<Value>> {
+    let shares: Vec<_> = client.shares().await.map_err(sharing_error)?.into_iter().map(|share| share.name).collect();
+    if name.is_empty() {
+        let listings = futures::stream::iter(&shares).map(|share| whole_share(client, share));
+        return listings.buffered(CONCURRENT_SHARES).try_concat().await;
     }
-    let listings = futures::stream::iter(shares).map(async |share| {
-        let tables = client.all_tables(&share).await?;
-        let empty = || vec![json!({"share": share, "schema": null, "table": null})];
-        Ok(if tables.is_empty() { empty() } else { tables.iter().map(item).collect() })
-    });
-    listings.buffered(CONCURRENT_SHARES).try_concat().await
+    // A share's name may hold a dot, so the longest that fits is taken.
+    let mut cuts =
+        [(name, "")].into_iter().chain(name.rmatch_indices('.').map(|(at, _)| (&name[..at], &name[at + 1..])));
+    let Some((share, rest)) = cuts.find(|(typed, _)| shares.iter().any(|share| same_name(share, typed))) else {
+        return Err(Error::config(format!("`{name}` does not start with the name of a share"))
+            .help("leave out the `#` and what follows, to list them all"));
+    };
+    if rest.is_empty() {
+        return whole_share(client, share).await;
+    }
+    let pattern = TablePattern(if rest.contains('.') { rest.into() } else { format!("{rest}.*") });
+    let mut tables = client.all_tables(share).await.map_err(sharing_error)?;
+    tables.retain(|table| pattern.matches(&format!("{}.{}", table.schema, table.name)));
+    if tables.is_empty() {
+        return Err(Error::config(format!("there is no table under `{name}`"))
+            .help(format!("give only `#{share}`, to list its schemas and tables")));
+    }
+    Ok(tables.iter().map(item).collect())
+}
+
+async fn whole_share(client: &Client, share: &str) -> Result<Vec<Value>> {
+    Ok(match &client.all_tables(share).await.map_err(sharing_error)?[..] {
+        [] => vec![json!({"share": share, "schema": null, "table": null})],
+        tables => tables.iter().map(item).collect(),
+    })
 }
 
 fn item(table: &Table) -> Value {

@@ -1,7 +1,10 @@
-//! Standard output, for commands that print text or a listing.
+//! Where commands put text: standard output, or a new file.
 
 use std::{
+    fs::OpenOptions,
     io::{self, Write},
+    os::unix::fs::OpenOptionsExt,
+    path::Path,
     sync::Arc,
 };
 
@@ -13,11 +16,16 @@ use deltatap_core::{Error, Result};
 use deltatap_format::{Format, RowWriter};
 use serde_json::Value;
 
+#[derive(clap::Args)]
+pub(super) struct Listing {
+    /// Aligned text, or one JSON object a line
+    #[arg(long, default_value = "table", ignore_case = true)]
+    pub(super) format: ListFormat,
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub(super) enum ListFormat {
-    /// Aligned text
     Table,
-    /// One object a line
     Json,
 }
 
@@ -54,4 +62,15 @@ pub(super) fn list(format: ListFormat, columns: &[&str], items: &[Value]) -> Res
         table.write(&rows)?;
         table.finish().map(drop)
     }))
+}
+
+/// Never replaces a file. Only its owner can read a secret one.
+pub(super) fn create(path: &Path, text: &str, is_secret: bool) -> Result<()> {
+    let file = OpenOptions::new().write(true).create_new(true).mode(if is_secret { 0o600 } else { 0o666 }).open(path);
+    file.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all())).map_err(
+        |cause| match cause.kind() {
+            io::ErrorKind::AlreadyExists => Error::config(format!("{} exists already", path.display())),
+            _ => Error::failed(format!("cannot write {}", path.display())).caused_by(cause),
+        },
+    )
 }

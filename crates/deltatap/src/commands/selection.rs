@@ -5,6 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use deltatap_core::{Error, Result, TablePattern};
 use deltatap_runtime::Stream;
 use futures::StreamExt;
+use indexmap::IndexSet;
 
 use super::{App, outcomes::Outcomes};
 use crate::{Pipeline, exit::Exit};
@@ -37,10 +38,17 @@ impl Selection {
         super::warn_of_unused_settings(&pipeline, &tables);
         let pattern = TablePattern(self.table.clone().unwrap_or("*".into()));
         let mut all: Vec<_> = tables.iter().flat_map(|table| pipeline.streams(table)).collect();
+        let sinks: IndexSet<_> = all.iter().map(|(id, _)| id.sink.clone()).collect();
         all.retain(|(id, _)| pattern.matches(&id.table) && self.sink.as_ref().is_none_or(|sink| *sink == id.sink));
         if all.is_empty() {
-            return Err(Error::config("the pipeline has no such stream")
-                .help("check `--table` and `--sink` against the file, and its source against `deltatap ls`"));
+            return Err(match &self.sink {
+                Some(sink) if !tables.is_empty() && !sinks.contains(sink) => {
+                    Error::config(format!("the pipeline has no sink `{sink}`"))
+                        .help(format!("its sinks are: {}", Vec::from_iter(sinks).join(", ")))
+                }
+                _ => Error::config(format!("no table of the pipeline matches `{}`", pattern.0))
+                    .help("check `--table` against the file, and the file's source against `deltatap ls`"),
+            });
         }
         let mut outcomes = Outcomes::new(app);
         let streams =

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{
     App,
-    output::{ListFormat, list},
+    output::{Listing, list},
     selection::Selection,
 };
 use crate::exit::Exit;
@@ -13,8 +13,8 @@ use crate::exit::Exit;
 pub(crate) struct Args {
     #[command(flatten)]
     selection: Selection,
-    #[arg(long, default_value = "table", ignore_case = true)]
-    format: ListFormat,
+    #[command(flatten)]
+    listing: Listing,
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
@@ -24,7 +24,10 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
         Ok(())
     };
     let exit = args.selection.load(app).await?.for_each(describe, keep).await?;
-    list(args.format, &["table", "sink", "mode", "state", "version", "head", "lag"], &items).map(|()| exit)
+    if !items.is_empty() {
+        list(args.listing.format, &["table", "sink", "mode", "state", "version", "head", "lag"], &items)?;
+    }
+    Ok(exit)
 }
 
 async fn describe(stream: &Stream) -> Result<Value> {

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::{
     App,
-    output::{ListFormat, print},
+    output::{ListFormat, Listing, print},
     selection::Selection,
 };
 use crate::exit::Exit;
@@ -14,15 +14,15 @@ use crate::exit::Exit;
 pub(crate) struct Args {
     #[command(flatten)]
     selection: Selection,
-    #[arg(long, default_value = "table", ignore_case = true)]
-    format: ListFormat,
+    #[command(flatten)]
+    listing: Listing,
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     let mut differs = false;
     let show = |stream: &Stream, verdict: Verdict| {
         differs |= matches!(&verdict, Verdict::Compared(_, found) if !found.is_equal());
-        match args.format {
+        match args.listing.format {
             ListFormat::Json => print(as_json(stream, &verdict)),
             ListFormat::Table => print(format!("{}: {}", stream.id, as_text(&verdict))),
         }

@@ -31,6 +31,10 @@ impl Document {
         Context { base_dir: file.parent().unwrap_or(&file).to_owned(), ..Context::default() }
     }
 
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.root.line_of(&[key.into()]).is_some()
+    }
+
     /// The top-level keys, with variables filled in.
     pub(crate) fn options(&self) -> Result<Options> {
         let mut tree = self.root.to_json();

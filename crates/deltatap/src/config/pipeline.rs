@@ -23,6 +23,7 @@ pub struct Pipeline<'a> {
 impl<'a> Pipeline<'a> {
     pub fn load(path: &Path, registry: &'a Registry) -> Result<Self> {
         let document = Document::read(path, "give the path of a pipeline file; `deltatap init` writes one")?;
+        check_kind(&document)?;
         let read = Template::read(document.options()?, document.context(), registry);
         let (template, tables) = read.map_err(|error| document.locate(error))?;
         let poll = template.validate(&tables).map_err(|error| document.locate(error))?;
@@ -83,6 +84,21 @@ impl<'a> Pipeline<'a> {
             _ => error,
         }
     }
+}
+
+/// Spares someone who has given another of our files a complaint about its first key.
+fn check_kind(document: &Document) -> Result<()> {
+    let (kind, remedy) = match document {
+        _ if document.has("source") => return Ok(()),
+        _ if document.has("shareCredentialsVersion") => {
+            ("a profile", "write one with `deltatap init PROFILE#share.schema.table --to SINK`")
+        }
+        _ if document.has("shares") => {
+            ("a shares file", "give it to `deltatap serve`, and keep it out of a folder of pipelines")
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::config(format!("{} is {kind}, and no pipeline file", document.path().display())).help(remedy))
 }
 
 /// Many systems take names that differ only in letter case for the same.

@@ -1,7 +1,5 @@
 use std::{
-    fs::{self, OpenOptions},
-    io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
+    fs,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -16,7 +14,7 @@ use super::{
     token_file::{Issued, TokenFile},
 };
 use crate::{
-    commands::output::{ListFormat, list, print},
+    commands::output::{ListFormat, Listing, create, list, print},
     exit::Exit,
 };
 
@@ -34,6 +32,7 @@ enum Command {
     Issue {
         /// The YAML file of shares and recipients
         file: PathBuf,
+        /// A name under `recipients` in that file
         recipient: String,
         /// How long the token works
         #[arg(long, default_value = "90d", value_name = "DURATION")]
@@ -46,6 +45,7 @@ enum Command {
     Revoke {
         /// The YAML file of shares and recipients
         file: PathBuf,
+        /// The name that the tokens were issued for
         recipient: String,
         /// Only this token, as `deltatap token list` names it
         #[arg(long)]
@@ -55,8 +55,8 @@ enum Command {
     List {
         /// The YAML file of shares and recipients
         file: PathBuf,
-        #[arg(long, default_value = "table", ignore_case = true)]
-        format: ListFormat,
+        #[command(flatten)]
+        listing: Listing,
     },
 }
 
@@ -64,7 +64,7 @@ pub(crate) fn run(args: Args) -> Result<Exit> {
     match args.command {
         Command::Issue { file, recipient, expires_in, output } => issue(&file, &recipient, expires_in.0, &output),
         Command::Revoke { file, recipient, id } => revoke(&file, &recipient, id.as_deref()),
-        Command::List { file, format } => show(&file, format),
+        Command::List { file, listing } => show(&file, listing.format),
     }
     .map(|()| Exit::Done)
 }
@@ -85,7 +85,8 @@ fn issue(path: &Path, name: &str, lifetime: Duration, output: &Path) -> Result<(
     let (id, recipient) = (token.id(), &recipient.name);
 
     // The profile comes first, so that a failure never leaves a live token that nobody holds.
-    create_private(output, &profile(&file.endpoint()?, &secret, Some(expires_at)))?;
+    let text = profile(&file.endpoint()?, &secret, Some(expires_at));
+    create(output, &text, true).map_err(|error| error.help("name another file with `--output`"))?;
     let recorded = TokenFile::beside(path).update(|tokens| {
         tokens.push(Issued { recipient: recipient.clone(), issued_at, token });
         Ok(())
@@ -94,23 +95,17 @@ fn issue(path: &Path, name: &str, lifetime: Duration, output: &Path) -> Result<(
     print(format!("wrote {} for {recipient}: token {id} works until {}", output.display(), expires_at.trunc_subsecs(0)))
 }
 
-fn create_private(path: &Path, text: &str) -> Result<()> {
-    let file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(path);
-    file.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all())).map_err(|cause| {
-        let error = match cause.kind() {
-            io::ErrorKind::AlreadyExists => Error::config(format!("{} exists already", path.display())),
-            _ => Error::failed(format!("cannot write {}", path.display())).caused_by(cause),
-        };
-        error.help("name another file with `--output`")
-    })
-}
-
 /// Does not read the shares file, so that it works even while that is broken.
 fn revoke(path: &Path, name: &str, id: Option<&str>) -> Result<()> {
     let is_meant = |issued: &&mut Issued| {
         same_name(&issued.recipient, name) && id.is_none_or(|id| same_name(id, &issued.token.id()))
     };
-    let revoked = TokenFile::beside(path).update(|tokens| {
+    let file = TokenFile::beside(path);
+    if !file.0.exists() {
+        return Err(Error::config(format!("there is no {}, so no token was issued there", file.0.display()))
+            .help("give the path of the shares file that the server runs with"));
+    }
+    let revoked = file.update(|tokens| {
         let mut revoked = Vec::new();
         for issued in tokens.iter_mut().filter(is_meant) {
             issued.token.revoked = true;
