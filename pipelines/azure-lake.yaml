@@ -1,4 +1,4 @@
-# A lake copy of a whole share on Azure: a Delta mirror of each table, and every change as Parquet.
+# A lake copy of a whole share on Azure: each table as Delta, and every change as Parquet.
 name: azure-lake
 
 source:
@@ -6,6 +6,7 @@ source:
   table: ./config.share#shop.*.*
   exclude: [tmp_*]
 
+# A table with a key is mirrored. One without is appended to, and stops at its first update or delete.
 tables:
   orders: {key: [id]}
 

@@ -1,8 +1,57 @@
 //! A newcomer's first hour: the manual's jobs as they are written, and the usual mistakes.
 
 use deltatap_synth::Features;
+use deltatap_testkit::services::postgres;
 
-use crate::project::{ORDERS, Project};
+use crate::{
+    docs::repository,
+    project::{ORDERS, Project, Running, eventually},
+};
+
+/// A folder with the files of the manual's jobs, and the demo's share.
+async fn with_jobs() -> (Project, Running) {
+    let (project, page) = (Project::new(), std::fs::read_to_string(repository().join("docs/jobs.md")).unwrap());
+    for block in page.split("```yaml\n# ").skip(1) {
+        let (name, text) = block.split("```").next().unwrap().split_once('\n').unwrap();
+        project.write(name, text);
+    }
+    let demo = project.spawn(project.command(&["demo", "--share"]));
+    eventually(async || demo.stdout().contains(ORDERS)).await;
+    (project, demo)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_alert_and_the_lake_copy_run_on_the_demos_share_which_leaves_no_profile() {
+    let (project, demo) = with_jobs().await;
+    let (alerts, profile) = (project.spawn(project.command(&["run", "alerts.yaml"])), project.read("config.share"));
+    project.run(&["demo", "--share"]).await.ends(2, &["config.share exists already"]);
+    assert_eq!(project.read("config.share"), profile);
+    project.run(&["run", "--once", "lake.yaml"]).await.succeeds();
+    assert!(project.run(&["verify", "lake.yaml"]).await.succeeds().stdout.contains("equal at version"));
+    assert_eq!(project.run(&["read", "lake/sales/orders", "--limit", "5"]).await.succeeds().stdout.lines().count(), 7);
+
+    eventually(async || alerts.stdout().ends_with('\n')).await;
+    for alert in alerts.stop("TERM").await.succeeds().json_lines() {
+        assert!(alert["status"] == "placed" && alert["amount"].as_f64() > Some(10_000.0), "{alert}");
+    }
+    demo.stop("INT").await.succeeds();
+    assert!(!project.path("config.share").exists());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres: run tests/run"]
+async fn the_dashboard_runs_on_the_demos_share() {
+    let (db, (project, demo)) = (postgres().await, with_jobs().await);
+    let mut command = project.command(&["run", "dashboard.yaml"]);
+    command.env("DATABASE_URL", &db.url);
+    let running = project.spawn(command);
+    eventually(async || db.has_table("live_orders").await && db.has_table("totals_by_status").await).await;
+    let agreeing = "SELECT status, count(*), sum(amount) FROM live_orders GROUP BY 1 \
+                    INTERSECT SELECT status, orders, revenue FROM totals_by_status";
+    eventually(async || db.rows(agreeing).await.len() == 4).await;
+    running.stop("TERM").await.succeeds();
+    demo.stop("TERM").await.succeeds();
+}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_command_that_is_given_the_wrong_thing_says_what_it_takes() {

@@ -30,7 +30,7 @@ const EXIT_CODES: &str =
 #[derive(Subcommand)]
 enum Command {
     /// Follow a live table through a crash, with nothing to set up
-    Demo,
+    Demo(demo::Args),
     /// Follow tables into their sinks until stopped
     Run(run::Args),
     /// Validate a pipeline, connect to its source and sinks, and print what a run would do
@@ -87,7 +87,7 @@ fn block_on(command: impl Future<Output = Result<Exit>>) -> Result<Exit> {
 
 async fn dispatch(app: &App, command: Command) -> Result<Exit> {
     match command {
-        Command::Demo => demo::run().await,
+        Command::Demo(args) => demo::run(args).await,
         Command::Run(args) => run::run(app, args).await,
         Command::Check(args) => check::run(app, args).await,
         Command::Init(args) => init::run(app, args).await,

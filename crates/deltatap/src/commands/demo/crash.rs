@@ -1,14 +1,14 @@
 //! Follows a live shared table through a `kill -9`, with the same binary and pipeline file that a user would run.
 
-use std::{fs, io, path::Path, process::Stdio, time::Duration};
+use std::{fs, path::Path, process::Stdio, time::Duration};
 
 use deltatap_core::{Error, Result};
-use deltatap_server::{Config, Server, SharedTable};
-use deltatap_synth::{Change, Features, Order, Orders};
+use deltatap_server::Server;
+use deltatap_synth::{Change, Order, Orders};
 use tokio::process::{Child, Command};
 
-use super::output::print;
-use crate::exit::Exit;
+use super::{FIRST_ROWS, LARGEST_EDIT, failed};
+use crate::commands::output::print;
 
 const PIPELINE: &str = "\
 name: demo
@@ -25,17 +25,10 @@ sinks:
 const ROW: &str = "id, status, amount";
 const CHANGE: &str = "_commit_version, _change_type, id, status, amount";
 
-const FIRST_ROWS: usize = 2_000;
 const COMMITS_PER_ACT: usize = 10;
 const COMMIT_PAUSE: Duration = Duration::from_millis(120);
 
-pub(crate) async fn run() -> Result<Exit> {
-    let folder = tempfile::tempdir().map_err(failed)?;
-    let folder = folder.path();
-    let mut orders = Orders::create(folder.join("orders"), Features::CHANGE_FEED, 1).map_err(failed)?;
-    orders.append(FIRST_ROWS).map_err(failed)?;
-    let shared = Config::new([SharedTable::local("shop.sales.orders", orders.path())?]);
-    let server = Server::bind("127.0.0.1:0", shared).await?;
+pub(super) async fn run(folder: &Path, mut orders: Orders, server: Server) -> Result<()> {
     fs::write(folder.join("config.share"), server.profile()).map_err(failed)?;
     fs::write(folder.join("demo.yaml"), PIPELINE).map_err(failed)?;
     print(format!("1. Sharing {FIRST_ROWS} orders at {}, for this pipeline:\n\n{PIPELINE}", server.endpoint()))?;
@@ -57,8 +50,7 @@ pub(crate) async fn run() -> Result<Exit> {
     let (rows, changes) = (orders.rows().iter().map(row).collect(), orders.changes().iter().map(change).collect());
     compare("Rows", rows, "mirror", read(folder, "mirror", ROW).await?)?;
     compare("Changes", changes, "history", read(folder, "history", CHANGE).await?)?;
-    print("\nThey match, value for value. Next: deltatap init config.share#share.schema.table --to postgres")?;
-    Ok(Exit::Done)
+    print("\nThey match, value for value. Next: `deltatap demo --share` gives you this table to try things on.")
 }
 
 fn deltatap(folder: &Path, arguments: &[&str]) -> Result<Command> {
@@ -90,7 +82,7 @@ async fn until_started(folder: &Path, pipeline: &mut Child) -> Result<()> {
 async fn edit(orders: &mut Orders) -> Result<()> {
     for _ in 0..COMMITS_PER_ACT {
         tokio::time::sleep(COMMIT_PAUSE).await;
-        orders.random_edit(50).map_err(failed)?;
+        orders.random_edit(LARGEST_EDIT).map_err(failed)?;
     }
     Ok(())
 }
@@ -105,8 +97,4 @@ fn compare(what: &str, mut made: Vec<String>, sink: &str, mut delivered: Vec<Str
     made.sort();
     delivered.sort();
     if made == delivered { Ok(()) } else { Err(Error::failed(format!("`{sink}` is wrong")).help("please report this")) }
-}
-
-fn failed(cause: io::Error) -> Error {
-    Error::failed("the demo cannot work in its temporary folder").caused_by(cause).help("set TMPDIR to another folder")
 }
