@@ -5,7 +5,7 @@ use reqwest::{Client, ClientBuilder};
 use crate::{SetupError, tls_builder, trusted_roots};
 
 /// How long a server may stay silent. Nothing limits a whole request, because files may be huge.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
+pub const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 

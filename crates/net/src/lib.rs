@@ -7,5 +7,5 @@ mod tls;
 
 pub use backoff::{Backoff, retry_after};
 pub use causes::{is_untrusted, root_cause};
-pub use http::{http_client, http_client_builder};
+pub use http::{IDLE_TIMEOUT, http_client, http_client_builder};
 pub use tls::{SetupError, read_certificates, system_certificates, tls_builder, trusted_roots};

@@ -93,7 +93,6 @@ impl SharesFile {
             audit_log: Some(audit_log.map_err(|error| self.document.locate(error.at("audit_log")))?),
             url_lifetime: self.url_lifetime.map_or(default.url_lifetime, |lifetime| lifetime.0),
             client_timeout: self.client_timeout.map_or(default.client_timeout, |timeout| timeout.0),
-            ..default
         })
     }
 }
