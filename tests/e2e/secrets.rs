@@ -249,6 +249,7 @@ async fn no_secret_is_printed_served_or_stored() {
     {
         assert!(evidence.contains(proof), "nothing said {proof:?}");
     }
+    assert!(evidence.contains("librdkafka: "), "its log was not searched");
     let dump = Postgres::program("pg_dump").arg(&db.url).output().unwrap().stdout;
     let stored = [
         String::from_utf8(dump).unwrap(),
