@@ -59,7 +59,11 @@ impl Profile {
 
     /// Takes the profile's JSON itself, or else a path, which is relative to `base`.
     pub fn from_json_or_file(text: &str, base: &Path) -> Result<Self> {
-        if Self::is_inline(text) { Self::from_json(text) } else { Self::from_file(base.join(text)) }
+        if Self::is_inline(text) {
+            Self::from_json(text)
+        } else {
+            Self::from_file(base.join(text).components().collect::<PathBuf>())
+        }
     }
 
     /// Whether `text` was meant as JSON, even if a shell took its quotes. Errors would show it if it passed

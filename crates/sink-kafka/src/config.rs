@@ -227,6 +227,9 @@ fn broker_list(typed: &[String]) -> Result<String> {
     if brokers.is_empty() || brokers.iter().any(|broker| broker.contains(['@', '\0'])) {
         return Err(Error::config("expected brokers as `host:port`").help("a login goes in `properties`"));
     }
+    if brokers.iter().any(|broker| broker.starts_with("http://") || broker.starts_with("https://")) {
+        return Err(Error::config("a broker does not speak HTTP").help("give its `host:port` alone"));
+    }
     Ok(brokers.join(","))
 }
 

@@ -114,7 +114,7 @@ impl<'a> Template<'a> {
         let same_for_all = sink.target() == template.build("share.schema.other", &self.context)?.target();
         if same_for_all && sink.capabilities().holds_position && !template.section.shared {
             return Err(Error::config(format!("every table would go to {}", sink.target()))
-                .help("put `{table}` in the target, and `{schema}` if there are several; or set `shared: true`"));
+                .help("put `{table}` in the target, and `{schema}` if there are several; or, outside a mirror, set `shared: true`"));
         }
         // Keys and modes that come from `tables` are checked table by table.
         if self.tables.is_empty() { self.stream(template, sample).map(drop) } else { Ok(()) }
@@ -189,7 +189,7 @@ fn read_source(
     registry: &Registry,
 ) -> Result<(SourceSection, Tables, Option<Query>)> {
     let mut options = Options::new(section)?;
-    let common: SourceSection = options.take()?;
+    let common: SourceSection = options.take().map_err(explain_start)?;
     let tables = registry.source(&common.r#type).map_err(|error| error.at("type"))?.build(options, context)?;
     let deletes = common.delete_when.as_deref().map(Query::excluding).transpose();
     let deletes =
@@ -197,12 +197,22 @@ fn read_source(
     Ok((common, tables, deletes))
 }
 
+/// The names of its choices do not show how the two with a value are written.
+fn explain_start(error: Error) -> Error {
+    match error.key_path() {
+        [key] if key.eq_ignore_ascii_case("start") && error.remedy().is_none() => {
+            error.help("write `start: latest`, `start: {version: 12}` or `start: {timestamp: 2026-01-31}`")
+        }
+        _ => error,
+    }
+}
+
 impl<'a> SinkTemplate<'a> {
     fn read(name: &str, section: Value, context: &Context, registry: &'a Registry) -> Result<Self> {
         rules::name(name)?;
         let mut options = Options::new(section)
             .map_err(|error| error.help("each sink has a name, with its `type` and settings indented below that"))?;
-        let section: SinkSection = options.take()?;
+        let section: SinkSection = options.take().map_err(explain_start)?;
         let factory = registry.sink(&section.r#type).map_err(|error| error.at("type"))?;
         let query = Query::parse(section.r#where.as_deref(), &section.select)?.within(&["sinks", name]);
         let dead_letter = section.dead_letter.as_ref().map(|typed| dead_letter::read(typed, context)).transpose();

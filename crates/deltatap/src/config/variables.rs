@@ -30,6 +30,9 @@ impl Filler<'_> {
     }
 
     fn fill_text(&mut self, mut rest: &str) -> Result<String> {
+        if let Some(name) = rest.strip_prefix('$').filter(|name| is_name(name) && std::env::var_os(name).is_some()) {
+            return Err(Error::config("a variable needs braces").help(format!("write `${{{name}}}`")));
+        }
         let mut filled = String::new();
         while let Some((before, after)) = rest.split_once("${") {
             filled.push_str(before);
@@ -57,7 +60,7 @@ fn look_up(reference: &str, context: &Context) -> Result<String> {
     }
     let (name, default) = reference.split_once(":-").map_or((reference, None), |(name, default)| (name, Some(default)));
     let name = name.trim();
-    if name.is_empty() || !name.chars().all(|ch| ch.is_ascii_alphanumeric() || ch == '_') {
+    if !is_name(name) {
         return Err(malformed());
     }
     match (std::env::var(name), default) {
@@ -67,6 +70,10 @@ fn look_up(reference: &str, context: &Context) -> Result<String> {
         (Err(_), None) => Err(Error::config(format!("the environment variable {name} is not set"))
             .help(format!("export it, or give a default with `${{{name}:-default}}`"))),
     }
+}
+
+fn is_name(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|ch| ch.is_ascii_alphanumeric() || ch == '_')
 }
 
 /// Shows nothing of the text, which may be a password that happens to hold `${`.

@@ -14,7 +14,7 @@ use super::text::MAX_BYTES;
 
 const MAX_DEPTH: usize = 128;
 const QUOTING: &str = "indent with spaces, and put straight quotes around a value that starts with * & ! ` ' { [ or %, \
-                       holds `: `, or has `${...}` inside `{...}`";
+                       holds `: `, or has braces of its own inside `{...}`";
 
 /// A mistake and its line.
 pub(super) type Fault = (usize, Error);

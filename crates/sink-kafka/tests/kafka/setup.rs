@@ -137,9 +137,13 @@ fn properties_that_are_wrong_or_unsafe_are_refused_without_their_values() {
 
 #[test]
 fn names_that_kafka_would_refuse_are_refused_at_once() {
-    for (key, value) in
-        [("topic", "a b"), ("topic", "deltatap-progress"), ("progress_topic", ""), ("brokers", "u:p@h:1")]
-    {
+    for (key, value) in [
+        ("topic", "a b"),
+        ("topic", "deltatap-progress"),
+        ("progress_topic", ""),
+        ("brokers", "u:p@h:1"),
+        ("brokers", "http://h:1"),
+    ] {
         assert_eq!(build(offline(json!({key: value}))).err().unwrap().key_path(), [key]);
     }
 }
