@@ -7,6 +7,7 @@ pub mod change;
 mod error;
 mod names;
 mod options;
+mod outlet;
 mod position;
 mod reader;
 pub mod rollup;
@@ -19,8 +20,9 @@ mod units;
 
 pub use change::{ChangeType, Rows};
 pub use error::{Error, ErrorKind, Result};
-pub use names::{TablePattern, find_column, find_field, nearest};
+pub use names::{TablePattern, find_column, find_field, nearest, same_name};
 pub use options::{Context, Options, shown_key};
+pub use outlet::Outlet;
 pub use position::{Cursor, Epoch, Position, Recipe, StreamId, Version, Within, read_stored};
 pub use reader::{AsHeld, Held, Reader};
 pub use rollup::{Aggregate, Tally};

@@ -5,7 +5,7 @@ use arrow::datatypes::{Fields, Schema};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Error, Result};
+use crate::{Error, Result, change::CHANGE_COLUMNS};
 
 /// A table's name or the last parts of it, such as `orders` or `eu.orders`, in any letter case. A `*` stands for any
 /// text within one part.
@@ -40,6 +40,11 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
         .map(|(_, candidate)| candidate)
 }
 
+/// Whether two names differ at most in letter case.
+pub fn same_name(a: &str, b: &str) -> bool {
+    a.chars().flat_map(char::to_lowercase).eq(b.chars().flat_map(char::to_lowercase))
+}
+
 /// The index of the field called `name`, in any letter case. An exact match comes first.
 pub fn find_field(fields: &Fields, name: &str) -> Option<usize> {
     fields.iter().position(|field| field.name() == name).or_else(|| {
@@ -57,6 +62,9 @@ pub fn find_column(schema: &Schema, name: &str) -> Result<usize> {
         let listing = format!("the columns are: {}{more}", names().take(LISTED).collect::<Vec<_>>().join(", "));
         Error::config(format!("there is no column `{name}`")).help(match nearest(name, names()) {
             _ if name.contains(',') => format!("write several columns as a list: `[{name}]`"),
+            _ if CHANGE_COLUMNS.contains(&name) => {
+                "changes get it only after `where` and `select`; in a pipeline, `only` picks types of change".into()
+            }
             Some(near) => format!("did you mean `{near}`? ({listing})"),
             None => listing,
         })

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use deltatap_core::{Context, Error, ErrorKind, Result};
-use deltatap_net::{Backoff, SetupError, http_client_builder, retry_after};
+use deltatap_net::{Backoff, SetupError, http_client_builder, is_untrusted, retry_after};
 use reqwest::{
     Client, StatusCode, Url,
     header::{HeaderMap, HeaderName},
@@ -27,7 +27,6 @@ const MAX_REDIRECTS: usize = 5;
 /// A reply is read only so that its connection can be used again.
 const LONGEST_REPLY: usize = 1 << 20;
 
-#[derive(Clone)]
 pub(crate) struct Endpoint {
     client: Client,
     url: Url,
@@ -64,13 +63,9 @@ impl Endpoint {
     }
 
     async fn attempt(&self, body: &Body) -> Result<()> {
-        let request =
-            self.client.post(self.url.clone()).headers(self.headers.clone()).header(IDEMPOTENCY_KEY, &body.key);
-        let mut reply = request.body(body.bytes.clone()).send().await.map_err(|cause| {
-            Error::transient(format!("cannot post to {}", self.origin()))
-                .caused_by(cause.without_url())
-                .help("check `url` and that the endpoint is up; a private authority goes in `tls.ca_file`")
-        })?;
+        let request = self.client.post(self.url.clone()).headers(self.headers.clone());
+        let request = request.header(IDEMPOTENCY_KEY, &body.key).body(body.bytes.clone());
+        let mut reply = request.send().await.map_err(|cause| self.unreached(cause))?;
         if !reply.status().is_success() {
             return Err(self.refusal(reply.status()).after(retry_after(reply.headers())));
         }
@@ -81,6 +76,14 @@ impl Endpoint {
             read += chunk.len();
         }
         Ok(())
+    }
+
+    fn unreached(&self, cause: reqwest::Error) -> Error {
+        let (kind, remedy) = match is_untrusted(&cause) {
+            true => (ErrorKind::Config, "give the endpoint's authority in `tls.ca_file`"),
+            false => (ErrorKind::Transient, "check `url`, and that the endpoint is up"),
+        };
+        Error::new(kind, format!("cannot post to {}", self.origin())).caused_by(cause.without_url()).help(remedy)
     }
 
     /// The reply's text is left out, because servers quote the URL, the headers and the rows in it.
