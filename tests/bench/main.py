@@ -116,7 +116,10 @@ class Bench:
         target = targets("new", path.kind, f"{self.work}/out")
         if path.verifies:
             timed(self.deliveries(path, target), os.devnull)
-        timing = timed(commands(target), target if path.kind in ("json", "csv") else os.devnull)
+        timing = timed(commands(target), os.devnull)
+        if path.kind in ("json", "csv"):
+            # Keeping a gigabyte would take longer than printing it, so another run is checked.
+            timed(commands(target), target)
         expected = json.loads((self.tables / f"{path.table}.json").read_text())[path.facts]
         if (found := targets("count", path.kind, target)) != expected:
             sys.exit(f"{path}: the target has (rows, sum of ids) {found}, not {expected}")

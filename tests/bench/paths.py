@@ -56,11 +56,14 @@ SHAPES = {
     "read-deletion-vectors": Path("masked", "parquet", "official_read", command=READ),
 }
 
-ROLLUP = {"group_by": "siteName, device", "aggregate": "count(*) AS readings, sum(id) AS ids, avg(value) AS mean"}
+TOTALS = {"aggregate": "count(*) AS readings, sum(id) AS ids, avg(value) AS mean"}
+BY_MINUTE = TOTALS | {"group_by": "siteName, date_trunc('minute', observedAt) AS minute"}
+BY_DEVICE = TOTALS | {"group_by": "siteName, device"}
 LATEST = {"key": "device", "order_by": "observedAt"}
 
 MODES = {
-    "postgres-rollup": Path("readings", "rollup", "duckdb_rollup", sink=ROLLUP),
+    "postgres-rollup": Path("readings", "rollup", "duckdb_by_minute", sink=BY_MINUTE),
+    "postgres-rollup-200000-groups": Path("readings", "rollup", "duckdb_by_device", sink=BY_DEVICE),
     "postgres-latest": Path("readings", "postgres", "duckdb_latest", facts="latest", sink=LATEST),
     "parquet-computed": Path("readings", "parquet", "script_computed", sink={"select": "*, value * 2 AS doubled"}),
     "parquet-partitioned": Path("readings", "parquet", "duckdb_partitioned", sink={"partition_by": "siteName"}),

@@ -238,9 +238,18 @@ def duckdb_to_postgres(query: str, key: str) -> None:
         db.execute(f"CREATE UNIQUE INDEX ON copied ({key})")
 
 
-def duckdb_rollup() -> None:
+def duckdb_rollup(group: str) -> None:
     totals = "count(*) AS readings, sum(id)::bigint AS ids, avg(value) AS mean"
-    duckdb_to_postgres(f"SELECT siteName, device, {totals} FROM {{}} GROUP BY ALL", '"siteName", device')
+    duckdb_to_postgres(f"SELECT siteName, {group} AS part, {totals} FROM {{}} GROUP BY ALL", '"siteName", part')
+
+
+def duckdb_by_minute() -> None:
+    # Without a zone, which spares it the calendar.
+    duckdb_rollup("date_trunc('minute', make_timestamp(epoch_us(observedAt)))")
+
+
+def duckdb_by_device() -> None:
+    duckdb_rollup("device")
 
 
 def duckdb_latest() -> None:

@@ -98,7 +98,8 @@ async fn examine(spec: Arc<FileSpec>, source: Arc<dyn PlainFile>) -> Result<Opti
 }
 
 fn our_footer(spec: &FileSpec, theirs: &[u8]) -> Option<ParquetMetaData> {
-    let (schema, ours) = (ParquetMetaDataReader::decode_schema(theirs).ok()?, &spec.parquet_schema);
+    let schema = ParquetMetaDataReader::decode_schema(theirs).ok()?;
+    let ours = &Arc::new(SchemaDescriptor::new(with_their_decimals(&schema, &spec.parquet_schema)?));
     let same_values = |(theirs, ours): (&ColumnDescPtr, &ColumnDescPtr)| {
         theirs.physical_type() == ours.physical_type()
             && (ours.physical_type() != Physical::FIXED_LEN_BYTE_ARRAY || theirs.type_length() == ours.type_length())
@@ -126,6 +127,25 @@ fn our_footer(spec: &FileSpec, theirs: &[u8]) -> Option<ParquetMetaData> {
     let (created_by, orders) = (file.created_by().map(Into::into), file.column_orders().cloned());
     let file = FileMetaData::new(file.version(), file.num_rows(), created_by, None, ours.clone(), orders);
     Some(ParquetMetaData::new(file, footer.row_groups().to_vec()))
+}
+
+/// Our schema, but with top-level decimals stored as the file has them: as bytes, where we would write integers.
+fn with_their_decimals(theirs: &SchemaDescriptor, ours: &SchemaDescriptor) -> Option<Arc<Type>> {
+    let column = |(index, ours): (usize, &Arc<Type>)| {
+        let (info, theirs) = (ours.get_basic_info(), theirs.root_schema().get_fields().get(index)?);
+        let (
+            ConvertedType::DECIMAL,
+            Type::PrimitiveType { physical_type: Physical::FIXED_LEN_BYTE_ARRAY, type_length, .. },
+        ) = (info.converted_type(), &**theirs)
+        else {
+            return Some(ours.clone());
+        };
+        let bytes = Type::primitive_type_builder(ours.name(), Physical::FIXED_LEN_BYTE_ARRAY).with_length(*type_length);
+        let decimal = bytes.with_logical_type(info.logical_type_ref().cloned()).with_repetition(info.repetition());
+        decimal.with_precision(ours.get_precision()).with_scale(ours.get_scale()).build().ok().map(Arc::new)
+    };
+    let columns = ours.root_schema().get_fields().iter().enumerate().map(column).collect::<Option<_>>()?;
+    Type::group_type_builder(ours.name()).with_fields(columns).build().ok().map(Arc::new)
 }
 
 /// Writers annotate one type in several ways, which this sees through.

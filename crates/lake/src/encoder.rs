@@ -1,15 +1,18 @@
 //! Turns rows into the bytes of one Parquet file, several columns at a time. Everything here blocks.
 
 use std::{
-    collections::HashSet,
     io,
+    slice::from_ref,
     sync::{Arc, Mutex},
 };
 
-use arrow::array::{ArrayRef, RecordBatch};
+use arrow::{
+    array::{ArrayRef, RecordBatch},
+    compute::concat_batches,
+};
 use bytes::Bytes;
 use deltatap_core::{Result, tasks::cores};
-use deltatap_sort::RowCodec;
+use deltatap_sort::{Numbering, RowCodec};
 use parquet::{
     arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves},
     errors::Result as ParquetResult,
@@ -52,20 +55,24 @@ impl io::Write for Pieces {
     }
 }
 
-/// Leaves out the dictionary of a column whose values in `sample` hardly repeat, since building it is most of the work.
-pub(crate) fn properties(spec: &FileSpec, sample: &RecordBatch) -> WriterPropertiesPtr {
+/// Leaves out the dictionary of a column whose `first` values hardly repeat, since building it is most of the work.
+pub(crate) fn properties(spec: &FileSpec, first: &[RecordBatch]) -> Result<WriterPropertiesPtr> {
     let mut properties = WriterProperties::builder().set_compression(spec.codec);
-    let rows = sample.num_rows().min(SAMPLE_ROWS.end);
+    let share = SAMPLE_ROWS.end.div_ceil(first.len().max(1));
+    let slices: Vec<_> = first.iter().map(|batch| batch.slice(0, batch.num_rows().min(share))).collect();
+    let sample = concat_batches(&spec.file_schema, &slices)?;
+    let rows = sample.num_rows();
     let is_varied = |field, column: &ArrayRef| {
-        let encoded = RowCodec::new([field]).and_then(|codec| codec.encode(&[column.slice(0, rows)]));
-        encoded.is_ok_and(|values| (0..rows).map(|row| values.row(row)).collect::<HashSet<_>>().len() > rows / 20 * 19)
+        let mut distinct = Numbering::default();
+        distinct.assign(&RowCodec::new([field])?.encode(from_ref(column))?, rows);
+        Result::<_>::Ok(distinct.count() > rows / 20 * 19)
     };
     for (field, column) in spec.file_schema.fields().iter().zip(sample.columns()) {
-        if rows >= SAMPLE_ROWS.start && !field.data_type().is_nested() && is_varied(field, column) {
+        if rows >= SAMPLE_ROWS.start && !field.data_type().is_nested() && is_varied(field, column)? {
             properties = properties.set_column_dictionary_enabled(ColumnPath::new(vec![field.name().clone()]), false);
         }
     }
-    Arc::new(properties.build())
+    Ok(Arc::new(properties.build()))
 }
 
 impl Encoder {

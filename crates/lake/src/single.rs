@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::{array::RecordBatch, datatypes::Schema};
+use arrow::datatypes::Schema;
 use bytes::Bytes;
 use deltatap_core::{Result, Rows, tasks::blocking};
 use futures::{StreamExt, TryStreamExt, stream::BoxStream};
@@ -20,8 +20,7 @@ pub fn single_file(schema: &Schema, rows: Rows) -> Result<BoxStream<'static, Res
     let mut rows = rows.map(move |batch| conform(&batch?, &stored));
     let pieces = async_stream::try_stream! {
         let mut next = rows.try_next().await?;
-        let sample = next.clone().unwrap_or_else(|| RecordBatch::new_empty(spec.schema.clone()));
-        let mut encoder = Encoder::new(spec.clone(), properties(&spec, &sample))?;
+        let mut encoder = Encoder::new(spec.clone(), properties(&spec, next.as_slice())?)?;
         while let Some(batch) = next {
             let (encoding, ready) = (blocking(move || Ok((encoder.write(&[batch])?, encoder))), rows.try_next());
             let pieces;

@@ -2,12 +2,13 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
+use arrow::array::RecordBatch;
 use deltatap_core::{PlainFile, Result, Rows};
 use deltatap_storage::Location;
 use futures::TryStreamExt;
 use parquet::file::properties::WriterPropertiesPtr;
 
-use crate::{DataWriter, FileSpec, Partition, copy, objects, upload::Upload};
+use crate::{DataWriter, FileSpec, Partition, copy, encoder, objects, upload::Upload};
 
 /// A whole, durable file.
 #[derive(Debug, Clone)]
@@ -86,8 +87,12 @@ impl Staging {
     }
 
     /// Chosen once, from the first rows.
-    pub(crate) fn properties(&self) -> &OnceLock<WriterPropertiesPtr> {
-        &self.0.properties
+    pub(crate) fn properties(&self, rows: &[RecordBatch]) -> Result<WriterPropertiesPtr> {
+        if let Some(chosen) = self.0.properties.get() {
+            return Ok(chosen.clone());
+        }
+        let properties = encoder::properties(self.spec(), rows)?;
+        Ok(self.0.properties.get_or_init(|| properties).clone())
     }
 
     /// Starts a file, whose size and statistics are for the caller to fill in.

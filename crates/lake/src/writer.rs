@@ -14,7 +14,7 @@ use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
     DataFile, Partition, Staging,
-    encoder::{self, Encoder},
+    encoder::Encoder,
     memory_size,
     router::{Held, Router},
     statistics::summarise,
@@ -135,12 +135,8 @@ async fn write_run(
     let mut files = Vec::new();
     while let Some(first) = chunks.recv().await {
         let (mut file, mut upload) = staging.create(partition.clone()).await?;
-        let (shared, sample) = (staging.clone(), first[0].clone());
-        let mut encoder = blocking(move || {
-            let properties = shared.properties().get_or_init(|| encoder::properties(shared.spec(), &sample));
-            Encoder::new(shared.spec().clone(), properties.clone())
-        })
-        .await?;
+        let (shared, sample) = (staging.clone(), first.clone());
+        let mut encoder = blocking(move || Encoder::new(shared.spec().clone(), shared.properties(&sample)?)).await?;
         let mut next = Some(first);
         while let Some(chunk) = next {
             let bytes;

@@ -18,6 +18,10 @@ use crate::{
 /// The advisory lock held while creating, since `IF NOT EXISTS` fails in a race. It spells "deltatap".
 const CREATING: i64 = i64::from_be_bytes(*b"deltatap");
 
+/// A changed row has two entries in the key's index until a vacuum. Pages built nearly full would all split to take
+/// them, and end up emptier than this.
+const ROOMY: &str = "WITH (fillfactor = 70)";
+
 pub(crate) async fn exists(transaction: &Transaction, table: &TableName) -> Result<bool> {
     transaction.holds(&format!("{} IS NOT NULL", table.regclass())).await
 }
@@ -149,9 +153,9 @@ impl Design {
         let key = self.names(&self.key);
         if !key.is_empty() && !existing.iter().any(|index| index.enforces(&key)) {
             statements.push(if !self.has_primary_key(existing) {
-                format!("CREATE UNIQUE INDEX ON {table} ({})", list(&key))
+                format!("CREATE UNIQUE INDEX ON {table} ({}) {ROOMY}", list(&key))
             } else {
-                format!("ALTER TABLE {table} ADD PRIMARY KEY ({})", list(&key))
+                format!("ALTER TABLE {table} ADD PRIMARY KEY ({}) {ROOMY}", list(&key))
             });
         }
         for wanted in self.indexes.iter().map(|index| self.names(index)) {

@@ -96,7 +96,8 @@ impl<'a> Plan<'a> {
             }
             _ => {
                 self.state.push(format!("trim_scale(m.{name})"));
-                (format!("sum({name}::numeric)"), format!("coalesce(t.{STATE}[{}], 0) + s.{name}", self.state.len()))
+                let cast = if tally == Tally::Total { "::numeric" } else { "" };
+                (format!("sum({name}{cast})"), format!("coalesce(t.{STATE}[{}], 0) + s.{name}", self.state.len()))
             }
         };
         self.tallies.push((tally, column));

@@ -6,7 +6,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use deltatap_core::{Advance, Error, ErrorKind, Layout, MicroBatch, Result, Staged, Write, Writer};
+use deltatap_core::{Advance, Error, ErrorKind, Layout, MicroBatch, Mode, Result, Staged, Write, Writer};
 use tokio::sync::Mutex;
 
 use crate::{
@@ -174,7 +174,8 @@ impl Writer for PostgresWriter {
     fn parallelism(&self) -> usize {
         // A part could wait for a row that a later one has locked, while that one waits for its turn to commit.
         let parts_may_clash = self.target.as_ref().is_none_or(|Target { relation, layout, .. }| {
-            !layout.order_by.is_empty() || relation.watched || relation.indexes.iter().any(|index| index.constrains)
+            let is_merged = layout.mode == Mode::Rollup || !layout.order_by.is_empty();
+            is_merged || relation.watched || relation.indexes.iter().any(|index| index.constrains)
         });
         if parts_may_clash { 1 } else { PARALLEL_PARTS.min(self.pool.size()) }
     }

@@ -1,6 +1,8 @@
 //! Rows as bytes that compare as the rows do: column by column, nulls lowest. No encoding is a prefix of another, so
 //! encodings can be joined into longer records.
 
+use std::cmp::Ordering;
+
 use arrow::{
     array::ArrayRef,
     datatypes::FieldRef,
@@ -21,6 +23,23 @@ pub struct Encoded(Option<Rows>);
 pub struct RowBuffer {
     bytes: Vec<u8>,
     ends: Vec<usize>,
+}
+
+/// As `a.cmp(b)`. Most keys are short, and a call to `memcmp` costs several times as much as comparing them.
+#[inline]
+pub fn compare(a: &[u8], b: &[u8]) -> Ordering {
+    let shared = a.len().min(b.len());
+    if !(8..=32).contains(&shared) {
+        return a.cmp(b);
+    }
+    let word = |bytes: &[u8], at: usize| u64::from_be_bytes(*bytes[at..].first_chunk().expect("it has eight more"));
+    // The last words may overlap.
+    for at in [0, 8, 16, 24].map(|at: usize| at.min(shared - 8)) {
+        if word(a, at) != word(b, at) {
+            return word(a, at).cmp(&word(b, at));
+        }
+    }
+    a.len().cmp(&b.len())
 }
 
 impl RowCodec {
@@ -80,5 +99,19 @@ impl RowBuffer {
     /// Whether this is enough for one batch.
     pub fn is_full(&self) -> bool {
         self.ends.len() >= BATCH_ROWS || self.bytes.len() >= BATCH_BYTES
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn bytes_compare_as_slices_do_at_every_length() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut bytes =
+            || Vec::from_iter((0..random.usize(..40)).map(|_| if random.u8(..) < 8 { random.u8(..) } else { 0 }));
+        for _ in 0..20_000 {
+            let (a, b) = (bytes(), bytes());
+            assert_eq!(super::compare(&a, &b), a.cmp(&b), "{a:?} {b:?}");
+        }
     }
 }

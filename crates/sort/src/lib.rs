@@ -13,7 +13,7 @@ use deltatap_core::{Result, Rows, tasks::blocking};
 use futures::{StreamExt, TryStreamExt};
 
 pub use self::{
-    codec::{Encoded, RowBuffer, RowCodec},
+    codec::{Encoded, RowBuffer, RowCodec, compare},
     numbering::Numbering,
     sorter::{Sorted, Sorter},
 };

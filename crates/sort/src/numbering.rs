@@ -1,9 +1,9 @@
 //! Groups rows without sorting them.
 
 use ahash::RandomState;
-use hashbrown::{HashTable, hash_table::Entry};
+use hashbrown::HashTable;
 
-use crate::{Encoded, RowBuffer};
+use crate::{Encoded, RowBuffer, compare};
 
 /// Numbers distinct keys from 0, in the order in which they first come.
 #[derive(Default)]
@@ -16,24 +16,37 @@ pub struct Numbering {
 impl Numbering {
     /// The number of each of the first `rows` keys.
     pub fn assign(&mut self, keys: &Encoded, rows: usize) -> Vec<u32> {
-        let Self { numbers, hasher, keys: known } = self;
-        let number = |row| {
-            let (key, stored) = (keys.row(row), |number: &u32| known.row(*number as usize));
-            match numbers.entry(hasher.hash_one(key), |n| stored(n) == key, |n| hasher.hash_one(stored(n))) {
-                Entry::Occupied(found) => *found.get(),
-                Entry::Vacant(place) => {
-                    known.push(&[key]);
-                    *place.insert(known.len() as u32 - 1).get()
-                }
-            }
+        // Looking all keys up first lets the processor wait for several cache misses at once.
+        let hashes: Vec<_> = (0..rows).map(|row| self.hash(keys.row(row))).collect();
+        let likely = |hash: &u64| self.numbers.find(*hash, |_| true).copied();
+        let likely: Vec<_> = hashes.iter().map(likely).collect();
+        let number = |(row, likely): (usize, Option<u32>)| match likely {
+            Some(number) if self.is(number, keys.row(row)) => number,
+            _ => self.find(keys.row(row)).unwrap_or_else(|| self.add(keys.row(row))),
         };
-        (0..rows).map(number).collect()
+        likely.into_iter().enumerate().map(number).collect()
     }
 
     pub fn find(&self, key: &[u8]) -> Option<u32> {
-        self.numbers.find(self.hasher.hash_one(key), |number| self.key(*number as usize) == key).copied()
+        self.numbers.find(self.hash(key), |&number| self.is(number, key)).copied()
     }
 
+    fn add(&mut self, key: &[u8]) -> u32 {
+        let (number, hash) = (self.count() as u32, self.hash(key));
+        self.keys.push(&[key]);
+        self.numbers.insert_unique(hash, number, |&number| self.hasher.hash_one(self.keys.row(number as usize)));
+        number
+    }
+
+    fn hash(&self, key: &[u8]) -> u64 {
+        self.hasher.hash_one(key)
+    }
+
+    fn is(&self, number: u32, key: &[u8]) -> bool {
+        compare(self.key(number as usize), key).is_eq()
+    }
+
+    #[inline]
     pub fn key(&self, number: usize) -> &[u8] {
         self.keys.row(number)
     }

@@ -10,7 +10,7 @@ use std::{
 
 use deltatap_core::{Error, Result};
 
-use crate::run::Run;
+use crate::{compare, run::Run};
 
 const RUN_BUFFER: Range<usize> = 4 << 10..128 << 10;
 
@@ -152,7 +152,7 @@ impl SpilledRun {
 /// Reversed, so that the heap's top is the least record.
 impl Ord for SpilledRun {
     fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        other.record.cmp(&self.record)
+        compare(&other.record, &self.record)
     }
 }
 

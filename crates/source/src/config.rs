@@ -144,6 +144,10 @@ impl DeltaFactory {
     /// As [`SourceFactory::build`], for a caller that wants to look at the table.
     pub fn open(&self, options: Options, context: &Context) -> Result<TableReader> {
         let config: DeltaConfig = options.parse()?;
+        if config.table.contains(".share#") {
+            let error = Error::config("this names a shared table, and `type: delta` takes a folder or a URL");
+            return Err(error.help("set `type: sharing`").at("table"));
+        }
         let location = Location::open(&config.table, &config.storage, context)
             .map_err(|error| if error.key_path().is_empty() { error.at("table") } else { error })?;
         let typed = config.table.trim();

@@ -23,6 +23,7 @@ const PIECES_AHEAD: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Format {
+    #[value(alias = "txt")]
     Table,
     #[value(aliases = ["jsonl", "ndjson"])]
     Json,
@@ -57,15 +58,21 @@ impl Export {
         Query::parse(self.filter.as_deref(), &self.select)
     }
 
-    fn format(&self) -> Format {
-        let extension = self.output.as_ref().and_then(|path| path.extension()?.to_str());
-        self.format.or(extension.and_then(|name| Format::from_str(name, true).ok())).unwrap_or(Format::Table)
+    fn format(&self) -> Result<Format> {
+        match (self.format, self.output.as_ref().and_then(|path| path.extension()?.to_str())) {
+            (Some(format), _) => Ok(format),
+            (None, None) => Ok(Format::Table),
+            (None, Some(extension)) => Format::from_str(extension, true).map_err(|_| {
+                Error::config(format!("deltatap does not write `.{extension}` files"))
+                    .help("end the name in .csv, .json, .parquet or .txt, or add `--format`")
+            }),
+        }
     }
 
     pub(super) async fn write(&self, schema: SchemaRef, rows: Rows) -> Result<()> {
         let rows = first(self.limit.unwrap_or(u64::MAX), rows);
         let text = |rows, format| lines(rows, format, Some(schema.clone())).map_ok(Bytes::from).boxed();
-        let mut pieces = match self.format() {
+        let mut pieces = match self.format()? {
             Format::Table => text(rows, Text::Table),
             Format::Json => text(rows, Text::Json),
             Format::Csv => text(rows, Text::Csv { raw: self.raw }),
@@ -89,7 +96,7 @@ impl Export {
     /// A regular file is written under another name first, so that a failure leaves what was there.
     fn open(&self) -> Result<(Box<dyn Write + Send>, Option<TempPath>)> {
         let Some(path) = &self.output else {
-            if self.format() == Format::Parquet && io::IsTerminal::is_terminal(&io::stdout()) {
+            if self.format()? == Format::Parquet && io::IsTerminal::is_terminal(&io::stdout()) {
                 return Err(Error::config("Parquet cannot be shown on a terminal").help("add `--output FILE`"));
             }
             return Ok((Box::new(io::stdout()), None));

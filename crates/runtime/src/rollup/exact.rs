@@ -13,7 +13,7 @@ pub(super) struct Exact {
     rare: Option<Box<Rare>>,
 }
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 struct Rare {
     overflow: BigInt,
     rising: i64,
@@ -45,7 +45,17 @@ impl Exact {
         self.add(i128::from(if value < 0.0 { -digits } else { digits } * sign), shift);
     }
 
+    /// `value` has at most 65 bits.
+    #[inline]
     fn add(&mut self, value: i128, shift: u32) {
+        let is_near = shift.wrapping_sub(self.shift) < 60;
+        match is_near.then(|| self.digits.checked_add(value << (shift - self.shift))).flatten() {
+            Some(sum) => self.digits = sum,
+            None => self.rescale_and_add(value, shift),
+        }
+    }
+
+    fn rescale_and_add(&mut self, value: i128, shift: u32) {
         let finest = shift.min(self.shift);
         let aligned = |digits: i128, shift: u32| {
             digits.checked_shl(shift - finest).filter(|shifted| shifted >> (shift - finest) == digits)
@@ -68,7 +78,7 @@ impl Exact {
     }
 
     pub(super) fn is_untouched(&self) -> bool {
-        self.digits == 0 && self.unbounded() == (0, 0) && self.whole() == BigInt::ZERO
+        self.digits == 0 && self.rare.as_ref().is_none_or(|rare| **rare == Rare::default())
     }
 
     fn whole(&self) -> BigInt {

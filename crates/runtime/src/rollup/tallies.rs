@@ -1,6 +1,6 @@
 //! What the rows of a batch add to one aggregate, for every group.
 
-use std::{slice::from_ref, sync::Arc};
+use std::{hint::black_box, slice::from_ref, sync::Arc};
 
 use arrow::{
     array::{Array, ArrayRef, AsArray, Int64Array, StringArray, new_null_array},
@@ -55,6 +55,8 @@ impl Tallies {
             Aggregate::Count => {}
             Aggregate::Sum | Aggregate::Avg => {
                 self.totals.resize(count, Exact::default());
+                // A tight loop fetches the totals into the cache many at a time, which the long one cannot.
+                black_box(groups.iter().filter(|&&group| self.totals[group as usize].is_untouched()).count());
                 let numbers = cast(argument, &self.data_type)?;
                 if let Some(floats) = numbers.as_primitive_opt::<Float64Type>() {
                     rows.for_each(|(row, group, sign)| self.totals[group].add_float(floats.value(row), sign));

@@ -8,7 +8,7 @@ use arrow::{
 };
 use deltatap_core::{MergeOp, Result, Rows, tasks::blocking};
 use deltatap_lake::{conform, memory_size};
-use deltatap_sort::{Encoded, RowCodec};
+use deltatap_sort::{Encoded, RowCodec, compare};
 use futures::{StreamExt, TryStreamExt, stream::Fuse};
 
 use crate::target::Target;
@@ -99,7 +99,7 @@ impl Chunk {
         let (mut low, mut high) = (0, self.len());
         while low < high {
             let middle = low.midpoint(high);
-            if self.key(middle) < key { low = middle + 1 } else { high = middle }
+            if compare(self.key(middle), key).is_lt() { low = middle + 1 } else { high = middle }
         }
         low
     }
@@ -107,8 +107,10 @@ impl Chunk {
     /// As [`first_from`](Self::first_from), but quicker if the answer is at or just after `hint`. It is when a file is
     /// in key order.
     pub(super) fn first_from_near(&self, key: &[u8], hint: usize) -> usize {
-        let is_ahead = hint == 0 || self.key(hint - 1) < key;
-        let near = (hint..hint + NEAR).take_while(|_| is_ahead).find(|&row| row == self.len() || self.key(row) >= key);
+        let is_ahead = hint == 0 || compare(self.key(hint - 1), key).is_lt();
+        let near = (hint..hint + NEAR)
+            .take_while(|_| is_ahead)
+            .find(|&row| row == self.len() || compare(self.key(row), key).is_ge());
         near.unwrap_or_else(|| self.first_from(key))
     }
 }

@@ -9,6 +9,7 @@ use arrow::{
 use deltatap_core::{Error, MergeOp, Result};
 use deltatap_delta_log::Add;
 use deltatap_format::describe_key;
+use deltatap_sort::compare;
 
 use super::{
     Merge,
@@ -45,7 +46,9 @@ pub(super) async fn find_matches(merge: &Merge, chunk: &Chunk, file: &Add) -> Re
         for index in 0..batch.num_rows() {
             let (key, position) = (keys.row(index), start + index as u64);
             first = chunk.first_from_near(key, first);
-            let Some(row) = (first..chunk.len()).take_while(|&row| chunk.key(row) == key).last() else { continue };
+            let Some(row) = (first..chunk.len()).take_while(|&row| compare(chunk.key(row), key).is_eq()).last() else {
+                continue;
+            };
             match chunk.op(row) {
                 _ if reader.deleted.contains(position) => {}
                 MergeOp::Upsert => matches.push(Match { position, row, fate: Fate::Updated }),

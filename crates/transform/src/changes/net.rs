@@ -4,7 +4,7 @@
 
 use arrow::array::{RecordBatch, new_null_array};
 use deltatap_core::{Error, Layout, MergeOp, Result, change::Changes};
-use deltatap_sort::{Regroup, RowBuffer, RowCodec, Sorted, Sorter};
+use deltatap_sort::{Regroup, RowBuffer, RowCodec, Sorted, Sorter, compare};
 
 use super::{Effect, MirrorOutput, columns_at, length, require_keys, split_length};
 
@@ -108,7 +108,7 @@ impl Regroup for Net {
             let (key, record) = record.split_at(key_length);
             let (step, rest) = record.split_first_chunk::<8>().expect("a step follows the key");
             let adds = step[7] & 1 == 1;
-            if key != self.current.key {
+            if compare(key, &self.current.key).is_ne() {
                 self.end_key();
                 self.current.key.extend_from_slice(key);
                 self.current.was_live = !adds;

@@ -8,7 +8,7 @@ use arrow::{
     compute::take_record_batch,
 };
 use deltatap_core::{Layout, MergeOp, Result, change::Changes};
-use deltatap_sort::{Encoded, Numbering, Regroup, RowBuffer, RowCodec, Sorted, Sorter};
+use deltatap_sort::{Encoded, Numbering, Regroup, RowBuffer, RowCodec, Sorted, Sorter, compare};
 
 use super::{Effect, MirrorOutput, columns_at, length, require_keys, split_length};
 
@@ -43,12 +43,12 @@ fn contenders(numbers: &[u32], keys: usize, orders: &Encoded) -> UInt32Array {
     let (mut greatest, mut found): (Vec<&[u8]>, _) = (vec![&[]; keys], Vec::new());
     // Backwards, since later rows are usually greater.
     for (row, &number) in numbers.iter().enumerate().rev() {
-        if orders.row(row) >= greatest[number as usize] {
+        if compare(orders.row(row), greatest[number as usize]).is_ge() {
             greatest[number as usize] = orders.row(row);
             found.push(row as u32);
         }
     }
-    found.retain(|&row| orders.row(row as usize) == greatest[numbers[row as usize] as usize]);
+    found.retain(|&row| compare(orders.row(row as usize), greatest[numbers[row as usize] as usize]).is_eq());
     found.into()
 }
 
