@@ -1,25 +1,13 @@
 //! Reads checkpoints of every layout. Their rows go through JSON, so that actions are defined once.
 
-use std::{ops::Range, sync::Arc};
-
 use arrow::{array::RecordBatch, json::LineDelimitedWriter};
-use bytes::Bytes;
-use deltatap_core::{Error, Result, tasks::blocking};
+use deltatap_core::{Result, tasks::blocking};
 use deltatap_storage::{Location, classify};
-use futures::{FutureExt, TryStreamExt, future::BoxFuture};
+use futures::TryStreamExt;
 use object_store::{ObjectMeta, ObjectStoreExt};
-use parquet::{
-    arrow::{
-        ParquetRecordBatchStreamBuilder, ProjectionMask, arrow_reader::ArrowReaderOptions,
-        async_reader::AsyncFileReader,
-    },
-    errors::{ParquetError, Result as ParquetResult},
-    file::metadata::{ParquetMetaData, ParquetMetaDataReader},
-};
+use parquet::arrow::ProjectionMask;
 
-use crate::commit::Actions;
-
-const FOOTER_GUESS: usize = 64 << 10;
+use crate::{ParquetFile, commit::Actions};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Wanted {
@@ -54,7 +42,6 @@ pub(crate) async fn read(
     Ok(())
 }
 
-#[derive(Clone)]
 struct File {
     location: Location,
     size: u64,
@@ -69,15 +56,8 @@ impl File {
             take(blocking(move || Actions::parse(&json)).await.map_err(|error| error.about(location))?);
             return Ok(());
         }
-        let unreadable = |error| match error {
-            ParquetError::External(cause) if cause.is::<object_store::Error>() => {
-                classify(location, *cause.downcast().expect("the type was just checked"))
-            }
-            other => Error::failed(format!("the checkpoint {location} is damaged")).caused_by(other),
-        };
-        let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-        let builder =
-            ParquetRecordBatchStreamBuilder::new_with_options(self.clone(), options).await.map_err(unreadable)?;
+        let unreadable = |error| ParquetFile::unreadable(location, error);
+        let builder = ParquetFile::open(location, *size).await?;
         let columns = builder.parquet_schema().columns().iter().enumerate();
         let leaves = columns.filter(|(_, column)| is_wanted(column.path().parts(), wanted)).map(|(index, _)| index);
         let mask = ProjectionMask::leaves(builder.parquet_schema(), leaves);
@@ -103,26 +83,4 @@ fn to_actions(batch: &RecordBatch) -> Result<Actions> {
     let mut writer = LineDelimitedWriter::new(Vec::new());
     writer.write(batch)?;
     Actions::parse(&writer.into_inner())
-}
-
-impl AsyncFileReader for File {
-    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
-        async move { self.location.store().get_range(self.location.prefix(), range).await.map_err(external) }.boxed()
-    }
-
-    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
-        async move { self.location.store().get_ranges(self.location.prefix(), &ranges).await.map_err(external) }.boxed()
-    }
-
-    fn get_metadata<'a>(
-        &'a mut self,
-        _: Option<&'a ArrowReaderOptions>,
-    ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
-        let (reader, size) = (ParquetMetaDataReader::new().with_prefetch_hint(Some(FOOTER_GUESS)), self.size);
-        async move { reader.load_and_finish(self, size).await.map(Arc::new) }.boxed()
-    }
-}
-
-fn external(error: object_store::Error) -> ParquetError {
-    ParquetError::External(Box::new(error))
 }

@@ -9,10 +9,13 @@ mod deletion_vector;
 mod features;
 mod listing;
 mod log;
+mod parquet_file;
 mod schema;
 mod snapshot;
+pub mod statistics;
 mod time_travel;
 mod upkeep;
+pub mod value;
 
 pub use self::{
     actions::{Action, Add, Cdc, FileAction, Format, Metadata, PartitionValues, Protocol, Remove, Txn},
@@ -20,6 +23,7 @@ pub use self::{
     deletion_vector::DeletionVector,
     features::READER_FEATURES,
     log::DeltaLog,
+    parquet_file::{ParquetFile, arrow_footer},
     schema::{ColumnMapping, DeltaType, Field, Schema},
     snapshot::{Header, Snapshot},
 };

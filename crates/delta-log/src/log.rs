@@ -7,7 +7,7 @@ use std::{
 };
 
 use deltatap_core::{Error, Result, Version, tasks::blocking};
-use deltatap_storage::{Location, classify};
+use deltatap_storage::{Location, if_found};
 use futures::{StreamExt, stream::BoxStream};
 use object_store::{ObjectMeta, ObjectStoreExt};
 use serde::Deserialize;
@@ -148,12 +148,4 @@ async fn get(location: &Location) -> Result<Option<(ObjectMeta, bytes::Bytes)>> 
         Ok((reply.meta.clone(), reply.bytes().await?))
     };
     if_found(location, read.await)
-}
-
-pub(crate) fn if_found<T>(location: &Location, result: object_store::Result<T>) -> Result<Option<T>> {
-    match result {
-        Ok(found) => Ok(Some(found)),
-        Err(object_store::Error::NotFound { .. }) => Ok(None),
-        Err(error) => Err(classify(location, error)),
-    }
 }

@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use deltatap_core::{Error, Result, Version};
+use deltatap_storage::if_found;
 use futures::TryStreamExt;
 use object_store::{ObjectMeta, ObjectStoreExt};
 
@@ -10,7 +11,6 @@ use crate::{
     Add, Commit, DeletionVector, DeltaLog, FileAction, Metadata, Protocol, Txn,
     checkpoint::{self, Wanted},
     listing::Listing,
-    log::if_found,
 };
 
 /// A table at one version, without its files. Whether it is readable is for [`Protocol::check_readable`] to say.

@@ -8,7 +8,7 @@ use std::{
 
 use bytes::Bytes;
 use deltatap_core::{Error, Result, tasks::blocking};
-use deltatap_storage::{Location, classify};
+use deltatap_storage::{Location, classify, if_found};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 
@@ -16,14 +16,6 @@ use object_store::{ObjectMeta, ObjectStoreExt, PutMode};
 pub const REQUESTS_IN_FLIGHT: usize = 16;
 
 /// `None` if the file does not exist.
-pub fn if_found<T>(file: &Location, result: object_store::Result<T>) -> Result<Option<T>> {
-    match result {
-        Ok(found) => Ok(Some(found)),
-        Err(object_store::Error::NotFound { .. }) => Ok(None),
-        Err(error) => Err(classify(file, error)),
-    }
-}
-
 pub async fn read(file: &Location) -> Result<Option<Bytes>> {
     if_found(file, async { file.store().get(file.prefix()).await?.bytes().await }.await)
 }

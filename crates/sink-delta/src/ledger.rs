@@ -8,7 +8,6 @@ use serde_json::json;
 use tracing::{debug, warn};
 
 use crate::{
-    merge::row_count,
     record::{self, Record, app_id, random_id},
     table::{Change, Table, rewinds},
 };
@@ -50,7 +49,7 @@ impl Ledger {
             table.rewound = false;
             let others = records.into_values().filter_map(|(_, record)| record);
             state.others = others.filter_map(|other| Some((other.stream, other.position?))).collect();
-            state.has_rows = table.snapshot.files().any(|file| row_count(file) != Some(0));
+            state.has_rows = table.snapshot.files().any(|file| file.live_rows() != Some(0));
         }
         (state.position, state.target_gone) = (next.position.clone(), next.rewound);
         Ok((Self { log: log.clone(), table, next }, state))

@@ -1,36 +1,27 @@
 //! Reads the table's own data files, whoever wrote them, a row group at a time.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
 
 use arrow::{
-    array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, StringArray, UInt32Array},
-    compute::{CastOptions, cast_with_options, filter_record_batch, not, take},
-    datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef, TimeUnit},
+    array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, UInt32Array},
+    compute::{filter_record_batch, not, take},
+    datatypes::SchemaRef,
 };
-use bytes::Bytes;
 use deltatap_core::{
     Error, Result, Rows, find_field,
     tasks::{blocking, spawned},
 };
-use deltatap_delta_log::Add;
+use deltatap_delta_log::{Add, ParquetFile, value};
 use deltatap_lake::conform;
 use deltatap_storage::{Location, classify};
-use futures::{FutureExt, Stream, StreamExt, TryStreamExt, future::BoxFuture, stream};
+use futures::{Stream, StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 use parquet::{
-    arrow::{
-        ParquetRecordBatchStreamBuilder, ProjectionMask,
-        arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReader},
-        async_reader::{AsyncFileReader, ParquetRecordBatchStream},
-    },
-    basic::Type as Physical,
-    errors::{ParquetError, Result as ParquetResult},
-    file::metadata::{ParquetMetaData, ParquetMetaDataReader},
+    arrow::{ProjectionMask, arrow_reader::ParquetRecordBatchReader, async_reader::ParquetRecordBatchStream},
+    errors::ParquetError,
 };
 use roaring::RoaringTreemap;
 
-/// One request fetches the footer, and all of a small file.
-const TAIL_BYTES: u64 = 128 << 10;
 const FILES_OPENED_AHEAD: usize = 8;
 const BATCH_BYTES: i64 = 1 << 20;
 const BATCH_ROWS: Range<i64> = 64..16_384;
@@ -40,7 +31,7 @@ pub(crate) struct FileReader {
     schema: SchemaRef,
     /// The partition columns of `schema`, each with its one value.
     constants: Vec<(usize, ArrayRef)>,
-    groups: ParquetRecordBatchStream<Stored>,
+    groups: ParquetRecordBatchStream<ParquetFile>,
     group: Option<ParquetRecordBatchReader>,
     position: u64,
     pub(crate) rows: u64,
@@ -81,38 +72,37 @@ pub(crate) fn marked(positions: &RoaringTreemap, first: u64, count: usize) -> Bo
     marks.finish().into()
 }
 
-/// A partition value or a bound, as an array of one.
-pub(crate) fn parse_value(text: Option<&str>, data_type: &DataType) -> Result<ArrayRef> {
-    let exact = CastOptions { safe: false, ..CastOptions::default() };
-    Ok(cast_with_options(&StringArray::from(vec![text]), data_type, &exact)?)
-}
-
 impl FileReader {
     /// Rows will have `schema`, which is some of the table's columns.
     pub(crate) async fn open(root: &Location, add: &Add, schema: SchemaRef) -> Result<Self> {
         let file = root.resolve(&add.path)?;
-        let tail = read(&file, add.size.saturating_sub(TAIL_BYTES)..add.size).await?;
-        let mut stored = Stored { file: file.clone(), size: add.size, tail };
-        let footer =
-            stored.get_metadata(None).await.and_then(with_exact_times).map_err(|cause| unreadable(&file, cause))?;
+        let builder = ParquetFile::open(&file, add.size).await?;
         let mut constants = Vec::new();
-        for (name, value) in &add.partition_values {
+        for (name, text) in &add.partition_values {
             if let Some(column) = find_field(schema.fields(), name) {
-                let text = value.as_deref().filter(|text| !text.is_empty());
-                constants.push((column, parse_value(text, schema.field(column).data_type())?));
+                let value = value::parse(text.as_deref(), schema.field(column).data_type());
+                let misfit = || Error::failed(format!("the log's value of `{name}` for {file} is not of its type"));
+                constants.push((column, value.ok_or_else(misfit)?));
             }
         }
-        let columns = footer.schema().fields().iter().enumerate();
+        let columns = builder.schema().fields().iter().enumerate();
         let wanted = columns.filter(|(_, field)| find_field(schema.fields(), field.name()).is_some());
-        let mask = ProjectionMask::roots(footer.parquet_schema(), wanted.map(|(column, _)| column));
-        let rows = footer.metadata().file_metadata().num_rows();
-        let bytes: i64 = footer.metadata().row_groups().iter().map(|group| group.total_byte_size()).sum();
+        let mask = ProjectionMask::roots(builder.parquet_schema(), wanted.map(|(column, _)| column));
+        let rows = builder.metadata().file_metadata().num_rows();
+        let bytes: i64 = builder.metadata().row_groups().iter().map(|group| group.total_byte_size()).sum();
         let batch_rows = (BATCH_BYTES * rows / bytes.max(1)).clamp(BATCH_ROWS.start, BATCH_ROWS.end);
-        let builder = ParquetRecordBatchStreamBuilder::new_with_metadata(stored, footer).with_projection(mask);
-        let groups = builder.with_batch_size(batch_rows as usize).build().map_err(|cause| unreadable(&file, cause))?;
+        let builder = builder.with_projection(mask);
+        let groups = builder
+            .with_batch_size(batch_rows as usize)
+            .build()
+            .map_err(|cause| ParquetFile::unreadable(&file, cause))?;
         let deleted = match &add.deletion_vector {
             Some(vector) => match vector.path()? {
-                Some(path) => vector.decode(&read(&root.resolve(&path)?, vector.range()).await?)?,
+                Some(path) => {
+                    let stored = root.resolve(&path)?;
+                    let bytes = stored.store().get_range(stored.prefix(), vector.range()).await;
+                    vector.decode(&bytes.map_err(|error| classify(&stored, error))?)?
+                }
                 None => vector.decode(&[])?,
             },
             None => RoaringTreemap::new(),
@@ -125,12 +115,15 @@ impl FileReader {
         while self.position < self.rows {
             let group = match self.group.take() {
                 Some(group) => Some(group),
-                None => self.groups.next_row_group().await.map_err(|cause| unreadable(&self.file, cause))?,
+                None => {
+                    self.groups.next_row_group().await.map_err(|cause| ParquetFile::unreadable(&self.file, cause))?
+                }
             };
             let short = || ParquetError::EOF("it has fewer rows than its footer says".into());
-            let mut group = group.ok_or_else(|| unreadable(&self.file, short()))?;
+            let mut group = group.ok_or_else(|| ParquetFile::unreadable(&self.file, short()))?;
             let (Some(batch), group) = blocking(move || Ok((group.next(), group))).await? else { continue };
-            let batch = conform(&batch.map_err(|cause| unreadable(&self.file, cause.into()))?, &self.schema)?;
+            let batch =
+                conform(&batch.map_err(|cause| ParquetFile::unreadable(&self.file, cause.into()))?, &self.schema)?;
             let (schema, mut columns, count) = batch.into_parts();
             for (column, value) in &self.constants {
                 columns[*column] = take(value, &UInt32Array::from_value(0, count), None)?;
@@ -146,78 +139,5 @@ impl FileReader {
     pub(crate) async fn next_live(&mut self) -> Result<Option<RecordBatch>> {
         let Some((first, batch)) = self.next().await? else { return Ok(None) };
         Ok(Some(filter_record_batch(&batch, &not(&marked(&self.deleted, first, batch.num_rows()))?)?))
-    }
-}
-
-/// INT96 times are read as nanoseconds by default, which reach only from 1677 to 2262.
-fn with_exact_times(footer: Arc<ParquetMetaData>) -> ParquetResult<ArrowReaderMetadata> {
-    fn in_micros(field: &FieldRef) -> FieldRef {
-        let data_type = match field.data_type() {
-            DataType::Timestamp(TimeUnit::Nanosecond, None) => DataType::Timestamp(TimeUnit::Microsecond, None),
-            DataType::Struct(fields) => DataType::Struct(fields.iter().map(in_micros).collect()),
-            DataType::List(item) => DataType::List(in_micros(item)),
-            DataType::Map(entries, sorted) => DataType::Map(in_micros(entries), *sorted),
-            other => other.clone(),
-        };
-        Arc::new((**field).clone().with_data_type(data_type))
-    }
-    let plain = ArrowReaderMetadata::try_new(footer.clone(), ArrowReaderOptions::new().with_skip_arrow_metadata(true))?;
-    if plain.parquet_schema().columns().iter().all(|column| column.physical_type() != Physical::INT96) {
-        return Ok(plain);
-    }
-    let schema = Schema::new(plain.schema().fields().iter().map(in_micros).collect::<Fields>());
-    ArrowReaderMetadata::try_new(footer, ArrowReaderOptions::new().with_schema(Arc::new(schema)))
-}
-
-async fn read(file: &Location, range: Range<u64>) -> Result<Bytes> {
-    file.store().get_range(file.prefix(), range).await.map_err(|error| classify(file, error))
-}
-
-fn unreadable(file: &Location, error: ParquetError) -> Error {
-    match error {
-        ParquetError::External(cause) if cause.is::<object_store::Error>() => {
-            classify(file, *cause.downcast().expect("the type was just checked"))
-        }
-        other => Error::failed(format!("the table's file {file} is damaged"))
-            .caused_by(other)
-            .help("restore it from a backup"),
-    }
-}
-
-struct Stored {
-    file: Location,
-    size: u64,
-    tail: Bytes,
-}
-
-impl Stored {
-    fn in_tail(&self, range: &Range<u64>) -> Option<Bytes> {
-        let start = (range.start + self.tail.len() as u64).checked_sub(self.size)? as usize;
-        (range.end <= self.size).then(|| self.tail.slice(start..start + (range.end - range.start) as usize))
-    }
-}
-
-impl AsyncFileReader for Stored {
-    fn get_bytes(&mut self, range: Range<u64>) -> BoxFuture<'_, ParquetResult<Bytes>> {
-        async move { Ok(self.get_byte_ranges(vec![range]).await?.remove(0)) }.boxed()
-    }
-
-    fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
-        async move {
-            if let Some(held) = ranges.iter().map(|range| self.in_tail(range)).collect() {
-                return Ok(held);
-            }
-            let fetched = self.file.store().get_ranges(self.file.prefix(), &ranges).await;
-            fetched.map_err(|error| ParquetError::External(Box::new(error)))
-        }
-        .boxed()
-    }
-
-    fn get_metadata<'a>(
-        &'a mut self,
-        _: Option<&'a ArrowReaderOptions>,
-    ) -> BoxFuture<'a, ParquetResult<Arc<ParquetMetaData>>> {
-        let size = self.size;
-        async move { ParquetMetaDataReader::new().load_and_finish(self, size).await.map(Arc::new) }.boxed()
     }
 }

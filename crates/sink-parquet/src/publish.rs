@@ -6,8 +6,8 @@
 use std::fs;
 
 use deltatap_core::{Error, Result, tasks::blocking};
-use deltatap_lake::objects::{self, if_found, on_disk, or_missing};
-use deltatap_storage::Location;
+use deltatap_lake::objects::{self, on_disk, or_missing};
+use deltatap_storage::{Location, if_found};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
 

@@ -11,7 +11,6 @@ mod prune;
 mod read;
 mod shape;
 mod table;
-mod value;
 mod wildcard;
 
 pub use self::{

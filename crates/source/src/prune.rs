@@ -6,18 +6,18 @@ use std::{cmp::Ordering, mem::discriminant};
 
 use arrow::datatypes::{DataType, TimeUnit};
 use deltatap_core::{Comparison, Literal, Predicate};
-use deltatap_delta_log::{DeltaType, Field};
+use deltatap_delta_log::{
+    Field,
+    statistics::{lower_bound, upper_bound},
+    value,
+};
 use parquet::file::statistics::Statistics;
 use serde_json::Value;
 
 use crate::{
     log::DataFile,
     shape::{Shape, physical},
-    value,
 };
-
-/// Statistics hold timestamps cut to milliseconds.
-pub(crate) const TIMESTAMP_SLACK: i64 = 1000;
 
 /// What is known of one column in some rows.
 #[derive(Debug, Default)]
@@ -69,38 +69,12 @@ pub(crate) fn of_file(file: &DataFile, stats: &Value, field: &Field) -> Bounds {
     let of = |kind: &str| &stats[kind][physical(field)];
     let nulls = of("nullCount").as_u64().filter(|_| !field.data_type.to_arrow().is_nested());
     Bounds {
-        min: logged_bound(of("minValues"), &field.data_type, -1),
-        max: logged_bound(of("maxValues"), &field.data_type, 1),
+        min: lower_bound(of("minValues"), &field.data_type),
+        max: upper_bound(of("maxValues"), &field.data_type),
         no_nulls: nulls == Some(0),
         all_nulls: nulls.is_some() && nulls == stats["numRecords"].as_u64(),
     }
     .for_floats()
-}
-
-/// `outwards` is -1 for a minimum and 1 for a maximum.
-fn logged_bound(json: &Value, data_type: &DeltaType, outwards: i8) -> Option<Literal> {
-    Some(match data_type {
-        DeltaType::Boolean => Literal::Bool(json.as_bool()?),
-        DeltaType::Byte | DeltaType::Short | DeltaType::Integer | DeltaType::Long => Literal::Int(json.as_i64()?),
-        DeltaType::Float | DeltaType::Double => Literal::Float(json.as_f64()?),
-        // Some writers take decimals through floating point.
-        DeltaType::Decimal { scale, .. } => {
-            let unscaled = json.as_f64()? * 10f64.powi((*scale).into());
-            Literal::Decimal((unscaled + f64::from(outwards) * (unscaled.abs() * 1e-12 + 1.0)) as i128)
-        }
-        DeltaType::String if outwards < 0 => Literal::Text(json.as_str()?.to_owned()),
-        DeltaType::String => above_prefix(json.as_str()?),
-        DeltaType::Date => value::literal(&value::parse(json.as_str(), &DataType::Date32)?)?,
-        DeltaType::Timestamp | DeltaType::TimestampNtz => {
-            Literal::Timestamp(value::parse_micros(json.as_str()?)? + i64::from(outwards) * TIMESTAMP_SLACK)
-        }
-        _ => return None,
-    })
-}
-
-/// A logged maximum may be a prefix, perhaps ending in a character that its writer took for the greatest.
-fn above_prefix(max: &str) -> Literal {
-    Literal::Text(format!("{}{1}{1}", max.trim_end_matches(['\u{7f}', '\u{fffd}']), char::MAX))
 }
 
 /// The bounds of a column chunk that is `stored` in one type and `wanted` in another.

@@ -1,11 +1,20 @@
 use std::{error::Error as StdError, fmt::Display, io};
 
-use deltatap_core::Error;
+use deltatap_core::{Error, Result};
 use deltatap_net::{is_untrusted, root_cause};
 use object_store::{
     RetryError,
     client::{HttpError, HttpErrorKind},
 };
+
+/// `None` if `subject` does not exist.
+pub fn if_found<T>(subject: impl Display, result: object_store::Result<T>) -> Result<Option<T>> {
+    match result {
+        Ok(found) => Ok(Some(found)),
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        Err(error) => Err(classify(subject, error)),
+    }
+}
 
 /// Turns a store's error about `subject` into ours. The cause is kept only as text, with anything signed cut out.
 pub fn classify(subject: impl Display, error: object_store::Error) -> Error {

@@ -5,4 +5,8 @@ mod errors;
 mod location;
 mod options;
 
-pub use self::{errors::classify, location::Location, options::StorageOptions};
+pub use self::{
+    errors::{classify, if_found},
+    location::Location,
+    options::StorageOptions,
+};

@@ -1,23 +1,20 @@
-//! What a file's statistics and partition values say about its keys. Other writers' bounds are taken loosely.
+//! What a file's statistics and partition values say about its keys.
 
 use std::collections::HashMap;
 
-use arrow::{
-    array::{ArrayRef, DurationMicrosecondArray, Scalar},
-    compute::kernels::numeric::add,
-    datatypes::{DataType, FieldRef},
-};
+use arrow::array::ArrayRef;
 use deltatap_core::Result;
-use deltatap_delta_log::Add;
+use deltatap_delta_log::{
+    Add, Field,
+    statistics::{lower_bound, upper_bound},
+    value,
+};
 use deltatap_sort::RowCodec;
 use serde::Deserialize;
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use super::chunk::Chunk;
-use crate::{reader::parse_value, target::Target};
-
-/// Some writers pass a decimal bound through a double.
-const EXACT_DIGITS: usize = 15;
+use crate::target::Target;
 
 /// The encoded bounds of as many leading key columns as have any.
 #[derive(Default)]
@@ -29,7 +26,6 @@ pub(super) struct KeyBounds {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Statistics<'a> {
-    num_records: Option<u64>,
     #[serde(borrow)]
     min_values: HashMap<String, &'a RawValue>,
     #[serde(borrow)]
@@ -40,18 +36,14 @@ fn statistics(file: &Add) -> Statistics<'_> {
     file.stats.as_deref().and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default()
 }
 
-/// How many of the file's rows are not deleted, if the log says.
-pub(crate) fn row_count(file: &Add) -> Option<u64> {
-    statistics(file).num_records?.checked_sub(file.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality))
-}
-
 impl KeyBounds {
     pub(super) fn of_files<'a>(target: &Target, files: impl Iterator<Item = &'a Add>) -> Result<Vec<Self>> {
-        let key = target.key_schema()?;
+        let (key, table) = (target.key_schema()?, target.metadata.schema()?);
         let codecs = key.fields().iter().map(|field| RowCodec::new([field])).collect::<Result<Vec<_>>>()?;
         let of_file = |file| {
             let (statistics, mut bounds) = (statistics(file), Self::default());
-            let columns = key.fields().iter().map_while(|field| column_bounds(file, &statistics, field));
+            let columns =
+                target.key.iter().map_while(|&column| column_bounds(file, &statistics, &table.fields[column]));
             for ((least, greatest), codec) in columns.zip(&codecs) {
                 bounds.least.extend(codec.encode(&[least])?.row(0));
                 bounds.greatest.extend(codec.encode(&[greatest])?.row(0));
@@ -72,25 +64,13 @@ impl KeyBounds {
     }
 }
 
-fn column_bounds(file: &Add, statistics: &Statistics<'_>, field: &FieldRef) -> Option<(ArrayRef, ArrayRef)> {
-    let (name, data_type) = (field.name(), field.data_type());
-    let parse = |text: &str| parse_value(Some(text), data_type).ok();
-    if let Some(value) = file.partition_values.get(name) {
-        return parse(value.as_ref()?).map(|value| (value.clone(), value));
+fn column_bounds(file: &Add, statistics: &Statistics<'_>, field: &Field) -> Option<(ArrayRef, ArrayRef)> {
+    let (name, data_type) = (&field.name, field.data_type.to_arrow());
+    if let Some(text) = file.partition_values.get(name) {
+        return value::parse(text.as_deref(), &data_type).map(|value| (value.clone(), value));
     }
-    let (least, greatest) = (statistics.min_values.get(name)?.get(), statistics.max_values.get(name)?.get());
-    let unquoted = |json| serde_json::from_str::<String>(json).ok();
-    let is_exact = |number: &str| number.len() <= EXACT_DIGITS && !number.contains(['e', 'E']);
-    match data_type {
-        _ if data_type.is_integer() => parse(least).zip(parse(greatest)),
-        DataType::Decimal128(..) if is_exact(least) && is_exact(greatest) => parse(least).zip(parse(greatest)),
-        DataType::Date32 => parse(&unquoted(least)?).zip(parse(&unquoted(greatest)?)),
-        // The greatest may have been cut short.
-        DataType::Utf8 => parse(&unquoted(least)?).zip(parse(&format!("{}{}", unquoted(greatest)?, char::MAX))),
-        DataType::Timestamp(..) => {
-            let millisecond = Scalar::new(DurationMicrosecondArray::from(vec![1000]));
-            parse(&unquoted(least)?).zip(add(&parse(&unquoted(greatest)?)?, &millisecond).ok())
-        }
-        _ => None,
-    }
+    let logged = |values: &HashMap<String, &RawValue>| serde_json::from_str::<Value>(values.get(name)?.get()).ok();
+    let least = lower_bound(&logged(&statistics.min_values)?, &field.data_type)?;
+    let greatest = upper_bound(&logged(&statistics.max_values)?, &field.data_type)?;
+    value::array(least, &data_type).zip(value::array(greatest, &data_type))
 }

@@ -24,7 +24,6 @@ use futures::{StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 use serde_json::json;
 
-pub(crate) use self::bounds::row_count;
 use self::{
     bounds::KeyBounds,
     chunk::{Chunk, Chunks},

@@ -2,10 +2,10 @@
 
 use chrono::{DateTime, NaiveDate, SecondsFormat};
 use deltatap_core::{Comparison, Literal, Predicate};
-use deltatap_delta_log::DeltaType;
+use deltatap_delta_log::{DeltaType, statistics::TIMESTAMP_SLACK};
 use deltatap_sharing::{Predicate as Hint, ValueType};
 
-use crate::{prune::TIMESTAMP_SLACK, shape::Shape};
+use crate::shape::Shape;
 
 /// A hint that every row matching `predicate` also matches, if there is a useful one.
 pub(super) fn hint(predicate: &Predicate, shape: &Shape) -> Option<Hint> {

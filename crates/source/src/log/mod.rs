@@ -13,7 +13,7 @@ use std::{ops::Range, sync::Arc};
 use async_trait::async_trait;
 use bytes::Bytes;
 use deltatap_core::{Result, Scan, Secret, Timestamp, Version, same_name};
-use deltatap_delta_log::{DeletionVector, Field, Metadata, PartitionValues, Protocol};
+use deltatap_delta_log::{DeletionVector, Field, Metadata, PartitionValues, Protocol, statistics};
 pub(crate) use deltatap_sharing::FileKind;
 use deltatap_sharing::Format;
 use serde::{Deserialize, Serialize};
@@ -121,13 +121,7 @@ impl DataFile {
 
     /// The rows outside the deletion vector, if the statistics say.
     pub(crate) fn live_rows(&self) -> Option<u64> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Count {
-            num_records: u64,
-        }
-        let Count { num_records } = serde_json::from_str(self.stats.as_ref()?).ok()?;
-        num_records.checked_sub(self.vector.as_ref().map_or(0, |vector| vector.descriptor.cardinality))
+        statistics::live_rows(self.stats.as_deref(), self.vector.as_ref().map(|vector| &vector.descriptor))
     }
 
     /// Null if there are none, or if they are not JSON.

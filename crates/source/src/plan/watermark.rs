@@ -3,10 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use arrow::{
-    array::{
-        Array, ArrayRef, Date32Array, Decimal128Array, Int64Array, RecordBatch, Scalar, StringArray,
-        TimestampMicrosecondArray,
-    },
+    array::{Array, RecordBatch, Scalar},
     compute::{SortOptions, cast, filter_record_batch, kernels::cmp::gt_eq, sort_limit},
     datatypes::{DataType, SchemaRef},
     util::display::array_value_to_string,
@@ -14,6 +11,7 @@ use arrow::{
 use deltatap_core::{
     Comparison, Contents, Error, Interval, Literal, Plan, PlanRequest, Predicate, Result, Scan, find_column, same_name,
 };
+use deltatap_delta_log::value;
 use futures::{StreamExt, TryStreamExt, future::ready};
 
 use super::{Planner, snapshot::SnapshotScan};
@@ -21,7 +19,6 @@ use crate::{
     cursor::{Mark, Place},
     prune,
     shape::Shape,
-    value,
 };
 
 #[derive(Clone)]
@@ -64,7 +61,10 @@ impl Planner {
             let position = wider.columns.iter().position(|column| *column == index).unwrap_or(width);
             wider.columns.extend((position == width).then_some(index));
             let output: Vec<_> = (0..width).chain(wider.columns.len()..wider.columns.len() + 3).collect();
-            let floor = scalar(floor, scan.shape.arrow.field(index).data_type());
+            // A lookback may reach below what a narrow integer holds.
+            let data_type = scan.shape.arrow.field(index).data_type();
+            let floor = value::array(floor.clone(), if data_type.is_integer() { &DataType::Int64 } else { data_type });
+            let floor = floor.expect("a watermark is no float or boolean");
             let keep = move |batch: RecordBatch| {
                 let recent = gt_eq(&cast(batch.column(position), floor.data_type())?, &Scalar::new(&floor))?;
                 Ok(filter_record_batch(&batch.project(&output)?, &recent)?)
@@ -153,18 +153,4 @@ impl Watermark {
 
 fn mark_value(mark: Option<&Mark>, data_type: &DataType) -> Option<Literal> {
     value::literal(&value::parse(Some(&mark?.value), data_type)?)
-}
-
-/// An array of one element, in a type that a column of `data_type` casts to exactly.
-fn scalar(value: &Literal, data_type: &DataType) -> ArrayRef {
-    match value {
-        Literal::Int(value) => Arc::new(Int64Array::from(vec![*value])),
-        Literal::Date(value) => Arc::new(Date32Array::from(vec![*value])),
-        Literal::Text(value) => Arc::new(StringArray::from(vec![value.as_str()])),
-        Literal::Decimal(value) => Arc::new(Decimal128Array::from(vec![*value]).with_data_type(data_type.clone())),
-        Literal::Timestamp(value) => {
-            Arc::new(TimestampMicrosecondArray::from(vec![*value]).with_data_type(data_type.clone()))
-        }
-        Literal::Bool(_) | Literal::Float(_) => unreachable!("such a column is refused as a watermark"),
-    }
 }

@@ -9,10 +9,10 @@ use arrow::{
     error::ArrowError,
 };
 use deltatap_core::same_name;
-use deltatap_delta_log::{DeltaType, Field};
+use deltatap_delta_log::{DeltaType, Field, value::strict};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
-use crate::{shape::physical, value::strict};
+use crate::shape::physical;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 

@@ -4,21 +4,20 @@ use std::{ops::Range, sync::Arc};
 
 use arrow::{
     array::ArrayRef,
-    datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit},
+    datatypes::{DataType, FieldRef, Fields, Schema},
 };
 use bytes::Bytes;
 use deltatap_core::{Error, Result, change::CHANGE_TYPE};
-use deltatap_delta_log::Field;
+use deltatap_delta_log::{Field, arrow_footer, value};
 use parquet::{
     arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions},
-    basic::Type as PhysicalType,
     errors::{ParquetError, Result as ParquetResult},
     file::metadata::{ParquetMetaData, ParquetMetaDataReader},
 };
 use roaring::RoaringTreemap;
 
 use super::{FileRead, Projection, conform::find_field, damaged};
-use crate::{log::Vector, value};
+use crate::log::Vector;
 
 /// Up to this size, one request for everything is quicker than two for less.
 const SMALL_FILE: u64 = 1 << 20;
@@ -72,7 +71,7 @@ impl OpenFile {
             None => Pick::AllBut(deleted.unwrap_or_default()),
         };
         let (metadata, whole) = footer(&read).await?;
-        let footer = for_arrow(metadata).map_err(damaged)?;
+        let footer = arrow_footer(Arc::new(metadata)).map_err(damaged)?;
         let stored = footer.schema().fields();
         let fields = projection.scan.columns.iter().map(|&index| &projection.shape.fields[index]);
         let mut origins = fields.map(|field| origin(field, stored, &read, &projection)).collect::<Result<Vec<_>>>()?;
@@ -124,19 +123,6 @@ async fn footer(read: &FileRead) -> Result<(ParquetMetaData, Option<Bytes>)> {
     Ok((parsed.and_then(|()| reader.finish()).map_err(damaged)?, None))
 }
 
-fn for_arrow(metadata: ParquetMetaData) -> ParquetResult<ArrowReaderMetadata> {
-    let metadata = Arc::new(metadata);
-    let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
-    let inferred = ArrowReaderMetadata::try_new(metadata.clone(), options.clone())?;
-    let leaves = inferred.parquet_schema().columns().iter();
-    let mut is_int96 = leaves.map(|leaf| leaf.physical_type() == PhysicalType::INT96);
-    if !is_int96.clone().any(|is_int96| is_int96) {
-        return Ok(inferred);
-    }
-    let fields: Fields = inferred.schema().fields().iter().map(|field| int96_as_micros(field, &mut is_int96)).collect();
-    ArrowReaderMetadata::try_new(metadata, options.with_schema(Arc::new(Schema::new(fields))))
-}
-
 fn text_as_views(footer: &ArrowReaderMetadata) -> ParquetResult<ArrowReaderMetadata> {
     let viewed = |field: &FieldRef| match field.data_type() {
         DataType::Utf8 => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8View)),
@@ -144,18 +130,6 @@ fn text_as_views(footer: &ArrowReaderMetadata) -> ParquetResult<ArrowReaderMetad
     };
     let schema = Schema::new(footer.schema().fields().iter().map(viewed).collect::<Fields>());
     ArrowReaderMetadata::try_new(footer.metadata().clone(), ArrowReaderOptions::new().with_schema(Arc::new(schema)))
-}
-
-/// Read as nanoseconds, which is the default, times outside the years 1677 to 2262 wrap around.
-fn int96_as_micros(field: &FieldRef, is_int96: &mut dyn Iterator<Item = bool>) -> FieldRef {
-    let data_type = match field.data_type() {
-        DataType::Struct(fields) => DataType::Struct(fields.iter().map(|f| int96_as_micros(f, is_int96)).collect()),
-        DataType::List(element) => DataType::List(int96_as_micros(element, is_int96)),
-        DataType::Map(entries, sorted) => DataType::Map(int96_as_micros(entries, is_int96), *sorted),
-        _ if is_int96.next() == Some(true) => DataType::Timestamp(TimeUnit::Microsecond, None),
-        other => other.clone(),
-    };
-    Arc::new(field.as_ref().clone().with_data_type(data_type))
 }
 
 fn origin(field: &Field, stored: &Fields, read: &FileRead, projection: &Projection) -> Result<Origin> {

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use arrow::{
     array::{
-        Array, ArrayRef, AsArray, BinaryArray, Decimal128Array, StringArray, TimestampMicrosecondArray, new_null_array,
+        Array, ArrayRef, AsArray, BinaryArray, Date32Array, Decimal128Array, Int64Array, StringArray,
+        TimestampMicrosecondArray, new_null_array,
     },
     compute::{CastOptions, cast, cast_with_options},
     datatypes::{DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType},
@@ -13,12 +14,12 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
 use deltatap_core::Literal;
 
 /// Casts that fail instead of giving null.
-pub(crate) fn strict() -> CastOptions<'static> {
+pub fn strict() -> CastOptions<'static> {
     CastOptions { safe: false, ..Default::default() }
 }
 
 /// A partition value as an array of one element, or `None` if it is not exactly a value of the type.
-pub(crate) fn parse(text: Option<&str>, data_type: &DataType) -> Option<ArrayRef> {
+pub fn parse(text: Option<&str>, data_type: &DataType) -> Option<ArrayRef> {
     let Some(text) = text.filter(|text| !text.is_empty()) else { return Some(new_null_array(data_type, 1)) };
     Some(match data_type {
         DataType::Binary => Arc::new(BinaryArray::from_vec(vec![text.as_bytes()])),
@@ -55,7 +56,7 @@ fn parse_decimal(text: &str, scale: i8) -> Option<i128> {
 }
 
 /// An array's first element, if it is not null and predicates can compare it.
-pub(crate) fn literal(array: &dyn Array) -> Option<Literal> {
+pub fn literal(array: &dyn Array) -> Option<Literal> {
     if array.is_null(0) {
         return None;
     }
@@ -72,6 +73,20 @@ pub(crate) fn literal(array: &dyn Array) -> Option<Literal> {
             Literal::Float(cast(array, &DataType::Float64).ok()?.as_primitive::<Float64Type>().value(0))
         }
         _ => return None,
+    })
+}
+
+/// The reverse of [`literal`], for the types whose order is beyond doubt.
+pub fn array(literal: Literal, data_type: &DataType) -> Option<ArrayRef> {
+    Some(match literal {
+        Literal::Int(number) => cast_with_options(&Int64Array::from(vec![number]), data_type, &strict()).ok()?,
+        Literal::Decimal(unscaled) => Arc::new(Decimal128Array::from(vec![unscaled]).with_data_type(data_type.clone())),
+        Literal::Text(text) => Arc::new(StringArray::from(vec![text])),
+        Literal::Date(days) => Arc::new(Date32Array::from(vec![days])),
+        Literal::Timestamp(micros) => {
+            Arc::new(TimestampMicrosecondArray::from(vec![micros]).with_data_type(data_type.clone()))
+        }
+        Literal::Bool(_) | Literal::Float(_) => return None,
     })
 }
 
