@@ -82,6 +82,7 @@ async fn sql_is_limited_in_size_depth_and_growth() {
         (nested("if(id / n > #, n / id > #, @)", "last", 40), "intricately"),
         (nested("coalesce(@, n > #)", "last", 40), "intricately"),
         (nested("id / n > # AND (n / id > # OR (@))", "last", 20), "intricately"),
+        ("repeat('a', 2000000000) = ''".into(), "more than 16 MiB"),
         (nested("CAST(@ AS INT)", "id +", 40), "intricately"),
     ] {
         check(json!({"where": sql})).await.ends(2, &["where", refusal]);

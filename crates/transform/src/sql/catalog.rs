@@ -37,6 +37,7 @@ pub(super) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
             functions.insert(name.to_owned(), function.clone());
         }
     }
+    functions.insert("array".into(), datafusion_functions_nested::make_array::make_array_udf());
     let planners: Vec<Arc<dyn ExprPlanner>> = vec![
         Arc::new(SparkTypes),
         Arc::new(CoreFunctionPlanner::default()),

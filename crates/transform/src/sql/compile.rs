@@ -15,7 +15,7 @@ use datafusion_sql::{
 };
 use deltatap_core::{Error, Result, find_column};
 
-use super::{Query, arithmetic, catalog::CATALOG, limits::Copies, names, spark_functions, spark_types};
+use super::{Query, arithmetic, catalog::CATALOG, growth, limits::Copies, names, spark_functions, spark_types};
 
 pub(super) struct Bound {
     /// A row passes if all hold. Each sees only the rows that passed those before it.
@@ -113,6 +113,7 @@ impl Bound {
         let planned = planned.map_err(unusable)?;
         refuse_varying(&planned)?;
         let (simplified, data_type) = simplify(planned, &schema).map_err(unusable)?;
+        growth::check_constants(&simplified).map_err(|cause| unusable(cause).help("ask for a smaller value"))?;
         let output = |column: &Column| schema.index_of_column(column).map(|index| &self.outputs[index]);
         for (column, uses) in simplified.column_refs_counts() {
             self.copies.of_column(output(column).map_err(unusable)?, uses)?;
@@ -130,7 +131,7 @@ impl Bound {
 fn simplify(planned: Expr, schema: &Arc<DFSchema>) -> datafusion_common::Result<(Expr, DataType)> {
     let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
     let coerced = spark_types::assign(planned, schema)?;
-    let simplified = simplifier.simplify(arithmetic::make_checked(coerced, schema)?)?;
+    let simplified = simplifier.simplify(growth::make_bounded(arithmetic::make_checked(coerced, schema)?, schema)?)?;
     let data_type = simplified.get_type(schema.as_ref())?;
     Ok((simplified, data_type))
 }

@@ -1,9 +1,11 @@
 use std::cell::Cell;
 
 use datafusion_sql::sqlparser::{
-    ast::Expr,
+    ast::{Expr, Ident, ObjectName},
     dialect::Dialect,
+    keywords::Keyword,
     parser::{Parser, ParserError},
+    tokenizer::Token,
 };
 
 /// Spark's lexical rules. The parser's own Spark dialect reads backslashes in strings differently from Spark.
@@ -24,9 +26,14 @@ impl Spark {
 }
 
 impl Dialect for Spark {
-    fn parse_prefix(&self, _: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
+    fn parse_prefix(&self, parser: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
         self.attempts_left.update(|left| left.saturating_sub(1));
-        self.gave_up().then_some(Err(ParserError::RecursionLimitExceeded))
+        if self.gave_up() {
+            return Some(Err(ParserError::RecursionLimitExceeded));
+        }
+        // The parser would expect a subquery in the brackets.
+        let is_array = parser.peek_nth_token_ref(1).token == Token::LParen && parser.parse_keyword(Keyword::ARRAY);
+        is_array.then(|| parser.parse_function(ObjectName::from(vec![Ident::new("array")])))
     }
 
     fn is_delimited_identifier_start(&self, ch: char) -> bool {

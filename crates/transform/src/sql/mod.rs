@@ -7,6 +7,7 @@ mod catalog;
 mod compile;
 mod dialect;
 mod grouping;
+mod growth;
 mod limits;
 mod names;
 mod pushdown;

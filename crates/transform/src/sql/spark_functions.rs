@@ -22,6 +22,7 @@ const DEFINITIONS: &[(&str, usize, &str)] = &[
     ("endswith", 2, "ends_with(?1, ?2)"),
     ("left", 2, "substring(?1, 1, ?2)"),
     ("right", 2, "reverse(substring(reverse(CAST(?1 AS STRING)), 1, ?2))"),
+    ("space", 1, "repeat(' ', ?1)"),
     ("ltrim", 2, "TRIM(LEADING ?1 FROM ?2)"),
     ("rtrim", 2, "TRIM(TRAILING ?1 FROM ?2)"),
     ("array_remove", 2, "array_remove_all(?1, ?2)"),
@@ -47,10 +48,11 @@ const DEFINITIONS: &[(&str, usize, &str)] = &[
     ("unix_micros", 1, "arrow_cast(CAST(?1 AS TIMESTAMP), 'Int64')"),
 ];
 
-/// Functions that both have under one name, with results that differ silently.
+/// Functions whose namesake or nearest kin in DataFusion would silently give another result.
 const REFUSED: &[(&str, &str)] = &[
     ("date_format", "use `to_char(value, '%Y-%m-%d')`, with strftime's patterns"),
     ("from_unixtime", "use `timestamp_seconds(value)`"),
+    ("sequence", "use `generate_series(first, last, step)`, which counts down only with a negative step"),
     ("element_at", "use `map['key']` or `array[0]`"),
 ];
 

@@ -65,6 +65,13 @@ fn expressions_give_what_spark_gives() {
         ("tags[0]", "a"),
         ("size(tags)", "2"),
         ("array_contains(tags, \"b\")", "true"),
+        ("Array(id, 2)", "[7, 2]"),
+        ("array_contains(array('x', siteName), 'x') AND size(array()) = 0", "true"),
+        ("concat(repeat('ab', 2), space(1), lpad(siteName, 5, '.'), rpad('x', id), '|')", "abab .it'sx      |"),
+        ("array_repeat(home, 2)", "[{zipCode: N1}, {zipCode: N1}]"),
+        ("generate_series(id, 1, -3)", "[7, 4, 1]"),
+        ("size(generate_series(at, at + INTERVAL 1 DAY, INTERVAL 1 HOUR))", "25"),
+        ("repeat(siteName, NULL)", "NULL"),
         ("concat(siteName, NULL)", "NULL"),
         ("concat(id, '-', upper(siteName))", "7-IT'S"),
         ("siteName = 'it\\'s'", "true"),
@@ -144,6 +151,35 @@ fn overflow_and_division_by_zero_stop_and_name_the_column() {
         let error = values("", &format!("{select} AS big")).expect_err(select);
         assert!(error.kind() == ErrorKind::Data && error.to_string().contains("`big`"), "{select}: {error:?}");
     }
+}
+
+#[test]
+fn a_value_past_the_size_limit_is_refused_when_it_is_planned_or_at_its_row() {
+    for select in [
+        "repeat('a', @)",
+        "space(@)",
+        "lpad('a', @)",
+        "rpad('a', @, 'b')",
+        "array_repeat(array('a'), @)",
+        "array_resize(array(1), @, 0)",
+        "range(@)",
+        "generate_series(0, -@, -1)",
+        "range(timestamp_seconds(0), timestamp_seconds(@), INTERVAL 1 SECOND)",
+    ] {
+        for (count, kind) in [("(2 * 1000000000)", ErrorKind::Config), ("(id * 300000000)", ErrorKind::Data)] {
+            let error = values("id = 7", &select.replace('@', count)).expect_err(select);
+            assert!(error.kind() == kind && error.to_string().contains("more than 16 MiB"), "{select}: {error:?}");
+        }
+    }
+}
+
+#[test]
+fn a_large_constant_is_not_copied_to_any_number_of_rows() {
+    let transform = Transform::compile(&[query("", "repeat('a', 1000000)").unwrap()], &table()).unwrap();
+    let rows = r#"{"_change_type": "insert", "_commit_version": 1}"#.repeat(1000);
+    let rows = ReaderBuilder::new(change_schema(&Schema::empty())).build(rows.as_bytes()).unwrap().next();
+    let error = transform.apply(&rows.unwrap().unwrap()).unwrap_err();
+    assert!(error.to_string().contains("more than 128 MiB for 1000 rows"), "{error}");
 }
 
 #[test]

@@ -23,6 +23,8 @@ use super::{Query, arithmetic, compile::Bound, on_large_stack, pushdown};
 pub struct Transform {
     scan: Scan,
     filters: Vec<Filter>,
+    /// For each column that `filters` read, the output that is that very column.
+    filtered_by: Vec<Option<usize>>,
     /// The scanned columns that `outputs` read, followed by the change columns. No others are worth filtering.
     carried: Vec<usize>,
     outputs: Vec<Arc<dyn PhysicalExpr>>,
@@ -54,7 +56,9 @@ impl Transform {
         let (filter_input, output_input) = (planner(scanned.clone())?, planner(scanned.project(&carried)?)?);
         carried.extend(columns.len()..columns.len() + CHANGE_COLUMNS.len());
         let filter = |expr| Ok(Filter { condition: filter_input(expr)?, may_fail: arithmetic::may_fail(expr) });
+        let as_output = |column| bound.outputs.iter().position(|output| output.try_as_col() == Some(column));
         Ok(Self {
+            filtered_by: bound.filters.iter().flat_map(Expr::column_refs).map(as_output).collect(),
             filters: bound.filters.iter().flat_map(split_conjunction).map(filter).collect::<Result<_>>()?,
             outputs: bound.outputs.iter().map(output_input).collect::<Result<_>>()?,
             carried,
@@ -77,6 +81,11 @@ impl Transform {
     /// Whether some rows may be left out.
     pub fn filters(&self) -> bool {
         !self.filters.is_empty()
+    }
+
+    /// Whether rows with the same values in the outputs `key` all pass or all fail.
+    pub fn filters_only_by(&self, key: &[usize]) -> bool {
+        self.filtered_by.iter().all(|output| output.is_some_and(|output| key.contains(&output)))
     }
 
     /// The change rows that pass, with the selected columns.
