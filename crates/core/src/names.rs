@@ -1,7 +1,6 @@
 //! Matches the names that people type with the names that exist.
 
 use arrow::datatypes::{Fields, Schema};
-
 use schemars::JsonSchema;
 use serde::Deserialize;
 

@@ -6,6 +6,8 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use crate::{Error, Mode, Result};
 
+const STORED_POSITION: &str = "the stored position";
+
 /// The number of a commit of a source table.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Version(pub u64);
@@ -76,6 +78,11 @@ impl Position {
         Self { table_id: String::new(), ..self.reset() }
     }
 
+    /// Whether a stream would go on from here, rather than start again.
+    pub fn has_progress(&self) -> bool {
+        self.cursor.is_some()
+    }
+
     pub fn is_released(&self) -> bool {
         self.table_id.is_empty()
     }
@@ -85,23 +92,30 @@ impl Position {
     }
 
     pub fn from_json(text: &str) -> Result<Self> {
-        read_stored("the stored position", Self::FORMAT, text.as_bytes())
+        read_stored(STORED_POSITION, Self::FORMAT, text.as_bytes())
     }
 }
 
-/// Reads stored JSON with a `format` field, and refuses a format above `newest`.
+/// Reads stored JSON with a `format` field, and refuses a format above `newest`, or a `position` in a newer format.
 pub fn read_stored<T: DeserializeOwned>(what: &str, newest: u32, json: &[u8]) -> Result<T> {
     #[derive(Deserialize)]
     struct Header {
         format: u32,
+        position: Option<Box<Header>>,
     }
     let damaged = |cause| Error::data(format!("{what} is damaged")).caused_by(cause).help("restore it from a backup");
-    let Header { format } = serde_json::from_slice(json).map_err(damaged)?;
+    let Header { format, position } = serde_json::from_slice(json).map_err(damaged)?;
+    refuse_newer(what, format, newest)?;
+    position.map_or(Ok(()), |position| refuse_newer(STORED_POSITION, position.format, Position::FORMAT))?;
+    serde_json::from_slice(json).map_err(damaged)
+}
+
+fn refuse_newer(what: &str, format: u32, newest: u32) -> Result<()> {
     if format > newest {
         return Err(Error::failed(format!("{what} has format {format}, and this deltatap reads up to {newest}"))
             .help("upgrade deltatap"));
     }
-    serde_json::from_slice(json).map_err(damaged)
+    Ok(())
 }
 
 impl Cursor {

@@ -52,9 +52,7 @@ impl Record {
     pub(crate) async fn read(root: &Location, id: i64) -> Result<Option<Self>> {
         let file = root.join(&path(id))?;
         let Some(json) = objects::read(&file).await? else { return Ok(None) };
-        let record: Self = read_stored(&format!("the position file {file}"), Self::FORMAT, &json)?;
-        record.position.as_ref().map(|position| Position::from_json(&position.to_json())).transpose()?;
-        Ok(Some(record))
+        read_stored(&format!("the position file {file}"), Self::FORMAT, &json).map(Some)
     }
 
     /// Stores it under a new id.

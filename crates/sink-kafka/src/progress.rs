@@ -61,10 +61,7 @@ impl Record {
     }
 
     fn from_json(json: &[u8]) -> Result<Self> {
-        let record: Self = read_stored("a record on the progress topic", Self::FORMAT, json)?;
-        // Reading the position alone checks its own format.
-        record.position.as_ref().map(|position| Position::from_json(&position.to_json())).transpose()?;
-        Ok(record)
+        read_stored("a record on the progress topic", Self::FORMAT, json)
     }
 
     pub(crate) fn has_progress(&self) -> bool {

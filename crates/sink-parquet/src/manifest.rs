@@ -28,9 +28,7 @@ impl Manifest {
     pub(crate) const FORMAT: u32 = 1;
 
     pub(crate) fn parse(file: &Location, json: &[u8]) -> Result<Self> {
-        let manifest: Self = read_stored(&format!("the manifest {file}"), Self::FORMAT, json)?;
-        manifest.position.as_ref().map(|position| Position::from_json(&position.to_json())).transpose()?;
-        Ok(manifest)
+        read_stored(&format!("the manifest {file}"), Self::FORMAT, json)
     }
 
     pub(crate) fn to_json(&self) -> Vec<u8> {
