@@ -102,6 +102,31 @@ async fn a_share_with_no_history_feeds_mirrors_by_snapshots_or_a_watermark() {
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
+async fn a_watermark_leaves_no_winner_that_stopped_matching() {
+    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 9).await);
+    let ranked = |table, filter| json!({"table": table, "where": filter, "key": "id", "order_by": "updated_at"});
+    let run = async |when_lost| {
+        project.pipeline(json!({
+            "source": {"follow": "watermark", "watermark": {"column": "updated_at"}, "on_history_lost": when_lost},
+            "sinks": {
+                "by_value": into_postgres(&db, ranked("by_value", "amount > 10000")),
+                "by_key": into_postgres(&db, ranked("by_key", "id % 2 = 0")),
+            },
+        }));
+        project.once().await
+    };
+    orders.append(40).unwrap();
+    run("stop").await.succeeds();
+    orders.update(30).unwrap();
+    let kept = |wanted: fn(&Order) -> bool| sorted(orders.rows().iter().filter(|it| wanted(it)).map(model::line));
+    run("stop").await.ends(1, &["by_value", "does not meet `where`", "on_history_lost: resync"]);
+    assert_eq!(postgres_rows(&db, "by_key").await, kept(|order| order.id % 2 == 0));
+    run("resync").await.succeeds();
+    assert_eq!(postgres_rows(&db, "by_value").await, kept(|order| order.cents > 1_000_000));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres: run tests/run"]
 async fn everything_before_a_bad_row_is_delivered_and_its_version_is_named() {
     let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 5).await);
     project.pipeline(json!({"sinks": {"db": into_postgres(&db, json!({"key": "id"}))}}));

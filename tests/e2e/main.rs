@@ -1,5 +1,6 @@
 //! Runs the deltatap binary as users do, against real services.
 
+mod appends;
 mod bad_input;
 mod browse;
 mod corpus;
@@ -21,6 +22,7 @@ mod many_tables;
 mod memory;
 mod model;
 mod monitor;
+mod names;
 mod project;
 mod repair;
 mod rollups;

@@ -12,7 +12,7 @@ use crate::{
     project::{Project, Running, eventually},
 };
 
-const SHARE: &str = "config.share#shop.*.*";
+pub(crate) const SHARE: &str = "config.share#shop.*.*";
 
 /// Tables of five rows, each named `schema.table`.
 fn tables(project: &Project, names: &[String]) -> Vec<Orders> {
@@ -27,7 +27,7 @@ fn shared(project: &Project, names: &[String]) -> Vec<SharedTable> {
     names.iter().map(|name| SharedTable::local(&format!("shop.{name}"), project.path(name)).unwrap()).collect()
 }
 
-async fn numbered(count: usize) -> (Project, Vec<Orders>) {
+pub(crate) async fn numbered(count: usize) -> (Project, Vec<Orders>) {
     let (mut project, names) = (Project::new(), (0..count).map(|number| format!("eu.t{number}")).collect::<Vec<_>>());
     let tables = tables(&project, &names);
     project.share(shared(&project, &names)).await;

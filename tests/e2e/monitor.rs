@@ -24,13 +24,13 @@ const MARKUP: &str = r#"<marquee>"R&amp;D""#;
 
 /// A run with `--listen`.
 pub(crate) struct Watched {
-    running: Running,
+    pub(crate) running: Running,
     url: String,
     client: Client,
 }
 
 impl Watched {
-    async fn start(project: &Project, options: &[&str]) -> Self {
+    pub(crate) async fn start(project: &Project, options: &[&str]) -> Self {
         let running = project.spawn(project.command(&[&["run", "p.yaml", "--listen", ":0"], options].concat()));
         running.logs("metrics are at http://127.0.0.1:").await;
         let log = running.stderr();
@@ -43,7 +43,7 @@ impl Watched {
         self.client.request(method, format!("{}{path}", self.url)).send().await.unwrap()
     }
 
-    async fn code(&self, path: &str) -> u16 {
+    pub(crate) async fn code(&self, path: &str) -> u16 {
         self.send(Method::GET, path).await.status().as_u16()
     }
 
@@ -63,7 +63,7 @@ impl Watched {
         self.metric(&["deltatap_stream_state", &format!("state=\"{state}\"")]).await as usize
     }
 
-    async fn catches_up(&self) {
+    pub(crate) async fn catches_up(&self) {
         eventually(async || self.code("/readyz").await == 200 && self.streams("loading").await == 0).await;
     }
 }
@@ -130,6 +130,21 @@ async fn a_dead_sink_makes_the_process_unready_but_not_unhealthy_until_it_is_bac
     watched.catches_up().await;
     assert_eq!((watched.metric(&["deltatap_rows_total"]).await, watched.metric(&["deltatap_lag_"]).await), (10.0, 0.0));
     watched.running.stop("TERM").await.succeeds();
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_server_that_fails_and_then_hangs_keeps_the_process_unready_and_sigterm_still_works() {
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 6).await;
+    orders.append(3).unwrap();
+    let proxy = project.proxy(6).await;
+    project.pipeline(json!({"sinks": {"screen": {"type": "console"}}}));
+    proxy.set(Faults { cut_files: Rate::Always, ..Faults::default() });
+    let watched = Watched::start(&project, &[]).await;
+    eventually(async || watched.text("/readyz").await.contains(" retrying: ")).await;
+    proxy.set(Faults { hang_files: Rate::Always, ..Faults::default() });
+    eventually(async || proxy.counts().hung > 0).await;
+    assert_eq!((watched.code("/readyz").await, watched.code("/healthz").await), (503, 200));
+    assert_eq!(watched.running.stop("TERM").await.succeeds().stdout, "");
 }
 
 #[tokio::test(flavor = "multi_thread")]

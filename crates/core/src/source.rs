@@ -127,6 +127,8 @@ pub struct Plan {
     pub contents: Contents,
     /// In order, and at least one.
     pub parts: Vec<Part>,
+    /// The versions that may give an update as a `delete` and an `insert`, whatever the scan leaves out of them.
+    pub rewrites: Vec<Version>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

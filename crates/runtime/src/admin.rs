@@ -1,11 +1,12 @@
 //! Looks at a stream, or resets it, without running it.
 
-use deltatap_core::{Epoch, Layout, Result, Scan, Table, Version};
+use deltatap_core::{Epoch, Layout, Position, Result, Scan, StreamId, Table, Version};
 
 use crate::{
     Stream,
     progress::{Found, Progress},
-    resume::{self, Facts, Resume},
+    renaming::same_table,
+    resume::{self, Resume},
 };
 
 /// What a run would do.
@@ -37,7 +38,7 @@ impl Stream {
         let table = source.describe().await?;
         let bound = self.shape.bind(&table.schema)?;
         let (ours, found) = (self.blank_position(&table), self.inspect().await?);
-        let start = match resume::decide(&Facts { id: &self.id, policy: &self.policy, ours: &ours, found: &found })? {
+        let start = match self.resume(&ours, &found)? {
             Resume::From(cursor) => match source.version(&cursor)? {
                 Some(version) => format!("resumes after version {version}"),
                 None => "resumes its first load".into(),
@@ -67,26 +68,23 @@ impl Stream {
         let (mut progress, found) = Progress::open(self, &self.id, epoch).await?;
         // First, or a reset that is cut short would start again from what `latest` meant before.
         progress.clear_checkpoint().await?;
-        if let Some(position) = found.target.position {
-            progress
-                .commit(None, if found.target.target_gone { position.released() } else { position.reset() })
-                .await?;
+        let Found { target, .. } = self.with_former_names(found).await?;
+        // Or the next run would adopt their progress.
+        let is_former = |(old, at): &(StreamId, Position)| {
+            at.has_progress() && same_table(old, &self.id) && self.policy.was_called(&self.id, old)
+        };
+        let former: Vec<_> = target.others.into_iter().filter(is_former).collect();
+        if let Some(position) = former.first().map(|(_, at)| at.clone()).or(target.position) {
+            progress.commit(None, if target.target_gone { position.released() } else { position.reset() }).await?;
+        }
+        for (old, position) in former {
+            Progress::open(self, &old, epoch).await?.0.commit(None, position.released()).await?;
         }
         Ok(())
     }
 
-    async fn inspect(&self) -> Result<Found> {
+    pub(crate) async fn inspect(&self) -> Result<Found> {
         let record = self.checkpoint.read(&self.id).await?;
         self.with_former_names(Found::new(self, self.sink.inspect(&self.id).await?, &record)).await
-    }
-
-    /// A sink that holds no positions knows of no other streams, so `renamed_from` is looked up in the checkpoint.
-    pub(crate) async fn with_former_names(&self, mut found: Found) -> Result<Found> {
-        if !self.sink.capabilities().holds_position {
-            for id in self.policy.former_ids(&self.id).into_iter().filter(|id| *id != self.id) {
-                found.target.others.extend(self.checkpoint.read(&id).await?.position.map(|position| (id, position)));
-            }
-        }
-        Ok(found)
     }
 }

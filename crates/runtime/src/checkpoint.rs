@@ -21,7 +21,7 @@ pub struct Checkpoint(Location);
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct Record {
     format: u32,
-    stream: StreamId,
+    pub(crate) stream: StreamId,
     pub(crate) epoch: Epoch,
     pub(crate) position: Option<Position>,
     /// What `start: latest` meant at the first start, in case the sink was down then, or goes back to before it.
@@ -35,15 +35,6 @@ pub(crate) struct Record {
     pub(crate) refused: Option<u64>,
 }
 
-impl Record {
-    fn parse(file: &Location, json: &[u8]) -> Result<Self> {
-        let record: Self = read_stored(&format!("the checkpoint file {file}"), FORMAT, json)?;
-        // Reading the position alone checks its own format.
-        record.position.as_ref().map(|position| Position::from_json(&position.to_json())).transpose()?;
-        Ok(record)
-    }
-}
-
 impl Checkpoint {
     pub fn new(folder: Location) -> Self {
         Self(folder)
@@ -55,26 +46,29 @@ impl Checkpoint {
 
     /// A blank record if there is no file.
     pub(crate) async fn read(&self, stream: &StreamId) -> Result<Record> {
-        let file = self.file(stream)?;
-        match async { file.store().get(file.prefix()).await?.bytes().await }.await {
-            Ok(json) => Record::parse(&file, &json).map_err(|error| {
-                if error.kind() == ErrorKind::Data {
-                    error.help("restore or delete it; only a console or HTTP sink starts again without it")
-                } else {
-                    error
-                }
-            }),
-            Err(object_store::Error::NotFound { .. }) => Ok(Record {
-                format: FORMAT,
-                stream: stream.clone(),
-                epoch: Epoch::default(),
-                position: None,
-                began: None,
-                delivering: None,
-                refused: None,
-            }),
-            Err(error) => Err(classify(&file, error).about("cannot read the checkpoint")),
+        Ok(read_file(&self.file(stream)?).await?.unwrap_or_else(|| Record {
+            format: FORMAT,
+            stream: stream.clone(),
+            epoch: Epoch::default(),
+            position: None,
+            began: None,
+            delivering: None,
+            refused: None,
+        }))
+    }
+
+    /// The records of other streams whose names may differ from this one's only in letter case.
+    pub(crate) async fn lookalikes(&self, stream: &StreamId) -> Result<Vec<Record>> {
+        let listing = self.0.store().list_with_delimiter(Some(self.0.prefix())).await;
+        let listing = listing.map_err(|error| classify(&self.0, error).about("cannot list the checkpoint"))?;
+        let label = |name: &str| name.rsplit_once('-').map(|(label, _)| label.to_lowercase());
+        let (ours, mut records) = (label(&file_name(stream)), Vec::new());
+        for name in listing.objects.iter().filter_map(|file| file.location.filename()) {
+            if name.ends_with(".json") && label(name) == ours {
+                records.extend(read_file(&self.0.join(name)?).await?.filter(|record| record.stream != *stream));
+            }
         }
+        Ok(records)
     }
 
     pub(crate) async fn write(&self, record: &Record) -> Result<()> {
@@ -83,6 +77,18 @@ impl Checkpoint {
         let written = file.store().put(file.prefix(), json.into()).await;
         written.map(drop).map_err(|error| classify(&file, error).about("cannot write the checkpoint"))
     }
+}
+
+async fn read_file(file: &Location) -> Result<Option<Record>> {
+    let json = match async { file.store().get(file.prefix()).await?.bytes().await }.await {
+        Ok(json) => json,
+        Err(object_store::Error::NotFound { .. }) => return Ok(None),
+        Err(error) => return Err(classify(file, error).about("cannot read the checkpoint")),
+    };
+    read_stored(&format!("the checkpoint file {file}"), FORMAT, &json).map(Some).map_err(|error| match error.kind() {
+        ErrorKind::Data => error.help("restore or delete it; only a console or HTTP sink starts again without it"),
+        _ => error,
+    })
 }
 
 /// The epoch of a run of `streams`: above every one that their checkpoints know, and no lower than the clock, so that

@@ -3,7 +3,6 @@
 use std::{
     collections::VecDeque,
     ops::RangeInclusive,
-    pin::Pin,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
@@ -11,8 +10,8 @@ use std::{
 };
 
 use deltatap_core::{
-    Contents, Cursor, Error, ErrorKind, MicroBatch, Mode, Part, PlainFile, Plan, Position, Result, Rows, Staged,
-    Version, Within, Write, Writer,
+    Contents, Cursor, Error, ErrorKind, MicroBatch, Mode, Part, Plan, Position, Result, Rows, Staged, Version, Within,
+    Write,
 };
 use futures::{StreamExt, TryStreamExt};
 use tokio::time::Instant;
@@ -24,7 +23,9 @@ use crate::{
     fingerprint, metrics,
     session::Session,
     shape::{Bound, Placement},
+    silence,
     slices::Slices,
+    staging::{stage_files, stage_through},
 };
 
 /// A part that is on its way to the sink.
@@ -47,7 +48,7 @@ enum Work {
 
 impl Session<'_> {
     pub(crate) async fn deliver(&mut self, plan: Plan) -> Result<()> {
-        let Plan { schema, contents, parts } = plan;
+        let Plan { schema, contents, parts, rewrites } = plan;
         let bound = self.bind(&schema)?;
         self.prepare(&bound.layout).await?;
         let capabilities = self.stream.sink.capabilities();
@@ -79,8 +80,9 @@ impl Session<'_> {
                 && let Some(part) = waiting.pop_front()
             {
                 let after = in_flight.back().map_or(&self.cursor, |earlier| &earlier.cursor).clone();
-                let place = Placement { ordered, checks_loaded_keys, last: waiting.is_empty() };
-                in_flight.push_back(self.start(&bound, contents, place, &after, part).await?);
+                let place =
+                    Placement { contents, rewrites: &rewrites, ordered, checks_loaded_keys, last: waiting.is_empty() };
+                in_flight.push_back(self.start(&bound, place, &after, part).await?);
             }
             let Some(next) = in_flight.pop_front() else { break };
             let versions = next.versions.clone();
@@ -98,13 +100,12 @@ impl Session<'_> {
     async fn start(
         &mut self,
         bound: &Arc<Bound>,
-        contents: Contents,
-        place: Placement,
+        place: Placement<'_>,
         after: &Cursor,
         part: Part,
     ) -> Result<InFlight> {
         let Part { cursor, versions, bytes, row_count, rows, plain_files } = part;
-        if bytes > 0 && !self.stream.sink.capabilities().holds_position {
+        if bytes > 0 && !self.stream.holds_position() {
             // A replay starts from the stored position, so the batch must too.
             self.save_cursor().await?;
             self.progress.announce(&cursor).await?;
@@ -113,7 +114,7 @@ impl Session<'_> {
         let dead_letter = self.stream.policy.dead_letter.as_ref().filter(|_| self.memory.sifting);
         let sieve = dead_letter
             .map(|to| Sieve::new(to, &self.stream.id, &bound.layout, *versions.end(), self.progress.refused()));
-        let (write, rows) = bound.write(contents, place, self.watch(rows), sieve.clone())?;
+        let (write, rows) = bound.write(place, self.watch(rows), sieve.clone())?;
         let (count, rows) = counted(rows);
         let batch = MicroBatch { id, write, rows };
         let writer = self.progress.writer.clone().read_owned().await;
@@ -121,6 +122,7 @@ impl Session<'_> {
             Some(limit) if matches!(write, Write::Append | Write::Load { .. }) => Work::Sliced(batch, limit),
             _ => {
                 let files = if bound.is_plain_copy() && sieve.is_none() { plain_files } else { Vec::new() };
+                let files = silence::watch_files(&self.stream.status, files);
                 let (count, sieve) = (count.clone(), sieve.clone());
                 let task = async move {
                     let Some(copied) = stage_files(&**writer, &files).await? else {
@@ -137,9 +139,7 @@ impl Session<'_> {
 
     async fn finish(&mut self, part: InFlight) -> Result<()> {
         let staged = match part.work {
-            Work::Whole(task) => {
-                task.await.map_err(|cause| Error::failed("a batch ended early").caused_by(cause))??
-            }
+            Work::Whole(task) => task.await.map_err(|_| crate::panicked())??,
             Work::Sliced(batch, limit) => {
                 self.commit_all_but_last_slice(batch, limit, &part.cursor, part.sieve.as_deref()).await?
             }
@@ -195,34 +195,9 @@ impl Session<'_> {
     /// Reports how far a snapshot has been read.
     fn watch(&self, rows: Rows) -> Rows {
         let status = self.stream.status.clone();
+        let rows = silence::watch_rows(&status, rows);
         rows.inspect_ok(move |batch| status.send_modify(|status| status.read(batch.num_rows() as u64))).boxed()
     }
-}
-
-async fn stage_files(writer: &dyn Writer, files: &[Arc<dyn PlainFile>]) -> Result<Option<Box<dyn Staged>>> {
-    if files.is_empty() { Ok(None) } else { writer.stage_files(files).await }
-}
-
-async fn stage_through(
-    sieve: Option<&Sieve>,
-    writer: &dyn Writer,
-    batch: MicroBatch,
-) -> Result<Option<Box<dyn Staged>>> {
-    match sieve {
-        Some(sieve) => sieve.stage(writer, batch).await,
-        None => stage(writer, batch).await,
-    }
-}
-
-/// `None` if the batch has no rows and no effect without them.
-pub(crate) async fn stage(writer: &dyn Writer, batch: MicroBatch) -> Result<Option<Box<dyn Staged>>> {
-    // Waiting for the first rows here also keeps a sink's transaction from idling through a sort.
-    let mut rows = batch.rows.peekable();
-    let is_empty = Pin::new(&mut rows).peek().await.is_none();
-    if is_empty && matches!(batch.write, Write::Append | Write::Merge) {
-        return Ok(None);
-    }
-    writer.stage(MicroBatch { rows: rows.boxed(), ..batch }).await.map(Some)
 }
 
 fn counted(rows: Rows) -> (Arc<AtomicU64>, Rows) {

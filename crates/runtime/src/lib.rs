@@ -3,7 +3,9 @@
 //! The unit is a [`Stream`]: one table into one sink. Streams advance independently. There is one recovery path: drop
 //! the writer, back off, open again, and resume from what the sink holds.
 
+mod abandonment;
 mod admin;
+mod append;
 mod budget;
 mod checkpoint;
 mod dead_letter;
@@ -11,14 +13,19 @@ mod delivery;
 mod feed;
 mod maintenance;
 pub mod metrics;
+mod opening;
+mod policy;
 mod progress;
 mod recovery;
+mod renaming;
 mod resume;
 mod rollup;
 mod session;
 mod shape;
 mod shard;
+mod silence;
 mod slices;
+mod staging;
 mod status;
 mod stream;
 mod verify;
@@ -29,10 +36,11 @@ pub use self::{
     checkpoint::{Checkpoint, take_epoch},
     dead_letter::DeadLetter,
     feed::Feed,
+    policy::{Batching, OnExisting, OnHistoryLost, Policy},
     shape::{OnChange, Shape},
     shard::Shard,
     status::{Fault, Phase, Status},
-    stream::{Batching, OnExisting, OnHistoryLost, Policy, Run, Stream},
+    stream::{Run, Stream},
     verify::{Comparison, Difference, Mismatch, Verdict},
 };
 
@@ -47,4 +55,10 @@ fn file_name(stream: &deltatap_core::StreamId) -> String {
     let plain = |ch: char| if ch.is_ascii_alphanumeric() { ch } else { '-' };
     let label: String = stream.to_string().chars().map(plain).take(100).collect();
     format!("{label}-{}", &fingerprint(stream)[..12])
+}
+
+/// The panic's own message has gone to standard error.
+fn panicked() -> deltatap_core::Error {
+    deltatap_core::Error::failed("the stream ended on an internal error")
+        .help("restarting is safe; please report the panic in the log as a bug")
 }

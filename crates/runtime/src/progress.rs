@@ -26,7 +26,7 @@ pub(crate) struct Found {
 
 impl Found {
     pub(crate) fn new(stream: &Stream, mut target: TargetState, record: &Record) -> Self {
-        if !stream.sink.capabilities().holds_position {
+        if !stream.holds_position() {
             target.position.clone_from(&record.position);
         }
         Self { target, checkpointed: record.position.clone() }
@@ -35,7 +35,7 @@ impl Found {
     /// Whether a reset reached the sink but not the checkpoint, or a replaced process then wrote over the checkpoint.
     fn has_unrecorded_reset(&self) -> bool {
         let positions = self.target.position.as_ref().zip(self.checkpointed.as_ref());
-        positions.is_some_and(|(stored, known)| stored.cursor.is_none() && stored.sequence > known.sequence)
+        positions.is_some_and(|(stored, known)| !stored.has_progress() && stored.sequence > known.sequence)
     }
 }
 
@@ -54,7 +54,7 @@ impl Progress {
             checkpoint: stream.checkpoint.clone(),
             id: id.clone(),
             record,
-            sink_holds_position: stream.sink.capabilities().holds_position,
+            sink_holds_position: stream.holds_position(),
         };
         if !progress.sink_holds_position {
             progress.save().await?;
@@ -97,11 +97,8 @@ impl Progress {
         self.save().await
     }
 
-    /// Call before a batch that ends at `cursor` is staged.
+    /// For a sink that holds no position, call this before a batch that ends at `cursor` is staged.
     pub(crate) async fn announce(&mut self, cursor: &Cursor) -> Result<()> {
-        if self.sink_holds_position {
-            return Ok(());
-        }
         self.record.delivering = Some(cursor.clone());
         self.save().await
     }
@@ -133,7 +130,7 @@ impl Progress {
         self.save().await
     }
 
-    pub(crate) async fn save(&self) -> Result<()> {
+    async fn save(&self) -> Result<()> {
         // Not atomic, so a replaced process may deliver one more batch. Such a sink is at least once anyway.
         if !self.sink_holds_position && self.checkpoint.read(&self.id).await?.epoch > self.record.epoch {
             return Err(Error::replaced());

@@ -2,16 +2,16 @@
 
 use deltatap_core::{Cursor, Error, Mode, Position, Recipe, Result, StreamId, TargetState};
 
-use crate::{OnExisting, Policy, progress::Found};
+use crate::{OnExisting, Policy, Stream, progress::Found};
 
 const RESET: &str = "run `deltatap reset` on this pipeline to start again";
 
-pub(crate) struct Facts<'a> {
-    pub(crate) id: &'a StreamId,
-    pub(crate) policy: &'a Policy,
+struct Facts<'a> {
+    id: &'a StreamId,
+    policy: &'a Policy,
     /// What this run would store: its source, table and recipe.
-    pub(crate) ours: &'a Position,
-    pub(crate) found: &'a Found,
+    ours: &'a Position,
+    found: &'a Found,
 }
 
 #[derive(Debug, PartialEq)]
@@ -25,7 +25,13 @@ pub(crate) enum Resume {
     Adopt(StreamId),
 }
 
-pub(crate) fn decide(facts: &Facts<'_>) -> Result<Resume> {
+impl Stream {
+    pub(crate) fn resume(&self, ours: &Position, found: &Found) -> Result<Resume> {
+        decide(&Facts { id: &self.id, policy: &self.policy, ours, found })
+    }
+}
+
+fn decide(facts: &Facts<'_>) -> Result<Resume> {
     match stored_cursor(&facts.found.target, facts.ours)? {
         Some(cursor) => Ok(Resume::From(cursor.clone())),
         None => decide_start(facts),
@@ -72,7 +78,7 @@ fn changed_setting(was: &Recipe, is: &Recipe) -> Option<&'static str> {
 
 fn decide_start(facts: &Facts<'_>) -> Result<Resume> {
     let (target, is_mirror) = (&facts.found.target, facts.ours.recipe.mode.holds_current_state());
-    let others = || target.others.iter().filter(|(_, position)| position.cursor.is_some());
+    let others = || target.others.iter().filter(|(_, position)| position.has_progress());
     let same_source = |position: &Position| position.table_id == facts.ours.table_id;
     if let Some((old, _)) = others().find(|(id, at)| same_source(at) && facts.policy.was_called(facts.id, id)) {
         return Ok(Resume::Adopt(old.clone()));
@@ -99,7 +105,7 @@ fn decide_start(facts: &Facts<'_>) -> Result<Resume> {
     if is_mirror && (rows_are_ours || facts.policy.on_existing == OnExisting::Replace) {
         return Ok(Resume::Reload);
     }
-    if target.position.is_none() && facts.found.checkpointed.as_ref().is_some_and(|at| at.cursor.is_some()) {
+    if target.position.is_none() && facts.found.checkpointed.as_ref().is_some_and(Position::has_progress) {
         return Err(Error::failed("the checkpoint has progress, but the target has rows and no record of it").help(
             "restore the target's progress together with its rows; or empty the target, which is then filled again",
         ));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::{array::RecordBatch, datatypes::SchemaRef};
 use deltatap_core::{
-    Aggregate, ChangeType, Contents, Layout, Mode, Recipe, Result, Rows, Write,
+    Aggregate, ChangeType, Contents, Error, Layout, Mode, Recipe, Result, Rows, Version, Write,
     change::{Changes, change_schema, with_change_columns},
     find_column,
 };
@@ -46,7 +46,9 @@ pub enum OnChange {
 
 /// A shape, bound to one schema of the table.
 pub(crate) struct Bound {
-    shape: Shape,
+    pub(crate) shape: Shape,
+    /// The shape's, which the sink is not told in `append` mode.
+    pub(crate) key: Vec<usize>,
     pub(crate) table: SchemaRef,
     pub(crate) transform: Transform,
     pub(crate) layout: Layout,
@@ -76,15 +78,18 @@ impl Shape {
         let schema = if self.mode == Mode::Changes { with_change_columns(data)? } else { data.clone() };
         let layout = match self.mode {
             Mode::Rollup => rollup::layout(data, &self.aggregates)?,
-            mode => Layout { mode, schema, key, order_by },
+            Mode::Append => Layout { mode: Mode::Append, schema, key: Vec::new(), order_by },
+            mode => Layout { mode, schema, key: key.clone(), order_by },
         };
-        Ok(Bound { shape: self.clone(), table: table.clone(), transform, layout })
+        Ok(Bound { shape: self.clone(), key, table: table.clone(), transform, layout })
     }
 }
 
 /// What shaping needs to know about a batch's sink, and about its place in its plan.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct Placement {
+pub(crate) struct Placement<'a> {
+    pub(crate) contents: Contents,
+    pub(crate) rewrites: &'a [Version],
     pub(crate) ordered: bool,
     pub(crate) checks_loaded_keys: bool,
     pub(crate) last: bool,
@@ -102,40 +107,20 @@ impl Bound {
 
     pub(crate) fn write(
         self: &Arc<Self>,
-        contents: Contents,
-        place: Placement,
+        place: Placement<'_>,
         rows: Rows,
         sieve: Option<Arc<Sieve>>,
     ) -> Result<(Write, Rows)> {
-        if self.layout.mode == Mode::Append && contents == Contents::Snapshot {
-            return Ok((Write::Append, self.map(rows, |bound, batch| bound.transform.apply_to_data(batch))));
+        let transformed = |rows| self.transformed(place.contents, rows);
+        match self.layout.mode {
+            Mode::Append => Ok((Write::Append, self.appended(place, rows)?)),
+            Mode::Changes => Ok((Write::Append, self.feed(place, transformed(rows))?)),
+            Mode::Mirror => self.mirror(place, transformed(rows), sieve),
+            Mode::Rollup => {
+                let write = if place.contents == Contents::Reload { Write::Replace } else { Write::Merge };
+                Ok((write, rollup::deltas(&self.layout, transformed(rows))?))
+            }
         }
-        let rows = self.map(rows, move |bound, batch| match contents {
-            Contents::Upserts if !bound.is_ranked() => bound.transform.apply_or_delete(batch, &bound.layout.key),
-            _ => bound.transform.apply(batch),
-        });
-        if self.layout.mode == Mode::Mirror {
-            let rows = match sieve {
-                Some(sieve) => self.map(rows, move |_, batch| sieve.keyed(batch)),
-                None => rows,
-            };
-            return self.mirror(contents, place, rows);
-        }
-        if self.layout.mode == Mode::Rollup {
-            let write = if contents == Contents::Reload { Write::Replace } else { Write::Merge };
-            return Ok((write, rollup::deltas(&self.layout, rows)?));
-        }
-        let rows = match contents {
-            Contents::Changes if !self.layout.key.is_empty() => sorted(rows, Pair::new(&self.layout)?),
-            Contents::Changes if place.ordered => sorted(rows, InOrder::new(change_schema(self.transform.schema()))?),
-            _ => rows,
-        };
-        let rows = self.map(rows, |Self { shape, .. }, batch| match shape.mode {
-            Mode::Append => changes::inserts(batch, shape.on_change == OnChange::Skip),
-            _ if shape.only.is_empty() => Ok(batch.clone()),
-            _ => changes::only(batch, &shape.only),
-        });
-        Ok((Write::Append, rows))
     }
 
     /// What a mirror should hold, given a snapshot. Without `order_by`, a null or repeated key is passed on.
@@ -147,8 +132,48 @@ impl Bound {
         Ok(self.map(rows, |_, batch| Changes::of(batch).data()))
     }
 
-    fn mirror(self: &Arc<Self>, contents: Contents, place: Placement, rows: Rows) -> Result<(Write, Rows)> {
-        let (write, effect) = match contents {
+    /// The change rows after `where` and `select`.
+    fn transformed(self: &Arc<Self>, contents: Contents, rows: Rows) -> Rows {
+        self.map(rows, move |bound, batch| match contents {
+            Contents::Upserts if bound.is_ranked() => bound.contenders(batch),
+            Contents::Upserts => bound.transform.apply_or_delete(batch, &bound.key),
+            _ => bound.transform.apply(batch),
+        })
+    }
+
+    /// A key has many rows, so there is no telling whether one that does not pass is the winner, updated.
+    fn contenders(&self, upserts: &RecordBatch) -> Result<RecordBatch> {
+        let passing = self.transform.apply(upserts)?;
+        if passing.num_rows() < upserts.num_rows() && !self.transform.filters_only_by(&self.key) {
+            return Err(Error::history_lost(
+                "a row does not meet `where`, and a watermark cannot tell whether it used to win its key's `order_by`",
+            ));
+        }
+        Ok(passing)
+    }
+
+    fn feed(self: &Arc<Self>, place: Placement<'_>, rows: Rows) -> Result<Rows> {
+        let rows = match place.contents {
+            Contents::Changes if self.key.is_empty() => self.in_order_if(place.ordered, rows)?,
+            Contents::Changes => sorted(rows, Pair::new(&self.layout)?),
+            _ => rows,
+        };
+        if self.shape.only.is_empty() {
+            return Ok(rows);
+        }
+        Ok(self.map(rows, |bound, batch| changes::only(batch, &bound.shape.only)))
+    }
+
+    pub(crate) fn in_order_if(&self, ordered: bool, rows: Rows) -> Result<Rows> {
+        Ok(if ordered { sorted(rows, InOrder::new(change_schema(self.transform.schema()))?) } else { rows })
+    }
+
+    fn mirror(self: &Arc<Self>, place: Placement<'_>, rows: Rows, sieve: Option<Arc<Sieve>>) -> Result<(Write, Rows)> {
+        let rows = match sieve {
+            Some(sieve) => self.map(rows, move |_, batch| sieve.keyed(batch)),
+            None => rows,
+        };
+        let (write, effect) = match place.contents {
             Contents::Snapshot if self.is_ranked() => (Write::Merge, Effect::Upserts),
             Contents::Snapshot if place.checks_loaded_keys => {
                 let keyed = |bound: &Self, batch: &RecordBatch| {
@@ -168,16 +193,16 @@ impl Bound {
     }
 
     /// Applies `step` to each batch, and drops the batches that it empties.
-    fn map(
+    pub(crate) fn map(
         self: &Arc<Self>,
         rows: Rows,
-        step: impl Fn(&Self, &RecordBatch) -> Result<RecordBatch> + Send + 'static,
+        mut step: impl FnMut(&Self, &RecordBatch) -> Result<RecordBatch> + Send + 'static,
     ) -> Rows {
         let bound = self.clone();
         rows.map(move |batch| step(&bound, &batch?)).try_filter(|batch| ready(batch.num_rows() > 0)).boxed()
     }
 }
 
-fn sorted(rows: Rows, job: impl Regroup) -> Rows {
+pub(crate) fn sorted(rows: Rows, job: impl Regroup) -> Rows {
     regroup(rows, job, SORT_MEMORY)
 }

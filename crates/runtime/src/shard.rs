@@ -16,7 +16,8 @@ impl Shard {
     /// A table goes to the shard that hashes highest with it, so a change of `count` moves as few as it can. Shards
     /// of different releases must agree on this.
     pub fn owns(self, pipeline: &str, table: &str) -> bool {
-        (0..self.count).max_by_key(|shard| fingerprint(&(pipeline, table, shard))) == Some(self.index)
+        let table = table.to_lowercase();
+        (0..self.count).max_by_key(|shard| fingerprint(&(pipeline, &table, shard))) == Some(self.index)
     }
 }
 

@@ -25,8 +25,10 @@ pub struct Status {
     /// Rows that went to `dead_letter`.
     pub dead_letters: u64,
     pub last_fault: Option<Fault>,
-    /// The load that a retrying stream has planned. It shows only once rows come, since the fault may be in them.
-    retried_load: Option<Phase>,
+    /// How often the process has taken the stream back.
+    pub(crate) reclaimed: u32,
+    /// What a retrying stream is in the middle of. It shows only once rows come, since the fault may be in them.
+    suspended: Option<Phase>,
     /// When versions that are not delivered yet were first seen, the oldest first.
     sightings: VecDeque<(Version, Instant)>,
 }
@@ -102,11 +104,21 @@ impl Status {
 
     pub(crate) fn begin_load(&mut self, total: Option<u64>) {
         let loading = Phase::Loading { read: 0, total };
-        if self.phase == Phase::Retrying { self.retried_load = Some(loading) } else { self.phase = loading }
+        if self.phase == Phase::Retrying { self.suspended = Some(loading) } else { self.phase = loading }
+    }
+
+    pub(crate) fn stall(&mut self, silence: &Error) {
+        let suspended = if self.phase == Phase::Retrying { self.suspended } else { Some(self.phase) };
+        self.met(silence, Phase::Retrying);
+        self.suspended = suspended;
+    }
+
+    pub(crate) fn wake(&mut self) {
+        self.phase = self.suspended.take().unwrap_or(self.phase);
     }
 
     pub(crate) fn read(&mut self, rows: u64) {
-        self.phase = self.retried_load.take().unwrap_or(self.phase);
+        self.wake();
         if let Phase::Loading { read, .. } = &mut self.phase {
             *read += rows;
         }
@@ -115,14 +127,14 @@ impl Status {
     /// A commit shows that a fault has passed, even if the stream has yet to catch up.
     pub(crate) fn flow(&mut self) {
         if self.phase == Phase::Retrying {
-            self.phase = self.retried_load.take().unwrap_or(Phase::Following);
+            self.phase = self.suspended.take().unwrap_or(Phase::Following);
         }
     }
 
     pub(crate) fn met(&mut self, error: &Error, phase: Phase) {
         self.retries += u64::from(phase == Phase::Retrying);
         self.last_fault = Some(Fault { message: format!("{error:#}"), at: SystemTime::now() });
-        (self.phase, self.retried_load) = (phase, None);
+        (self.phase, self.suspended) = (phase, None);
     }
 }
 

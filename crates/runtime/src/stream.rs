@@ -1,19 +1,16 @@
 //! One table into one sink, through any number of sessions.
 
-use std::{ops::RangeInclusive, sync::Arc, time::Duration};
+use std::{ops::RangeInclusive, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use deltatap_core::{
-    ByteSize, Epoch, Error, ErrorKind, Interval, Mode, Position, Result, Sink, Start, StreamId, Table, Version,
-};
+use deltatap_core::{Epoch, Error, ErrorKind, Mode, Position, Result, Sink, StreamId, Table, Version};
 use deltatap_net::Backoff;
-use schemars::JsonSchema;
-use serde::Deserialize;
+use futures::FutureExt;
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 use tracing::{Instrument, info_span, warn};
 
 use crate::{
-    Budget, Checkpoint, DeadLetter, Feed, Phase, Shape, Status, maintenance,
+    Budget, Checkpoint, Feed, OnHistoryLost, Phase, Policy, Shape, Status, maintenance,
     recovery::{self, Failure, Recovery},
     session::Session,
 };
@@ -32,48 +29,6 @@ pub struct Stream {
     pub shape: Shape,
     pub policy: Policy,
     pub status: watch::Sender<Status>,
-}
-
-/// Where a stream starts, how it batches, and which surprises it may settle by itself.
-#[derive(Debug, Clone, Default)]
-pub struct Policy {
-    pub start: Start,
-    pub batch: Batching,
-    pub on_history_lost: OnHistoryLost,
-    pub on_existing: OnExisting,
-    pub shared: bool,
-    /// `pipeline/sink`, or whichever of the two changed.
-    pub renamed_from: Option<String>,
-    pub dead_letter: Option<DeadLetter>,
-}
-
-#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-pub struct Batching {
-    /// The least time between batches once the stream has caught up. Longer gives fewer, larger commits.
-    pub every: Option<Interval>,
-    /// The size of source files to aim for in one batch (default 256MB). A batch holds whole files and versions.
-    pub max_size: Option<ByteSize>,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum OnHistoryLost {
-    /// Stop the stream.
-    #[default]
-    Stop,
-    /// Let a mirror or a rollup reload the table and drop its stale rows, in one atomic step.
-    Resync,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub enum OnExisting {
-    /// Stop the stream.
-    #[default]
-    Stop,
-    /// Replace them with the table's rows, in one atomic step.
-    Replace,
 }
 
 /// What all the streams of one process share.
@@ -111,24 +66,6 @@ pub(crate) struct Memory {
     pub(crate) failing_since: Option<Instant>,
 }
 
-impl Policy {
-    /// The pipeline and sink names that `renamed_from` may stand for.
-    pub(crate) fn former_ids(&self, id: &StreamId) -> Vec<StreamId> {
-        let named =
-            |pipeline: &str, sink: &str| StreamId { pipeline: pipeline.into(), sink: sink.into(), ..id.clone() };
-        match self.renamed_from.as_deref().map(|name| name.split_once('/').ok_or(name)) {
-            Some(Ok((pipeline, sink))) => vec![named(pipeline, sink)],
-            Some(Err(name)) => vec![named(&id.pipeline, name), named(name, &id.sink)],
-            None => Vec::new(),
-        }
-    }
-
-    /// The table's name is left out, since a provider may rename a table or a user move one.
-    pub(crate) fn was_called(&self, id: &StreamId, other: &StreamId) -> bool {
-        self.former_ids(id).iter().any(|former| former.pipeline == other.pipeline && former.sink == other.sink)
-    }
-}
-
 impl Stream {
     /// Runs until `run` is stopped, or has caught up if it is `once`, or meets an error that needs a person.
     pub async fn run(&self, run: &Run) -> Result<()> {
@@ -146,8 +83,9 @@ impl Stream {
             run.stop.cancelled().await;
             tokio::time::sleep(GRACE).await;
         };
-        let outcome: Result<()> = tokio::select! {
-            outcome = work.instrument(info_span!("stream", id = %self.id)) => outcome,
+        let work = AssertUnwindSafe(work.instrument(info_span!("stream", id = %self.id))).catch_unwind();
+        let outcome = tokio::select! {
+            outcome = work => outcome.unwrap_or_else(|_| Err(crate::panicked())),
             () = out_of_grace => Ok(()),
         };
         self.status.send_modify(|status| match &outcome {
@@ -198,7 +136,7 @@ impl Stream {
             may_resync: self.shape.mode.holds_current_state() && self.policy.on_history_lost == OnHistoryLost::Resync,
             // A sink that holds no position delivers as it stages, so nothing can be tried out on it.
             may_sift: self.policy.dead_letter.is_some()
-                && self.sink.capabilities().holds_position
+                && self.holds_position()
                 && error.may_blame_a_row()
                 && !memory.sifting,
             reloads: memory.reloads,
@@ -222,6 +160,15 @@ impl Stream {
             ),
             _ => error,
         }
+    }
+
+    /// The least time between batches once the stream has caught up.
+    pub(crate) fn batch_interval(&self) -> Option<Duration> {
+        self.policy.batch.every.map(|every| every.0).or(self.sink.batch_interval())
+    }
+
+    pub(crate) fn holds_position(&self) -> bool {
+        self.sink.capabilities().holds_position
     }
 
     pub(crate) fn set_phase(&self, phase: Phase) {

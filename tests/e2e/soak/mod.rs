@@ -1,6 +1,7 @@
 //! Every sink at once, through many kills and then one long-lived process. `tests/soak` runs it.
 
 mod endpoint;
+mod patience;
 mod relay;
 mod troubles;
 

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use deltatap_core::{Error, ErrorKind, Result, StreamId};
+use deltatap_core::{Epoch, Error, ErrorKind, Result};
 use deltatap_runtime::{Budget, Phase, Run, Shard, Stream, take_epoch};
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use tokio_util::sync::CancellationToken;
@@ -20,7 +20,8 @@ pub(super) struct Settings {
 
 enum Event {
     Listed(usize, Result<Vec<String>>),
-    Ended(usize, StreamId, Result<()>),
+    Ended(usize, Arc<Stream>, Result<()>),
+    Reclaimed(usize, Arc<Stream>, Epoch),
     Stopping,
 }
 
@@ -87,9 +88,17 @@ impl Supervisor<'_> {
                     self.new_streams(index, listing).into_iter().for_each(|stream| self.start(index, stream, run));
                     self.list_later(index);
                 }
-                Some(Event::Ended(index, id, outcome)) => {
-                    self.running[index].entry(id.table.clone()).and_modify(|count| *count -= 1);
-                    self.outcomes.record(&self.pipelines[index], &id, outcome);
+                Some(Event::Ended(index, stream, outcome)) => {
+                    self.running[index].entry(stream.id.table.clone()).and_modify(|count| *count -= 1);
+                    let has_moved = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Replaced);
+                    self.outcomes.record(&self.pipelines[index], &stream.id, outcome);
+                    if has_moved && self.shard.is_some() && !run.once {
+                        let reclaimed = async move { Event::Reclaimed(index, stream.clone(), stream.reclaim().await) };
+                        self.events.push(reclaimed.boxed_local());
+                    }
+                }
+                Some(Event::Reclaimed(index, stream, epoch)) if !run.stop.is_cancelled() => {
+                    self.start(index, stream, &Run { epoch, ..run.clone() });
                 }
                 _ => {}
             }
@@ -118,9 +127,11 @@ impl Supervisor<'_> {
         for (gone, _) in running.extract_if(|table, count| *count == 0 && tables.binary_search(table).is_err()) {
             self.board.forget(pipeline.name(), &gone);
         }
+        let gone: Vec<_> = running.keys().filter(|table| tables.binary_search(table).is_err()).cloned().collect();
         let mut streams = Vec::new();
         for table in tables {
-            if running.contains_key(&table) {
+            // A table that the provider has respelt is still followed under its old name, which the server takes too.
+            if running.contains_key(&table) || gone.iter().any(|name| name.to_lowercase() == table.to_lowercase()) {
                 continue;
             }
             // Every shard sets up every table, so that all agree on which of two tables has a target.
@@ -137,12 +148,11 @@ impl Supervisor<'_> {
     }
 
     fn start(&mut self, index: usize, stream: Arc<Stream>, run: &Run) {
-        let id = stream.id.clone();
-        *self.running[index].entry(id.table.clone()).or_default() += 1;
+        *self.running[index].entry(stream.id.table.clone()).or_default() += 1;
         self.board.add(stream.clone());
-        let ended = tokio::spawn(run_stream(stream, run.clone())).map(move |ended| {
+        let ended = tokio::spawn(run_stream(stream.clone(), run.clone())).map(move |ended| {
             let outcome = ended.unwrap_or_else(|cause| Err(Error::failed("the stream ended early").caused_by(cause)));
-            Event::Ended(index, id, outcome)
+            Event::Ended(index, stream, outcome)
         });
         self.events.push(ended.boxed_local());
     }

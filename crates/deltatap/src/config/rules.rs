@@ -1,6 +1,7 @@
 //! Which of a sink's settings go together. One that would have no effect is refused, since it shows a mistaken belief.
 
 use deltatap_core::{Capabilities, Error, Mode, Result, Start};
+use deltatap_runtime::OnChange;
 
 use super::sections::{SinkSection, SourceSection, TableSection};
 
@@ -23,6 +24,7 @@ pub(super) fn for_table(mut sink: SinkSection, table: &TableSection, capabilitie
         (sink.order_by, sink.on_existing) = (Vec::new(), None);
     }
     match mode {
+        Mode::Append if sink.on_change == Some(OnChange::Skip) => {}
         Mode::Append => sink.key.clear(),
         Mode::Mirror | Mode::Changes | Mode::Rollup => sink.on_change = None,
     }
@@ -64,10 +66,11 @@ pub(super) fn mode(sink: &SinkSection, capabilities: Capabilities) -> Result<Mod
             .help("add the columns that identify a row: `key: [id]`")
             .at("mode"));
     }
+    let pairs_to_skip = mode == Mode::Append && sink.on_change == Some(OnChange::Skip);
     let settings: [(&str, bool, &[Mode]); 8] = [
         ("group_by", !sink.group_by.is_empty(), &[Mode::Rollup]),
         ("aggregate", !sink.aggregate.0.is_empty(), &[Mode::Rollup]),
-        ("key", !sink.key.is_empty(), &[Mode::Mirror, Mode::Changes]),
+        ("key", !sink.key.is_empty() && !pairs_to_skip, &[Mode::Mirror, Mode::Changes]),
         ("order_by", !sink.order_by.is_empty(), &[Mode::Mirror]),
         ("on_existing", sink.on_existing.is_some(), &[Mode::Mirror, Mode::Rollup]),
         ("only", !sink.only.is_empty(), &[Mode::Changes]),

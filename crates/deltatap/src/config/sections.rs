@@ -81,7 +81,8 @@ pub(crate) struct SinkSection {
     pub(super) r#type: String,
     /// What the target holds. The default depends on the sink's type and on whether there is a `key`.
     pub(super) mode: Option<Mode>,
-    /// The columns that identify a row. A mirror keeps one row for each key; `changes` pairs updates by it.
+    /// The columns that identify a row. A mirror keeps one row for each key; `changes` pairs updates by it, and
+    /// so does `append` with `on_change: skip`.
     #[serde(default)]
     pub(super) key: Vec<String>,
     /// Lets a mirror's key repeat in the source: the row with the greatest value of these columns wins.

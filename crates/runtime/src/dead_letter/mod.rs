@@ -28,7 +28,7 @@ use serde_json::json;
 use tracing::warn;
 
 use self::search::{Search, merge_ops};
-use crate::{delivery::stage, file_name, fingerprint};
+use crate::{file_name, fingerprint, staging::stage};
 
 /// Where a stream's refused rows go.
 #[derive(Debug, Clone)]

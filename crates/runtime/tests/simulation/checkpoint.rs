@@ -1,4 +1,4 @@
-//! The checkpoint's store, as one process reaches it. Checkpoints only get and put.
+//! The checkpoint's store, as one process reaches it. Checkpoints only get, put and list.
 
 use std::{fmt, io};
 
@@ -63,8 +63,10 @@ impl ObjectStore for Process {
         unreachable!()
     }
 
-    async fn list_with_delimiter(&self, _: Option<&Path>) -> Result<ListResult> {
-        unreachable!()
+    async fn list_with_delimiter(&self, folder: Option<&Path>) -> Result<ListResult> {
+        self.step("list checkpoint").await.map_err(disk_full)?;
+        let store = self.world.state().checkpoint.clone();
+        store.list_with_delimiter(folder).await
     }
 
     async fn copy_opts(&self, _: &Path, _: &Path, _: CopyOptions) -> Result<()> {

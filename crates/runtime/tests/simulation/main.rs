@@ -22,7 +22,7 @@ use crate::{oracle::WRONG_ROWS, schedule::simulate, target::Guards, world::Repor
 const SCHEDULES: u64 = 3000;
 
 /// If one of these never happens, the schedules have stopped testing it.
-const MUST_HAPPEN: [&str; 24] = [
+const MUST_HAPPEN: [&str; 25] = [
     "crash: describe",
     "crash: plan",
     "crash: read",
@@ -47,6 +47,7 @@ const MUST_HAPPEN: [&str; 24] = [
     "lose checkpoint",
     "reset",
     "rename",
+    "outrun by the former name",
 ];
 
 fn number(variable: &str) -> Option<u64> {

@@ -6,10 +6,11 @@ use std::{
     time::{Duration, UNIX_EPOCH},
 };
 
-use deltatap_core::{Epoch, ErrorKind, Mode, Start};
-use deltatap_runtime::{Policy, Run, Shape, take_epoch};
+use deltatap_core::{Epoch, ErrorKind, Mode, Start, Version};
+use deltatap_runtime::{Phase, Policy, Run, Shape, take_epoch};
 use deltatap_transform::sql::Query;
 use fastrand::Rng;
+use tokio::time::{sleep, timeout};
 
 use crate::{
     history::History,
@@ -41,10 +42,10 @@ fn a_position_with_no_rows_is_committed_at_most_once_a_minute_and_at_exit() {
             (position.sequence, Place::of(&position.cursor.unwrap()).next - 1)
         };
         for version in 1..=150 {
-            tokio::time::sleep(Duration::from_secs(1)).await;
+            sleep(Duration::from_secs(1)).await;
             world.state().head = version;
         }
-        tokio::time::sleep(Duration::from_secs(5)).await;
+        sleep(Duration::from_secs(5)).await;
         assert!(matches!(stored(), (3, 118..=126)), "the start and two minutes: {:?}", stored());
         running.stop.cancel();
         running.outcome.await.unwrap().unwrap().unwrap();
@@ -96,4 +97,50 @@ fn a_batch_id_depends_on_the_range_and_the_sql_but_not_on_the_run() {
     assert_eq!(id, id_of(2, 3, "value < 100"));
     assert_ne!(id, id_of(1, 4, "value < 100"));
     assert_ne!(id, id_of(1, 3, "value < 200"));
+}
+
+#[test]
+fn a_stream_is_taken_back_only_when_it_is_behind_and_nobody_moves_it() {
+    on_a_paused_clock(1, async {
+        let (world, hour) = (world(Start::Snapshot, SINK, some_history()), Duration::from_secs(3600));
+        let process =
+            |number| Process::new(&world, number, 1).stream("old", Shape::new(Mode::Changes), Policy::default());
+        let (older, newer, far_ahead) = (process(1), process(2), Epoch(i64::MAX / 2));
+        newer.run(&Run::once(far_ahead)).await.unwrap();
+        assert!(timeout(hour, older.reclaim()).await.is_err(), "it has caught up");
+
+        let slow_owner = async {
+            for _ in 0..4 {
+                world.state().head += 1;
+                sleep(Duration::from_secs(100)).await;
+                newer.run(&Run::once(far_ahead)).await.unwrap();
+            }
+        };
+        tokio::select! {
+            _ = older.reclaim() => panic!("its owner is at work"),
+            () = slow_owner => {}
+        }
+
+        world.state().head += 1;
+        world.state().checkpoint = Arc::default();
+        let epoch = timeout(Duration::from_secs(180), older.reclaim()).await.unwrap();
+        older.run(&Run::once(epoch)).await.unwrap();
+        assert_eq!(older.status.borrow().version, Some(Version(5)));
+        assert_eq!(world.state().report.violation, None);
+
+        newer.reset(Epoch(epoch.0 + 1)).await.unwrap();
+        assert!(timeout(hour, older.reclaim()).await.is_err(), "it was reset");
+    });
+}
+
+#[test]
+fn a_stream_that_panics_has_failed() {
+    on_a_paused_clock(1, async {
+        let world = world(Start::Snapshot, SINK, some_history());
+        // The source panics when it is asked for a version that its history lacks.
+        world.state().head = 1_000_000;
+        let stream = Process::new(&world, 1, 1).stream("old", Shape::new(Mode::Changes), Policy::default());
+        assert!(stream.run(&Run::once(Epoch(1))).await.unwrap_err().to_string().contains("internal error"));
+        assert_eq!(stream.status.borrow().phase, Phase::Failed);
+    });
 }

@@ -125,11 +125,10 @@ impl Schedule {
         state.report.count("restore");
     }
 
-    /// The former name can be found, and shut out, only once it has progress. Otherwise its process must stop first.
+    /// The former name's process runs on wherever the sink can shut it out, and no restore can undo that.
     async fn rename(&mut self) {
-        let may_overlap = self.world.scenario.sink.holds_position
-            && !self.world.scenario.events.contains(&Event::Restore)
-            && self.place().is_some();
+        let may_overlap =
+            self.world.scenario.sink.holds_position && !self.world.scenario.events.contains(&Event::Restore);
         if !may_overlap {
             self.kill_all().await;
         }
@@ -150,7 +149,7 @@ impl Schedule {
         let process = Process::new(&self.world, self.started, self.random.u64(..));
         let every = (self.random.u8(..5) == 0).then_some(Interval(Duration::from_secs(3)));
         let batch = Batching { every, max_size: Some(ByteSize(1 << self.random.u8(..6))) };
-        let policy = Policy { batch, renamed_from: self.renamed.then(|| "old".into()), ..Policy::default() };
+        let policy = Policy { batch, renamed_from: self.renamed.then(|| "simulation/old".into()), ..Policy::default() };
         let stream = process.stream(if self.renamed { "new" } else { "old" }, self.shape.clone(), policy);
         (process, stream)
     }

@@ -64,8 +64,14 @@ impl ModelWriter {
             let marks = [("slice", position.within.is_some()), ("reload", write == Some(Write::Replace))];
             marks.into_iter().filter(|(_, holds)| *holds).for_each(|(mark, _)| state.report.count(mark));
             state.report.note(format_args!("  {}: {:?} {:?}", connection.name, position.cursor, position.within));
-            let verdict = oracle::after_commit(world, state, &position);
-            state.report.judge(verdict);
+            // A renamed stream's starting point stands only once its former name is released.
+            let former = state.server.inspect("old").position.and_then(|position| position.cursor);
+            if write.is_none() && former.is_some() && former != position.cursor {
+                state.report.count("outrun by the former name");
+            } else {
+                let verdict = oracle::after_commit(world, state, &position);
+                state.report.judge(verdict);
+            }
             Ok(())
         });
         committed.await

@@ -72,7 +72,7 @@ impl Process {
             parts.push(self.part(&schema, version, Place { loaded, ..place }, rows[done..end].to_vec()));
             done = end;
             if loaded.is_none() || request.until.is_some() {
-                return Plan { schema, contents: Contents::Snapshot, parts };
+                return Plan { schema, contents: Contents::Snapshot, parts, rewrites: Vec::new() };
             }
         }
     }
@@ -91,7 +91,7 @@ impl Process {
                 first = version + 1;
             }
         }
-        Plan { schema, contents: Contents::Changes, parts }
+        Plan { schema, contents: Contents::Changes, parts, rewrites: Vec::new() }
     }
 }
 

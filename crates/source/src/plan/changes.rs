@@ -27,6 +27,8 @@ struct Step {
     bytes: u64,
     /// Whether the reads may include rows that did not change.
     inexact: bool,
+    /// Whether an update may come as a delete and an insert.
+    rewrites: bool,
     not_before: Option<i64>,
 }
 
@@ -74,8 +76,14 @@ impl Planner {
 
         let columns = Columns::of(&shape, &projection.scan.columns);
         let base = Place { table_id: place.table_id.clone(), columns, ..Default::default() };
+        let rewrites = steps.iter().filter(|step| step.rewrites).map(|step| step.version).collect();
         let parts = cut(steps, part_bytes).into_iter().map(|steps| part(steps, &base, &projection));
-        Ok(Plan { schema: shape.arrow.clone(), contents: Contents::Changes, parts: parts.collect::<Result<_>>()? })
+        Ok(Plan {
+            schema: shape.arrow.clone(),
+            contents: Contents::Changes,
+            parts: parts.collect::<Result<_>>()?,
+            rewrites,
+        })
     }
 }
 
@@ -88,6 +96,9 @@ impl Step {
         }
         let has_cdc = files.iter().any(|file| file.kind == FileKind::Cdc);
         files.retain(|file| !has_cdc || file.kind == FileKind::Cdc);
+        let inexact = !from_feed && !has_cdc;
+        let has = |kind| files.iter().any(|file| file.kind == kind);
+        let rewrites = inexact && has(FileKind::Add) && has(FileKind::Remove);
         files.sort_by(|a, b| a.id.cmp(&b.id));
         let (shape, predicate) = (&projection.shape, projection.scan.predicate.as_ref());
         let reads: Vec<_> = pair(files)
@@ -98,7 +109,7 @@ impl Step {
             })
             .collect();
         let bytes = reads.iter().map(|read| read.file.size.max(1)).sum();
-        Self { version, reads, bytes, inexact: !from_feed && !has_cdc, not_before }
+        Self { version, reads, bytes, inexact, rewrites, not_before }
     }
 
     fn needs_difference(&self) -> bool {

@@ -169,7 +169,7 @@ impl SnapshotScan {
     }
 
     pub(super) fn plan(&self, contents: Contents, parts: Vec<Part>) -> Plan {
-        Plan { schema: self.shape.arrow.clone(), contents, parts }
+        Plan { schema: self.shape.arrow.clone(), contents, parts, rewrites: Vec::new() }
     }
 
     /// The version counts too, because it fixes the schema and the deletion vectors.

@@ -132,7 +132,12 @@ impl Source for Script {
             rows: rows(batch),
         };
         let contents = if is_snapshot { Contents::Snapshot } else { Contents::Changes };
-        Ok(Some(Plan { schema: SCHEMA.clone(), contents, parts: (next..end).map(part).collect() }))
+        Ok(Some(Plan {
+            schema: SCHEMA.clone(),
+            contents,
+            parts: (next..end).map(part).collect(),
+            rewrites: Vec::new(),
+        }))
     }
 
     fn version(&self, cursor: &Cursor) -> Result<Option<Version>> {

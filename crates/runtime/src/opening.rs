@@ -1,0 +1,86 @@
+//! Opens a stream's writer, and settles the point that the stream goes on from.
+
+use std::sync::{Arc, Mutex};
+
+use deltatap_core::{Error, Position, Result, Start, Table};
+use tracing::info;
+
+use crate::{Run, Stream, progress::Progress, resume::Resume, session::Session, stream::Memory};
+
+impl<'a> Session<'a> {
+    pub(crate) async fn open(stream: &'a Stream, run: &'a Run, memory: &'a mut Memory, table: &Table) -> Result<Self> {
+        let (source, start) = (&stream.feed.source, stream.policy.start);
+        let bound = Arc::new(stream.shape.bind(&table.schema)?);
+        memory.first_head.get_or_insert(table.version);
+        if start == Start::Latest {
+            remember_start(stream, table).await?;
+        }
+        let (mut progress, found) = Progress::open(stream, &stream.id, run.epoch).await?;
+        memory.ever_opened = true;
+        if memory.ceiling.is_some() {
+            progress.forget_unsettled();
+        }
+        let (blank, found) = (stream.blank_position(table), stream.with_former_names(found).await?);
+        let resume = stream.resume(&blank, &found)?;
+        let is_new = matches!(resume, Resume::Begin | Resume::Reload);
+        let resume = if memory.reloads > 0 && !matches!(resume, Resume::Adopt(_)) { Resume::Reload } else { resume };
+        let mut former = None;
+        let cursor = match (&resume, progress.began()) {
+            (Resume::From(cursor), _) => cursor.clone(),
+            (Resume::Begin, Some(began)) if start == Start::Latest => began.clone(),
+            (Resume::Begin, _) => source.begin(start, table).await?,
+            (Resume::Reload, _) => source.begin(Start::Snapshot, table).await?,
+            (Resume::Adopt(old), _) => former.insert(stream.progress_of(old, run.epoch, &blank).await?).0.clone(),
+        };
+        let mut session = Self {
+            reloading: resume == Resume::Reload,
+            bound: Mutex::new(bound.clone()),
+            unsaved: false,
+            last_commit: None,
+            prepared: None,
+            stream,
+            run,
+            memory,
+            progress,
+            blank,
+            cursor,
+        };
+        session.report()?;
+        // The first two starting points cannot be worked out again after a crash. A renamed stream's keeps its former
+        // name from starting.
+        let must_store = start == Start::Latest || !stream.holds_position() || stream.policy.renamed_from.is_some();
+        if let Some((cursor, record)) = former {
+            session.prepare(&bound.layout).await?;
+            session.progress.adopt(record, Position { cursor: Some(cursor), ..session.blank.clone() }).await?;
+        } else if resume == Resume::Begin && must_store {
+            session.prepare(&bound.layout).await?;
+            session.commit(None, session.cursor.clone()).await?;
+        } else if resume == Resume::Begin && start == Start::Snapshot {
+            // Only a prepared writer knows how many parts it can take at once, which the plan depends on.
+            session.prepare(&bound.layout).await?;
+        }
+        if let Some(old) = stream.release_former_names(run.epoch, &session.blank, &found, is_new).await? {
+            session.progress.commit(None, session.blank.clone().released()).await?;
+            return Err(Error::transient(format!("the stream {old} made progress, which this one is to take over")));
+        }
+        info!(target = stream.sink.target(), mode = %stream.shape.mode, table_version = table.version.0, "started");
+        Ok(session)
+    }
+}
+
+/// Fixes what `latest` means before the sink is tried, since the sink may be down.
+async fn remember_start(stream: &Stream, table: &Table) -> Result<()> {
+    let mut record = stream.checkpoint.read(&stream.id).await?;
+    if record.began.is_none() && !record.position.as_ref().is_some_and(Position::has_progress) {
+        // Until it has run under this name, a renamed stream's first start is that of its former name.
+        let has_run = record.epoch != Default::default();
+        for old in stream.policy.former_ids(&stream.id).iter().filter(|_| !has_run) {
+            record.began = record.began.or(stream.checkpoint.read(old).await?.began);
+        }
+        if record.began.is_none() {
+            record.began = Some(stream.feed.source.begin(Start::Latest, table).await?);
+        }
+        stream.checkpoint.write(&record).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,34 @@
+//! Hands one batch to a writer: as files, as rows, or through the search for dead letters.
+
+use std::{pin::Pin, sync::Arc};
+
+use deltatap_core::{MicroBatch, PlainFile, Result, Staged, Write, Writer};
+use futures::StreamExt;
+
+use crate::dead_letter::Sieve;
+
+pub(crate) async fn stage_files(writer: &dyn Writer, files: &[Arc<dyn PlainFile>]) -> Result<Option<Box<dyn Staged>>> {
+    if files.is_empty() { Ok(None) } else { writer.stage_files(files).await }
+}
+
+pub(crate) async fn stage_through(
+    sieve: Option<&Sieve>,
+    writer: &dyn Writer,
+    batch: MicroBatch,
+) -> Result<Option<Box<dyn Staged>>> {
+    match sieve {
+        Some(sieve) => sieve.stage(writer, batch).await,
+        None => stage(writer, batch).await,
+    }
+}
+
+/// `None` if the batch has no rows and no effect without them.
+pub(crate) async fn stage(writer: &dyn Writer, batch: MicroBatch) -> Result<Option<Box<dyn Staged>>> {
+    // Waiting for the first rows here also keeps a sink's transaction from idling through a sort.
+    let mut rows = batch.rows.peekable();
+    let is_empty = Pin::new(&mut rows).peek().await.is_none();
+    if is_empty && matches!(batch.write, Write::Append | Write::Merge) {
+        return Ok(None);
+    }
+    writer.stage(MicroBatch { rows: rows.boxed(), ..batch }).await.map(Some)
+}

@@ -1,0 +1,54 @@
+//! What takes minutes of waiting on the real clock.
+
+use std::time::Duration;
+
+use deltatap_synth::Features;
+use deltatap_testkit::{
+    proxy::{Faults, Rate},
+    services::postgres,
+};
+use serde_json::json;
+
+use crate::{
+    many_tables::{SHARE, numbered},
+    model::{self, into_postgres, postgres_rows},
+    monitor::Watched,
+    project::{Project, eventually},
+};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_server_that_only_hangs_makes_the_process_unready_until_it_answers() {
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 1).await;
+    let proxy = project.proxy(1).await;
+    project.pipeline(json!({"sinks": {"screen": {"type": "console", "format": "json"}}}));
+    let watched = Watched::start(&project, &[]).await;
+    watched.catches_up().await;
+    proxy.set(Faults { hang_files: Rate::Next(2), ..Faults::default() });
+    orders.append(3).unwrap();
+    eventually(async || watched.text("/readyz").await.contains("retrying: the source has given nothing")).await;
+    eventually(async || watched.code("/readyz").await == 200 && watched.running.stdout().lines().count() == 3).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn streams_that_an_old_shard_took_and_left_are_taken_back() {
+    let (db, (project, mut tables)) = (postgres().await, numbered(24).await);
+    let sink = into_postgres(&db, json!({"table": "{table}"}));
+    // The name fixes which shard has which table.
+    project.pipeline(json!({"name": "shop", "source": {"table": SHARE, "poll": "1s"}, "sinks": {"db": sink}}));
+    let shards =
+        ["0/3", "1/3", "2/3"].map(|shard| project.spawn(project.command(&["run", "p.yaml", "--shard", shard])));
+    eventually(async || shards.iter().map(|shard| shard.stderr().matches("committed").count()).sum::<usize>() == 24)
+        .await;
+    project.run(&["run", "--once", "p.yaml", "--shard", "0/2"]).await.succeeds();
+    tables.iter_mut().for_each(|orders| orders.append(1).unwrap());
+
+    // The first shard has lost all of its tables, and comes back as its pod would.
+    let [first, _second, third] = shards;
+    first.wait().await.ends(3, &[]);
+    let _first = project.spawn(project.command(&["run", "p.yaml", "--shard", "0/3"]));
+    third.logs("taken over").await;
+    tokio::time::sleep(Duration::from_secs(60)).await;
+    for (number, orders) in tables.iter().enumerate() {
+        eventually(async || postgres_rows(&db, &format!("t{number}")).await == model::rows(orders)).await;
+    }
+}
