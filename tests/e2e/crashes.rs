@@ -146,6 +146,45 @@ async fn a_database_restored_from_a_backup_loses_and_repeats_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres: run tests/run"]
+async fn a_target_that_has_lost_its_progress_but_not_its_rows_gets_none_again() {
+    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 5).await);
+    project.pipeline(json!({"sinks": {"db": into_postgres(&db, json!({}))}}));
+    orders.append(5).unwrap();
+    project.once().await.succeeds();
+    db.execute("DROP TABLE _deltatap_progress").await;
+    for _ in 0..2 {
+        project.once().await.ends(1, &["has rows and no record of it"]);
+    }
+    db.execute("DELETE FROM copy").await;
+    project.once().await.succeeds();
+    assert_eq!(postgres_rows(&db, "copy").await, model::rows(&orders));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs strace: run tests/run"]
+async fn the_checkpoint_is_synced_then_renamed_and_then_its_folder_is_synced_with_strace() {
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 6).await;
+    project.pipeline(json!({"checkpoint": "state", "sinks": {"screen": {"type": "console"}}}));
+    project.once().await.succeeds();
+    orders.append(5).unwrap();
+    let mut traced = tokio::process::Command::new("strace");
+    traced.args(["-f", "-y", "-o", "calls", "-e", "trace=/^(f(data)?sync|rename.*)$"]);
+    traced.arg(project.command(&[]).as_std().get_program()).args(["run", "--once", "p.yaml"]);
+    traced.current_dir(project.path("")).kill_on_drop(true);
+    project.spawn(traced).wait().await.succeeds();
+
+    let step = |call: &str| match (call.contains("sync("), call.contains("/state>")) {
+        (true, true) => "folder",
+        (true, false) => "file",
+        (false, _) => "rename",
+    };
+    let calls = project.read("calls");
+    let steps: Vec<_> = calls.lines().filter(|call| call.contains("/state")).map(step).collect();
+    assert!(!steps.is_empty() && steps.chunks(3).all(|write| write == ["file", "rename", "folder"]), "{calls}");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_signal_stops_it_cleanly_even_while_a_server_hangs() {
     for signal in ["TERM", "INT"] {
         let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 4).await;

@@ -2,11 +2,15 @@
 
 use std::fs;
 
+use deltatap_core::Context;
+use deltatap_storage::Location;
 use deltatap_synth::{Features, Order, Orders};
 use deltatap_testkit::{
     kafka,
-    services::{postgres, unique_name},
+    services::{postgres, s3, unique_name},
 };
+use futures::TryStreamExt;
+use object_store::ObjectStoreExt;
 use serde_json::{Value, json};
 
 use crate::{
@@ -160,4 +164,61 @@ async fn an_oversized_update_is_recorded_with_both_of_its_images() {
         format!("{}{}", message.json()["op"].as_str().unwrap(), message.json()["after"]["id"])
     };
     assert_eq!(sorted(broker.read(&topic).await.iter().map(message)), ["c1", "c2", "c3", "u1", "u3"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Kafka: run tests/run"]
+async fn a_batch_of_several_transactions_records_the_rows_of_each_once() {
+    let (broker, topic, (project, mut orders)) =
+        (kafka::shared(), unique_name(), Project::with_orders(Features::CHANGE_FEED, 7).await);
+    broker.create_topic(&topic, 1, json!({"max.message.bytes": "50000"})).await;
+    let sink = json!({
+        "type": "kafka", "brokers": broker.address, "topic": topic, "dead_letter": "dead",
+        "properties": {"transaction.timeout.ms": 4000},
+    });
+    let select = "id, repeat('x', if(id % 1500 = 700, 60000, 2000)) AS filler";
+    project.pipeline(json!({"select": select, "source": {"start": {"version": 0}}, "sinks": {"out": sink}}));
+    orders.append(6000).unwrap();
+    let log = project.once().await.succeeds().stderr;
+    assert!(log.matches("set aside").count() > 1, "it was one transaction:\n{log}");
+    let (refused, taken): (Vec<_>, Vec<_>) = (1..=6000).partition(|id| id % 1500 == 700);
+    assert_eq!(summary(&project), sorted(refused.iter().map(|id| format!("1|insert|{id}"))));
+    assert_eq!(broker.read(&topic).await.iter().map(|it| it.json()["id"].take()).collect::<Vec<_>>(), taken);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres: run tests/run"]
+async fn with_order_by_a_refused_winner_leaves_the_row_as_it_was() {
+    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 8).await);
+    let sink = into_postgres(&db, json!({"key": "parity", "order_by": "id", "dead_letter": "dead"}));
+    project.pipeline(json!({"select": "id % 2 AS parity, id, status", "sinks": {"db": sink}}));
+    let versions: [(&[_], _); 3] = [
+        (&[(1, "a"), (2, "never\0wins"), (4, "b")], ["1", "4"]),
+        (&[(3, "lesser"), (5, "re\0fused"), (6, "c")], ["1", "6"]),
+        (&[(7, "d")], ["6", "7"]),
+    ];
+    for (rows, winners) in versions {
+        insert(&mut orders, rows);
+        project.once().await.succeeds();
+        assert_eq!(db.rows("SELECT id FROM copy ORDER BY id").await, winners);
+    }
+    assert_eq!(summary(&project), ["2|upsert|5"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs an S3 server: run tests/run"]
+async fn dead_letters_can_be_on_s3() {
+    let (bucket, (project, mut orders)) = (s3(), Project::with_orders(Features::CHANGE_FEED, 9).await);
+    let dead_letter = json!({"path": bucket.url, "storage": bucket.storage});
+    let sink = json!({"type": "delta", "path": "lake", "partition_by": "status", "dead_letter": dead_letter});
+    project.pipeline(json!({"sinks": {"lake": sink}}));
+    insert(&mut orders, &[(1, "a"), (2, "")]);
+    project.once().await.succeeds();
+
+    let folder = Location::open(&bucket.url, &serde_json::from_value(bucket.storage).unwrap(), &Context::default());
+    let folder = folder.unwrap();
+    let files: Vec<_> = folder.store().list(Some(folder.prefix())).try_collect().await.unwrap();
+    assert_eq!(files.len(), 1);
+    let letter = folder.store().get(&files[0].location).await.unwrap().bytes().await.unwrap();
+    assert_eq!(serde_json::from_slice::<Value>(&letter).unwrap()["row"]["id"], 2);
 }

@@ -6,7 +6,10 @@ use std::{
 };
 
 use deltatap_synth::Features;
-use deltatap_testkit::{corpus, services::postgres};
+use deltatap_testkit::{
+    corpus,
+    services::{postgres, python},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -31,7 +34,10 @@ async fn a_vacuumed_change_file_stops_a_mirror_until_it_may_resync_unnoticed() {
     project.pipeline(json!({"sinks": sinks}));
     orders.append(5000).unwrap();
     project.once().await.succeeds();
-    db.execute("CREATE VIEW report AS SELECT * FROM copy").await;
+    db.execute("CREATE VIEW report AS SELECT * FROM copy; GRANT SELECT ON copy TO PUBLIC").await;
+    // A table that was dropped or truncated would have another id or another file.
+    let identity = async || db.rows("SELECT oid, relfilenode, relacl FROM pg_class WHERE relname = 'copy'").await;
+    let granted = identity().await;
     orders.delete(100).unwrap();
     let change_files = fs::read_dir(orders.path().join("_change_data")).unwrap();
     change_files.for_each(|file| fs::remove_file(file.unwrap().path()).unwrap());
@@ -54,6 +60,7 @@ async fn a_vacuumed_change_file_stops_a_mirror_until_it_may_resync_unnoticed() {
     tokio::join!(resync, watch);
     counts.dedup();
     assert_eq!(counts, ["5000", "4900"]);
+    assert_eq!(identity().await, granted);
     assert_eq!(postgres_rows(&db, "report").await, model::rows(&orders));
 
     assert!(project.run(&["verify", "p.yaml"]).await.succeeds().stdout.contains("equal at version 3, 4900 rows"));
@@ -196,6 +203,36 @@ async fn verify_reads_a_delta_mirror_with_the_schema_of_its_own_version() {
         let found = &verify(&project).await.succeeds().json_lines()[0];
         assert_eq!(json!([found["version"], found["target_rows"]]), held);
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Python: run tests/run"]
+async fn verify_finds_a_cell_that_another_program_changed_in_a_delta_mirror() {
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 7).await;
+    project.pipeline(json!({"sinks": {"lake": {"type": "delta", "path": "lake", "key": "id"}}}));
+    orders.append(20).unwrap();
+    project.once().await.succeeds();
+    let update = "import deltalake; deltalake.DeltaTable('lake').update({'status': \"'lost'\"}, predicate='id = 7')";
+    assert!(python().args(["-c", update]).current_dir(project.path("")).status().unwrap().success());
+    assert_eq!(differences(&project).await, json!([{"key": "id=7", "problem": "different", "columns": ["status"]}]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs Postgres: run tests/run"]
+async fn verify_finds_the_same_differences_when_it_spills() {
+    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 8).await);
+    let sinks = json!({"db": into_postgres(&db, json!({"key": ["id", "filler"]}))});
+    project.pipeline(json!({"select": "id, repeat('x', 2000) AS filler, status", "sinks": sinks}));
+    orders.append(6000).unwrap();
+    project.once().await.succeeds();
+    db.execute("UPDATE copy SET status = 'lost' WHERE id = 1; UPDATE copy SET id = 0 WHERE id = 6000").await;
+
+    let mut with_no_room = project.command(&["verify", "p.yaml"]);
+    with_no_room.env("TMPDIR", project.path("missing"));
+    project.spawn(with_no_room).wait().await.ends(1, &["TMPDIR"]);
+    let found = &verify(&project).await.ends(1, &[]).json_lines()[0];
+    let counts = ["source_rows", "target_rows", "missing", "extra", "different"].map(|count| &found[count]);
+    assert_eq!(counts, [6000, 6000, 1, 1, 1]);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# The programs that check deploy/ and the status page. They are only installed; the tests start what they need.
+# The programs that check deploy/, the status page and system calls. The tests start what they need.
 
 export DELTATAP_TEST_CONDA=$cache/kubernetes-1.34
 export DELTATAP_TEST_PROMTOOL=$cache/promtool/usr/bin/promtool
@@ -23,3 +23,4 @@ if has micromamba with_conda; then
 fi
 has chromium with_chromium || true
 has systemd-analyze with_systemd || true
+has strace with_strace || true
