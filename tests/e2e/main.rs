@@ -23,6 +23,7 @@ mod memory;
 mod model;
 mod monitor;
 mod names;
+mod newcomer;
 mod project;
 mod repair;
 mod rollups;

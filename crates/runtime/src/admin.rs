@@ -1,11 +1,10 @@
 //! Looks at a stream, or resets it, without running it.
 
-use deltatap_core::{Epoch, Layout, Position, Result, Scan, StreamId, Table, Version};
+use deltatap_core::{Epoch, Layout, Position, Result, Scan, StreamId, Table, Version, same_name};
 
 use crate::{
     Stream,
     progress::{Found, Progress},
-    renaming::same_table,
     resume::{self, Resume},
 };
 
@@ -71,7 +70,7 @@ impl Stream {
         let Found { target, .. } = self.with_former_names(found).await?;
         // Or the next run would adopt their progress.
         let is_former = |(old, at): &(StreamId, Position)| {
-            at.has_progress() && same_table(old, &self.id) && self.policy.was_called(&self.id, old)
+            at.has_progress() && same_name(&old.table, &self.id.table) && self.policy.was_called(&self.id, old)
         };
         let former: Vec<_> = target.others.into_iter().filter(is_former).collect();
         if let Some(position) = former.first().map(|(_, at)| at.clone()).or(target.position) {

@@ -3,7 +3,7 @@
 //! Invariant: a stream delivers no row until each former name is shut out and released. So while one still has
 //! progress, that progress is the target's, whatever the stream has stored itself.
 
-use deltatap_core::{Cursor, Epoch, Error, Position, Result, StreamId};
+use deltatap_core::{Cursor, Epoch, Error, Position, Result, StreamId, same_name};
 
 use crate::{
     Policy, Stream,
@@ -11,10 +11,6 @@ use crate::{
     progress::{Found, Progress},
     resume,
 };
-
-pub(crate) fn same_table(a: &StreamId, b: &StreamId) -> bool {
-    a.table.to_lowercase() == b.table.to_lowercase()
-}
 
 impl Policy {
     /// The pipeline and sink names that `renamed_from` may stand for.
@@ -31,7 +27,7 @@ impl Policy {
     /// With `renamed_from` the table's name is left out, since a provider may rename a table or a user move one.
     pub(crate) fn was_called(&self, id: &StreamId, other: &StreamId) -> bool {
         let has_names_of = |id: &StreamId| id.pipeline == other.pipeline && id.sink == other.sink;
-        (has_names_of(id) && same_table(id, other)) || self.former_ids(id).iter().any(has_names_of)
+        (has_names_of(id) && same_name(&id.table, &other.table)) || self.former_ids(id).iter().any(has_names_of)
     }
 }
 

@@ -97,8 +97,9 @@ pub(crate) struct Placement<'a> {
 
 impl Bound {
     /// Whether the sink is to hold the source's inserted rows just as they are.
-    pub(crate) fn is_plain_copy(&self) -> bool {
-        self.layout.mode == Mode::Append && self.shape.queries.iter().all(Query::is_empty)
+    pub(crate) fn is_plain_copy(&self, write: Write) -> bool {
+        let only_adds = self.layout.mode == Mode::Append || matches!(write, Write::Load { .. });
+        only_adds && self.shape.queries.iter().all(Query::is_empty)
     }
 
     pub(crate) fn is_ranked(&self) -> bool {
@@ -118,7 +119,7 @@ impl Bound {
             Mode::Mirror => self.mirror(place, transformed(rows), sieve),
             Mode::Rollup => {
                 let write = if place.contents == Contents::Reload { Write::Replace } else { Write::Merge };
-                Ok((write, rollup::deltas(&self.layout, transformed(rows))?))
+                Ok((write, rollup::deltas(&self.layout, self.transform.schema(), transformed(rows))?))
             }
         }
     }

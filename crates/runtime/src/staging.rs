@@ -7,8 +7,12 @@ use futures::StreamExt;
 
 use crate::dead_letter::Sieve;
 
-pub(crate) async fn stage_files(writer: &dyn Writer, files: &[Arc<dyn PlainFile>]) -> Result<Option<Box<dyn Staged>>> {
-    if files.is_empty() { Ok(None) } else { writer.stage_files(files).await }
+pub(crate) async fn stage_files(
+    writer: &dyn Writer,
+    write: Write,
+    files: &[Arc<dyn PlainFile>],
+) -> Result<Option<Box<dyn Staged>>> {
+    if files.is_empty() { Ok(None) } else { writer.stage_files(write, files).await }
 }
 
 pub(crate) async fn stage_through(

@@ -1,18 +1,12 @@
 //! Prints micro-batches on standard output, at least once.
-//!
-//! A console cannot take lines back, so they are printed while a batch is staged, and it holds no position: after a
-//! crash the batch that was being printed is printed again.
 
 mod printer;
 
-use std::{io, mem, sync::Arc};
+use std::{io, sync::Arc};
 
 use async_trait::async_trait;
-use deltatap_core::{
-    Advance, Capabilities, Context, Epoch, Error, Layout, MicroBatch, Mode, Options, Result, Sink, SinkFactory, Staged,
-    StreamId, TargetState, Writer,
-};
-use deltatap_format::{Format, RowWriter};
+use deltatap_core::{Context, MicroBatch, Options, Outlet, Result, Sink, SinkFactory};
+use deltatap_format::{Format, lines};
 use futures::TryStreamExt;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
@@ -70,79 +64,22 @@ impl SinkFactory for ConsoleFactory {
             ConsoleFormat::Table => Format::Table,
             ConsoleFormat::Json => Format::Json,
         };
-        Ok(Arc::new(Console { printer: self.printer.clone(), format }))
+        Ok(Console { printer: self.printer.clone(), format }.into_sink())
     }
 }
 
-#[derive(Clone)]
 struct Console {
     printer: Printer,
     format: Format,
 }
 
 #[async_trait]
-impl Sink for Console {
+impl Outlet for Console {
     fn target(&self) -> String {
         "the console".into()
     }
 
-    fn capabilities(&self) -> Capabilities {
-        let modes = &[Mode::Changes, Mode::Append];
-        Capabilities { modes, default_mode: Mode::Changes, holds_position: false, ordered: true }
+    async fn send(&self, batch: MicroBatch) -> Result<()> {
+        lines(batch.rows, self.format, None).try_for_each(|text| self.printer.print(text)).await
     }
-
-    async fn check(&self, _: &Layout) -> Result<Vec<String>> {
-        Ok(Vec::new())
-    }
-
-    async fn inspect(&self, _: &StreamId) -> Result<TargetState> {
-        Ok(TargetState::default())
-    }
-
-    async fn open(&self, _: &StreamId, epoch: Epoch) -> Result<(Box<dyn Writer>, TargetState)> {
-        Ok((Box::new(self.clone()), TargetState { epoch, ..TargetState::default() }))
-    }
-}
-
-#[async_trait]
-impl Writer for Console {
-    async fn prepare(&mut self, _: &Layout) -> Result<()> {
-        Ok(())
-    }
-
-    async fn stage(&self, mut batch: MicroBatch) -> Result<Box<dyn Staged>> {
-        // Made at the first row, so that a batch with none prints no header.
-        let mut text = None;
-        while let Some(rows) = batch.rows.try_next().await? {
-            let text = match &mut text {
-                Some(text) => text,
-                None if rows.num_rows() == 0 => continue,
-                None => text.insert(RowWriter::new(Vec::new(), self.format, rows.schema(), false).map_err(unshowable)?),
-            };
-            text.write(&rows).map_err(unshowable)?;
-            self.printer.print(mem::take(text.get_mut())).await?;
-        }
-        if let Some(text) = text {
-            self.printer.print(text.finish().map_err(unshowable)?).await?;
-        }
-        Ok(Box::new(Printed))
-    }
-
-    async fn advance(&self, _: Advance) -> Result<()> {
-        Ok(())
-    }
-}
-
-/// A batch whose lines have been written and flushed.
-struct Printed;
-
-#[async_trait]
-impl Staged for Printed {
-    async fn commit(self: Box<Self>, _: Advance) -> Result<()> {
-        Ok(())
-    }
-}
-
-fn unshowable(cause: io::Error) -> Error {
-    Error::data("cannot show the rows").caused_by(cause).help("cast or leave out the column in `select`")
 }

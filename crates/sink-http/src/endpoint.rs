@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
-use aws_lc_rs::digest;
 use deltatap_core::{Context, Error, ErrorKind, Result};
-use deltatap_net::{Backoff, SetupError, http_client_builder, retry_after};
+use deltatap_net::{Backoff, SetupError, http_client_builder, is_untrusted, retry_after};
 use reqwest::{
     Client, StatusCode, Url,
     header::{HeaderMap, HeaderName},
@@ -28,7 +27,6 @@ const MAX_REDIRECTS: usize = 5;
 /// A reply is read only so that its connection can be used again.
 const LONGEST_REPLY: usize = 1 << 20;
 
-#[derive(Clone)]
 pub(crate) struct Endpoint {
     client: Client,
     url: Url,
@@ -49,11 +47,11 @@ impl Endpoint {
         self.url.origin().ascii_serialization()
     }
 
-    pub(crate) async fn post(&self, batch: &str, body: Body) -> Result<()> {
-        let (key, mut backoff) = (idempotency_key(batch, &body), BACKOFF);
+    pub(crate) async fn post(&self, body: Body) -> Result<()> {
+        let mut backoff = BACKOFF;
         let retries = if body.number == 0 { FIRST_RETRIES } else { LATER_RETRIES };
         loop {
-            match self.attempt(&key, &body).await {
+            match self.attempt(&body).await {
                 Err(error) if error.kind() == ErrorKind::Transient && backoff.failures() < retries => {
                     let delay = backoff.next_delay(error.retry_after());
                     warn!(retry_in_ms = delay.as_millis() as u64, "{error}");
@@ -64,13 +62,10 @@ impl Endpoint {
         }
     }
 
-    async fn attempt(&self, key: &str, body: &Body) -> Result<()> {
-        let request = self.client.post(self.url.clone()).headers(self.headers.clone()).header(IDEMPOTENCY_KEY, key);
-        let mut reply = request.body(body.bytes.clone()).send().await.map_err(|cause| {
-            Error::transient(format!("cannot post to {}", self.origin()))
-                .caused_by(cause.without_url())
-                .help("check `url` and that the endpoint is up; a private authority goes in `tls.ca_file`")
-        })?;
+    async fn attempt(&self, body: &Body) -> Result<()> {
+        let request = self.client.post(self.url.clone()).headers(self.headers.clone());
+        let request = request.header(IDEMPOTENCY_KEY, &body.key).body(body.bytes.clone());
+        let mut reply = request.send().await.map_err(|cause| self.unreached(cause))?;
         if !reply.status().is_success() {
             return Err(self.refusal(reply.status()).after(retry_after(reply.headers())));
         }
@@ -81,6 +76,14 @@ impl Endpoint {
             read += chunk.len();
         }
         Ok(())
+    }
+
+    fn unreached(&self, cause: reqwest::Error) -> Error {
+        let (kind, remedy) = match is_untrusted(&cause) {
+            true => (ErrorKind::Config, "give the endpoint's authority in `tls.ca_file`"),
+            false => (ErrorKind::Transient, "check `url`, and that the endpoint is up"),
+        };
+        Error::new(kind, format!("cannot post to {}", self.origin())).caused_by(cause.without_url()).help(remedy)
     }
 
     /// The reply's text is left out, because servers quote the URL, the headers and the rows in it.
@@ -102,12 +105,4 @@ fn may_follow(attempt: &Attempt<'_>) -> bool {
     matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT)
         && attempt.previous().len() <= MAX_REDIRECTS
         && attempt.previous().iter().all(|earlier| earlier.origin() == attempt.url().origin())
-}
-
-/// The body is hashed too, so that other rows never get a used key, even if the limits change before a replay.
-fn idempotency_key(batch: &str, body: &Body) -> String {
-    let mut hash = digest::Context::new(&digest::SHA256);
-    hash.update(format!("{batch}\n{}\n", body.number).as_bytes());
-    hash.update(&body.bytes);
-    hex::encode(&hash.finish().as_ref()[..16])
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use deltatap_core::{Epoch, Error, ErrorKind, Result};
+use deltatap_core::{Epoch, Error, ErrorKind, Result, same_name};
 use deltatap_runtime::{Budget, Phase, Run, Shard, Stream, take_epoch};
 use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnordered};
 use tokio_util::sync::CancellationToken;
@@ -131,7 +131,7 @@ impl Supervisor<'_> {
         let mut streams = Vec::new();
         for table in tables {
             // A table that the provider has respelt is still followed under its old name, which the server takes too.
-            if running.contains_key(&table) || gone.iter().any(|name| name.to_lowercase() == table.to_lowercase()) {
+            if running.contains_key(&table) || gone.iter().any(|name| same_name(name, &table)) {
                 continue;
             }
             // Every shard sets up every table, so that all agree on which of two tables has a target.

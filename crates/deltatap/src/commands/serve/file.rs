@@ -1,13 +1,13 @@
 //! A shares file that has passed every check that needs no network.
 
 use std::{
-    net::{Ipv4Addr, SocketAddr},
+    net::SocketAddr,
     ops::RangeInclusive,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use deltatap_core::{Context, Error, Interval, Result, nearest};
+use deltatap_core::{Context, Error, Interval, Result, nearest, same_name};
 use deltatap_server::{AuditLog, Grant, Recipient, Settings, SharedTable, Tls, endpoint_of};
 use deltatap_sharing::TableName;
 use deltatap_storage::Location;
@@ -15,7 +15,7 @@ use indexmap::IndexMap;
 use url::Url;
 
 use super::sections::{RecipientSection, Shares, SharesSection, TableSection, TlsSection};
-use crate::config::Document;
+use crate::{config::Document, listen::Address};
 
 const DEFAULT_PORT: &str = "8080";
 /// Stores count whole seconds, and sign for a week at most.
@@ -93,13 +93,8 @@ impl SharesFile {
             audit_log: Some(audit_log.map_err(|error| self.document.locate(error.at("audit_log")))?),
             url_lifetime: self.url_lifetime.map_or(default.url_lifetime, |lifetime| lifetime.0),
             client_timeout: self.client_timeout.map_or(default.client_timeout, |timeout| timeout.0),
-            ..default
         })
     }
-}
-
-pub(super) fn same_name(a: &str, b: &str) -> bool {
-    a.to_lowercase() == b.to_lowercase()
 }
 
 fn tables(shares: Shares, context: &Context) -> Result<Vec<SharedTable>> {
@@ -170,13 +165,8 @@ fn grant(text: &str, tables: &[SharedTable]) -> Result<Grant> {
 }
 
 fn address(text: &str) -> Result<SocketAddr> {
-    let text = text.trim().to_lowercase();
-    match text.trim_start_matches("localhost:").parse() {
-        Ok(port) => Ok((Ipv4Addr::LOCALHOST, port).into()),
-        Err(_) => text.parse().map_err(|_| {
-            Error::config("expected a port, or an IP address and a port").help("write `8080` or `0.0.0.0:8080`")
-        }),
-    }
+    let refusal = |expected| Error::config(expected).help("a port alone means loopback, and host names are not taken");
+    text.parse().map(|Address(address)| address).map_err(refusal)
 }
 
 fn public_url(text: &str) -> Result<Url> {
