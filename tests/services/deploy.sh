@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# The programs that check deploy/. They are only installed; the tests start what they need.
+# The programs that check deploy/ and system calls. They are only installed; the tests start what they need.
 
 export DELTATAP_TEST_CONDA=$cache/kubernetes-1.34
 export DELTATAP_TEST_PROMTOOL=$cache/promtool/usr/bin/promtool
@@ -22,3 +22,4 @@ if has micromamba with_conda; then
     --override-channels --channel conda-forge docker-compose etcd kubernetes-helm kubernetes-{client,server}=1.34
 fi
 has systemd-analyze with_systemd || true
+has strace with_strace || true
