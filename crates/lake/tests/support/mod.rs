@@ -142,11 +142,14 @@ impl Driver {
 
     /// Whether the files were copied and committed.
     pub(crate) async fn copy(&mut self, paths: &[PathBuf]) -> bool {
+        self.copy_as(Write::Append, paths).await.unwrap()
+    }
+
+    pub(crate) async fn copy_as(&mut self, write: Write, paths: &[PathBuf]) -> Result<bool> {
         let file = |path| Arc::new(InMemory(std::fs::read(path).unwrap().into())) as Arc<dyn PlainFile>;
-        let staged = self.writer.stage_files(Write::Append, &paths.iter().map(file).collect::<Vec<_>>()).await.unwrap();
-        let Some(staged) = staged else { return false };
-        self.commit(staged).await.unwrap();
-        true
+        let staged = self.writer.stage_files(write, &paths.iter().map(file).collect::<Vec<_>>()).await?;
+        let Some(staged) = staged else { return Ok(false) };
+        self.commit(staged).await.map(|()| true)
     }
 }
 

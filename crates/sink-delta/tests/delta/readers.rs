@@ -81,6 +81,32 @@ for where, count in [
     );
 }
 
+#[tokio::test]
+#[ignore = "needs Python: run tests/run"]
+async fn a_mirror_copies_its_first_files_only_if_their_keys_are_sound() {
+    let place = Place::new(DISK);
+    let rows = place.sample("rows", "every_type()");
+    place.python(
+        "rows = load('rows')
+pq.write_table(rows.slice(0, 2), 'first')
+pq.write_table(rows.slice(1), 'overlapping')
+pq.write_table(rows.slice(2), 'last')
+pq.write_table(rows.slice(2).set_column(0, 'id', [[3, None]]), 'null')
+pq.write_table(rows.slice(2), 'unknown', write_statistics=False)",
+    );
+    let (mut driver, last) = (place.driver(json!({}), &mirroring(&rows)).await, Write::Load { last: true });
+    assert!(driver.copy_as(Write::Load { last: false }, &[place.scratch("first")]).await.unwrap());
+    for doubtful in ["null", "unknown"] {
+        assert!(!driver.copy_as(last, &[place.scratch(doubtful)]).await.unwrap(), "{doubtful}");
+    }
+    assert_refused(driver.copy_as(last, &[place.scratch("overlapping")]).await, "id=2");
+    assert!(driver.copy_as(last, &[place.scratch("last")]).await.unwrap());
+    // The copies store `amount` as bytes, and the merge's files as integers.
+    place.python("assert_delta(path, load('rows'))\nassert len(query(path, 'amount < 0')) == 1");
+    driver.write(Write::Merge, &all(Upsert, &rows.slice(0, 1))).await.unwrap();
+    place.python("assert_delta(path, load('rows'))");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Python: run tests/run"]
 async fn deltalakes_change_feed_leads_from_each_version_to_the_next() {

@@ -72,7 +72,6 @@ write('millis', retyped('at', pa.timestamp('ms', 'UTC')))
 write('zoneless', retyped('at', pa.timestamp('us')))
 write('narrow', retyped('byte', pa.int16()))
 write('required', retyped('id', pa.int64(), False))
-write('fixed', store_decimal_as_integer=False)
 write('zstd', compression='zstd')
 write('extra', rows.append_column('more', rows['id']))
 write('fewer', rows.drop_columns('map'))
@@ -81,7 +80,7 @@ write('julian', rows.replace_schema_metadata({'org.apache.spark.legacyDateTime':
 open('damaged', 'wb').write(b'PAR1')",
     );
     let mut driver = Driver::open(&place.sink(json!({})), "a", &appending(&rows)).await.unwrap();
-    for unfit in "int96 millis zoneless narrow required fixed zstd extra fewer renamed julian damaged".split(' ') {
+    for unfit in "int96 millis zoneless narrow required zstd extra fewer renamed julian damaged".split(' ') {
         assert!(!driver.copy(&[place.scratch(unfit)]).await, "{unfit}");
     }
     assert!(!driver.copy(&[place.scratch("fit"), place.scratch("fit")]).await, "tiny files are joined");

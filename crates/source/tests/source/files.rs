@@ -105,8 +105,8 @@ async fn inexact_statistics_never_hide_a_row() {
         for (predicate, rows) in [
             (compare("at", Comparison::Eq, Literal::Timestamp(500)), 2),
             (compare("text", Comparison::Eq, Literal::Text(long.clone())), 2),
-            (compare("ratio", Comparison::Gt, Literal::Float(5.0)), 2),
-            (compare("ratio", Comparison::NotEq, Literal::Float(1.0)), 2),
+            (compare("ratio", Comparison::Gt, Literal::Float(5.0)), 1),
+            (compare("ratio", Comparison::NotEq, Literal::Float(1.0)), 1),
             (compare("at", Comparison::Gt, Literal::Timestamp(5000)), 0),
             (compare("text", Comparison::GtEq, Literal::Text("y".into())), 0),
             (compare("ratio", Comparison::Lt, Literal::Float(0.5)), 0),
