@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use arrow::{
-    array::{AsArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray, TimestampMicrosecondArray},
+    array::{Array, AsArray, Int64Array, RecordBatch, RecordBatchOptions, StringArray, TimestampMicrosecondArray},
     datatypes::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit},
 };
 use futures::stream::BoxStream;
@@ -92,6 +92,12 @@ pub fn data_schema(changes: &Schema) -> SchemaRef {
     Arc::new(Schema::new(&changes.fields()[..changes.fields().len() - CHANGE_COLUMNS.len()]))
 }
 
+/// Whether a flat column has one value several times, as the change columns often do. It is quick either way.
+pub fn is_constant(column: &dyn Array) -> bool {
+    let pairs = column.len().saturating_sub(1);
+    pairs > 0 && !column.data_type().is_nested() && column.slice(0, pairs).to_data() == column.slice(1, pairs).to_data()
+}
+
 /// A batch of change rows, seen as its parts.
 pub struct Changes<'a> {
     batch: &'a RecordBatch,
@@ -114,7 +120,14 @@ impl<'a> Changes<'a> {
     }
 
     pub fn types(&self) -> Result<Vec<ChangeType>> {
-        self.type_names().iter().map(|name| ChangeType::parse(name.unwrap_or_default())).collect()
+        let names = self.type_names();
+        let mut types = names.iter().map(|name| ChangeType::parse(name.unwrap_or_default()));
+        if is_constant(names)
+            && let Some(first) = types.next()
+        {
+            return Ok(vec![first?; names.len()]);
+        }
+        types.collect()
     }
 
     pub fn versions(&self) -> &'a Int64Array {

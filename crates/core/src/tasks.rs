@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
-use futures::{StreamExt, stream::BoxStream};
-use tokio::task::JoinError;
+use futures::{StreamExt, TryStreamExt, future, stream, stream::BoxStream};
+use tokio::{sync::mpsc, task::JoinError};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{Error, Result};
@@ -46,6 +46,23 @@ pub fn in_parallel<T: Send + 'static, U: Send + 'static>(
         blocking(move || work(item?))
     };
     items.map(start).buffered(cores() + 1).boxed()
+}
+
+/// Pulls a few items before they are asked for, so that a consumer that is one busy thread never waits for the next.
+/// Nothing starts until the first is asked for.
+pub fn read_ahead<T: Send + 'static>(mut items: BoxStream<'static, Result<T>>) -> BoxStream<'static, Result<T>> {
+    let start = async move {
+        let (sender, mut ready) = mpsc::channel(1);
+        let pulling = spawned(async move {
+            while let Some(item) = items.try_next().await?
+                && sender.send(item).await.is_ok()
+            {}
+            Ok(())
+        });
+        let failure = stream::once(pulling).filter_map(|outcome| future::ready(outcome.err().map(Err)));
+        stream::poll_fn(move |context| ready.poll_recv(context)).map(Ok).chain(failure)
+    };
+    stream::once(start).flatten().boxed()
 }
 
 pub fn ended_early(cause: JoinError) -> Error {

@@ -19,7 +19,7 @@ use arrow::{
     datatypes::*,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
-use deltatap_core::Result;
+use deltatap_core::{Result, change::is_constant};
 
 use crate::{bytes, printable, scalar};
 
@@ -82,11 +82,6 @@ impl JsonRows {
         }
         bytes::append(&self.fixed, self.ending.clone(), out);
     }
-}
-
-fn is_constant(column: &ArrayRef) -> bool {
-    let pairs = column.len().saturating_sub(1);
-    pairs > 0 && !column.data_type().is_nested() && column.slice(0, pairs).to_data() == column.slice(1, pairs).to_data()
 }
 
 impl JsonValues {

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, OnceLock};
 
 use arrow::array::RecordBatch;
-use deltatap_core::{PlainFile, Result, Rows};
+use deltatap_core::{PlainFile, Result, Rows, tasks::read_ahead};
 use deltatap_storage::Location;
 use futures::TryStreamExt;
 use parquet::file::properties::WriterPropertiesPtr;
@@ -59,7 +59,9 @@ impl Staging {
     }
 
     /// Writes rows that have the spec's schema.
-    pub async fn write(&self, mut rows: Rows) -> Result<Vec<DataFile>> {
+    pub async fn write(&self, rows: Rows) -> Result<Vec<DataFile>> {
+        // Routing keeps the writer's caller waiting, which encoding does not.
+        let mut rows = if self.spec().partition_by.is_empty() { rows } else { read_ahead(rows) };
         let mut writer = self.writer()?;
         while let Some(batch) = rows.try_next().await? {
             writer.write(batch).await?;

@@ -29,8 +29,10 @@ pub struct RowBuffer {
 #[inline]
 pub fn compare(a: &[u8], b: &[u8]) -> Ordering {
     let shared = a.len().min(b.len());
-    if !(8..=32).contains(&shared) {
-        return a.cmp(b);
+    match shared {
+        ..8 => return a.iter().cmp(b),
+        33.. => return a.cmp(b),
+        _ => {}
     }
     let word = |bytes: &[u8], at: usize| u64::from_be_bytes(*bytes[at..].first_chunk().expect("it has eight more"));
     // The last words may overlap.

@@ -9,7 +9,10 @@ mod run;
 mod sorter;
 
 use arrow::array::RecordBatch;
-use deltatap_core::{Result, Rows, tasks::blocking};
+use deltatap_core::{
+    Result, Rows,
+    tasks::{blocking, read_ahead},
+};
 use futures::{StreamExt, TryStreamExt};
 
 pub use self::{
@@ -35,9 +38,9 @@ pub trait Regroup: Send + 'static {
 }
 
 /// Runs `job` over all of `input`, off the async threads.
-pub fn regroup(mut input: Rows, job: impl Regroup, memory: usize) -> Rows {
+pub fn regroup(input: Rows, job: impl Regroup, memory: usize) -> Rows {
     async_stream::try_stream! {
-        let (mut job, mut sorter) = (job, Sorter::new(memory));
+        let (mut input, mut job, mut sorter) = (read_ahead(input), job, Sorter::new(memory));
         while let Some(batch) = input.try_next().await? {
             (job, sorter) = blocking(move || job.encode(&batch, &mut sorter).map(|()| (job, sorter))).await?;
         }

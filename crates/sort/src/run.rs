@@ -36,7 +36,8 @@ impl Run {
             bytes.reserve_exact(limit + SMALL_RUN - start);
             entries.reserve_exact(entries.len() * (limit / start));
         }
-        pieces.iter().for_each(|piece| bytes.extend_from_slice(piece));
+        // Some processors take hundreds of cycles to copy nothing from a dangling pointer.
+        pieces.iter().filter(|piece| !piece.is_empty()).for_each(|piece| bytes.extend_from_slice(piece));
         let len = u32::try_from(bytes.len() - start).map_err(|_| Error::data("a row is larger than 4 GiB"))?;
         entries.push(Entry { digits: 0, start: start as u32, len });
         Ok(())
