@@ -56,6 +56,17 @@ async fn an_update_that_makes_a_row_match_is_no_insert_even_if_its_old_file_coul
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn updates_of_rows_that_share_a_key_are_all_left_out_and_a_null_key_stops_the_stream() {
+    let (project, mut orders) = Project::with_orders(NO_FEED, 3).await;
+    orders.append(6).and_then(|()| orders.update(6)).unwrap();
+    let by = |part: &str| json!({"on_change": "skip", "key": "part", "select": format!("*, {part} AS part")});
+    let stopped = append(&project, by("nullif(id, 3)")).await;
+    assert_eq!(stopped.ends(1, &["key is null"]).stdout, "");
+    project.run(&["reset", "p.yaml", "--yes"]).await.succeeds();
+    assert_eq!(rows(append(&project, by("id % 2")).await.succeeds()), inserted(&orders, |_| true));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn with_a_key_a_table_gives_the_same_inserts_with_and_without_a_feed() {
     for seed in 0..4 {
         let features = Features { change_feed: seed & 1 == 0, deletion_vectors: seed & 2 == 0 };

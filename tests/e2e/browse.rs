@@ -1,5 +1,7 @@
 //! The commands for looking at a share before building on it.
 
+use std::os::unix::fs::{PermissionsExt, symlink};
+
 use std::time::{Duration, SystemTime};
 
 use deltatap_synth::{Features, Orders};
@@ -100,6 +102,15 @@ async fn a_file_takes_its_format_from_its_name_and_a_failure_leaves_it_alone() {
     project.run(&formula).await.succeeds();
     project.run(&["read", ORDERS, "--select", "id / 0", "--output", "rows.CSV"]).await.ends(1, &["zero"]);
     assert_eq!(project.read("rows.CSV"), "n,text\n-1,'=1+1\n");
+    project.run(&["read", ORDERS, "-o", "rows.xlsx"]).await.ends(2, &["`.xlsx`", "--format"]);
+
+    let (file, link) = (project.path("rows.CSV"), project.path("link.csv"));
+    std::fs::set_permissions(&file, PermissionsExt::from_mode(0o600)).and_then(|()| symlink(&file, &link)).unwrap();
+    project.run(&["read", ORDERS, "--select", "id / 0", "-o", "link.csv"]).await.ends(1, &["zero"]);
+    assert!(project.read("rows.CSV").starts_with("n,text"));
+    project.run(&["read", ORDERS, "--select", "id", "-o", "link.csv"]).await.succeeds();
+    assert_eq!(project.read("rows.CSV"), "id\n1\n2\n");
+    assert!(link.is_symlink() && file.metadata().unwrap().permissions().mode() & 0o777 == 0o600);
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -3,6 +3,7 @@
 //! A [`Source`] plans [`Part`]s of a table's history and reads each as a stream of change rows. The runtime turns
 //! those into a few kinds of [`Write`], which a [`Sink`] commits together with their [`Position`].
 
+mod cast;
 pub mod change;
 mod error;
 mod names;
@@ -18,6 +19,7 @@ mod source;
 pub mod tasks;
 mod units;
 
+pub use cast::strict_cast;
 pub use change::{ChangeType, Rows};
 pub use error::{Error, ErrorKind, Result};
 pub use names::{TablePattern, find_column, find_field, nearest, same_name};

@@ -46,10 +46,8 @@ pub fn same_name(a: &str, b: &str) -> bool {
 
 /// The index of the field called `name`, in any letter case. An exact match comes first.
 pub fn find_field(fields: &Fields, name: &str) -> Option<usize> {
-    fields.iter().position(|field| field.name() == name).or_else(|| {
-        let folded = name.to_lowercase();
-        fields.iter().position(|field| field.name().to_lowercase() == folded)
-    })
+    let exact = fields.iter().position(|field| field.name() == name);
+    exact.or_else(|| fields.iter().position(|field| same_name(field.name(), name)))
 }
 
 /// As [`find_field`], with an error that lists the columns and suggests one.

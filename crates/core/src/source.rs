@@ -150,7 +150,7 @@ pub struct Part {
     pub versions: RangeInclusive<Version>,
     /// The size of the files to read. Zero promises that there are no rows.
     pub bytes: u64,
-    /// The rows in those files, if statistics say. It is only for showing progress.
+    /// How many rows there will be, if statistics say. It is only for showing progress.
     pub row_count: Option<u64>,
     /// [Change rows](crate::change) of the scan's columns. Nothing is fetched until this is polled. Versions come in
     /// order, and a snapshot's rows always come in the same order.

@@ -7,16 +7,11 @@ use arrow::{
         Array, ArrayRef, AsArray, BinaryArray, Date32Array, Decimal128Array, Int64Array, StringArray,
         TimestampMicrosecondArray, new_null_array,
     },
-    compute::{CastOptions, cast, cast_with_options},
+    compute::cast,
     datatypes::{DataType, Date32Type, Decimal128Type, Float64Type, Int64Type, TimestampMicrosecondType},
 };
 use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, Utc};
-use deltatap_core::Literal;
-
-/// Casts that fail instead of giving null.
-pub fn strict() -> CastOptions<'static> {
-    CastOptions { safe: false, ..Default::default() }
-}
+use deltatap_core::{Literal, strict_cast};
 
 /// A partition value as an array of one element, or `None` if it is not exactly a value of the type.
 pub fn parse(text: Option<&str>, data_type: &DataType) -> Option<ArrayRef> {
@@ -31,7 +26,7 @@ pub fn parse(text: Option<&str>, data_type: &DataType) -> Option<ArrayRef> {
             array.validate_decimal_precision(*precision).ok()?;
             Arc::new(array)
         }
-        _ => cast_with_options(&StringArray::from(vec![text]), data_type, &strict()).ok()?,
+        _ => strict_cast(&StringArray::from(vec![text]), data_type).ok()?,
     })
 }
 
@@ -79,7 +74,7 @@ pub fn literal(array: &dyn Array) -> Option<Literal> {
 /// The reverse of [`literal`], for the types whose order is beyond doubt.
 pub fn array(literal: Literal, data_type: &DataType) -> Option<ArrayRef> {
     Some(match literal {
-        Literal::Int(number) => cast_with_options(&Int64Array::from(vec![number]), data_type, &strict()).ok()?,
+        Literal::Int(number) => strict_cast(&Int64Array::from(vec![number]), data_type).ok()?,
         Literal::Decimal(unscaled) => Arc::new(Decimal128Array::from(vec![unscaled]).with_data_type(data_type.clone())),
         Literal::Text(text) => Arc::new(StringArray::from(vec![text])),
         Literal::Date(days) => Arc::new(Date32Array::from(vec![days])),

@@ -15,11 +15,10 @@ use std::ops::Range;
 use arrow::{
     array::{Array, ArrayAccessor, ArrayRef, AsArray, OffsetSizeTrait, RecordBatch},
     buffer::{NullBuffer, OffsetBuffer},
-    compute::{CastOptions, cast_with_options},
     datatypes::*,
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
-use deltatap_core::{Result, change::is_constant};
+use deltatap_core::{Result, change::is_constant, strict_cast};
 
 use crate::{bytes, printable, scalar};
 
@@ -165,7 +164,7 @@ fn needs_escape(byte: u8) -> bool {
 }
 
 fn form(array: &dyn Array) -> Result<Form> {
-    let cast = |to: &DataType| cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() });
+    let cast = |to: &DataType| strict_cast(array, to);
     Ok(match array.data_type() {
         DataType::Null => plain(|_, out| out.extend_from_slice(b"null")),
         DataType::Boolean => {

@@ -4,11 +4,10 @@ use std::sync::Arc;
 
 use arrow::{
     array::{Array, ArrayRef, AsArray, ListArray, MapArray, RecordBatch, StructArray, new_null_array},
-    compute::{CastOptions, cast_with_options},
     datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef, TimeUnit},
     error::ArrowError,
 };
-use deltatap_core::{Error, Result, change::UTC, find_field};
+use deltatap_core::{Error, Result, change::UTC, find_field, strict_cast};
 
 /// The schema with one type for each kind of value, all of which Spark reads. Every column is nullable.
 pub fn stored_schema(schema: &Schema) -> Result<SchemaRef> {
@@ -78,14 +77,13 @@ fn child(fields: &Fields, columns: &[ArrayRef], wanted: &Field, rows: usize) -> 
 
 fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
     use DataType::{FixedSizeList, LargeList, List, Map, Struct, Timestamp};
-    let cast = |array: &ArrayRef, to| cast_with_options(array, to, &CastOptions { safe: false, ..Default::default() });
     Ok(match (array.data_type(), to) {
         (from, to) if from == to => array.clone(),
         (Struct(from), Struct(fields)) => {
             let children = fields.iter().map(|field| child(from, array.as_struct().columns(), field, array.len()));
             Arc::new(StructArray::try_new(fields.clone(), children.collect::<Result<_, _>>()?, array.nulls().cloned())?)
         }
-        (LargeList(item) | FixedSizeList(item, _), List(_)) => convert(&cast(array, &List(item.clone()))?, to)?,
+        (LargeList(item) | FixedSizeList(item, _), List(_)) => convert(&strict_cast(array, &List(item.clone()))?, to)?,
         (List(_), List(item)) => {
             let (_, offsets, values, nulls) = array.as_list::<i32>().clone().into_parts();
             Arc::new(ListArray::try_new(item.clone(), offsets, convert(&values, item.data_type())?, nulls)?)
@@ -97,13 +95,13 @@ fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
             Arc::new(MapArray::try_new(entries.clone(), map.offsets().clone(), pairs, map.nulls().cloned(), false)?)
         }
         (from @ Timestamp(TimeUnit::Nanosecond, _), _) => {
-            let coarser = cast(array, to)?;
-            if cast(&coarser, from)? != array.clone() {
+            let coarser = strict_cast(array, to)?;
+            if strict_cast(&coarser, from)? != array.clone() {
                 return Err(ArrowError::CastError("it is finer than a microsecond".into()));
             }
             coarser
         }
-        _ => cast(array, to)?,
+        _ => strict_cast(array, to)?,
     })
 }
 

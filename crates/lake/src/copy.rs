@@ -31,6 +31,8 @@ const RANGE_BYTES: u64 = 2 << 20;
 const RANGES_IN_FLIGHT: usize = 3;
 /// Marks dates in the calendar of Spark 2, which would be misread once the mark is gone.
 const OLD_CALENDAR: &str = "org.apache.spark.legacyDateTime";
+/// Arrow before version 4, whose bounds of decimals can be wrong.
+const MISORDERS_DECIMALS: &str = "parquet-cpp version";
 
 /// A file that can be copied.
 struct Fit {
@@ -120,7 +122,9 @@ fn our_footer(spec: &FileSpec, theirs: &[u8]) -> Option<ParquetMetaData> {
             && chunk.file_path().is_none()
             && (has_no_nulls || !spec.required.contains(&chunk.column_path().parts()[0]))
     });
-    if !is_plain || file.key_value_metadata().into_iter().flatten().any(|entry| entry.key == OLD_CALENDAR) {
+    let misorders = file.created_by().is_some_and(|writer| writer.starts_with(MISORDERS_DECIMALS));
+    if !is_plain || misorders || file.key_value_metadata().into_iter().flatten().any(|entry| entry.key == OLD_CALENDAR)
+    {
         return None;
     }
     // Readers go by `created_by` to tell which old writers' statistics to distrust.

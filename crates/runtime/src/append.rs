@@ -10,7 +10,7 @@ use deltatap_core::{
     ChangeType, Contents, Error, Layout, Mode, Plan, Result, Rows, Version,
     change::{Changes, change_schema},
 };
-use deltatap_transform::changes::{self, Pair};
+use deltatap_transform::changes::{self, NewRows};
 
 use crate::{
     OnChange,
@@ -37,8 +37,8 @@ impl Bound {
             self.in_order_if(place.ordered, passing)?
         } else {
             let schema = change_schema(self.transform.schema());
-            let pair = Pair::new(&Layout { mode: Mode::Changes, schema, key: self.key.clone(), order_by: Vec::new() })?;
-            sorted(self.map(rows, Self::deletes_and_passing_inserts), pair)
+            let layout = Layout { mode: Mode::Changes, schema, key: self.key.clone(), order_by: Vec::new() };
+            sorted(self.map(rows, Self::deletes_and_passing_inserts), NewRows::new(&layout)?)
         };
         Ok(self.map(rows, |bound, batch| changes::inserts(batch, bound.shape.on_change == OnChange::Skip)))
     }

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use deltatap_core::{Cursor, Epoch, ErrorKind, Position, Result, StreamId, read_stored};
-use deltatap_storage::{Location, classify};
+use deltatap_storage::{Location, classify, if_found};
 use futures::{StreamExt, TryStreamExt};
 use object_store::ObjectStoreExt;
 use serde::{Deserialize, Serialize};
@@ -80,11 +80,8 @@ impl Checkpoint {
 }
 
 async fn read_file(file: &Location) -> Result<Option<Record>> {
-    let json = match async { file.store().get(file.prefix()).await?.bytes().await }.await {
-        Ok(json) => json,
-        Err(object_store::Error::NotFound { .. }) => return Ok(None),
-        Err(error) => return Err(classify(file, error).about("cannot read the checkpoint")),
-    };
+    let json = if_found(file, async { file.store().get(file.prefix()).await?.bytes().await }.await);
+    let Some(json) = json.map_err(|error| error.about("cannot read the checkpoint"))? else { return Ok(None) };
     read_stored(&format!("the checkpoint file {file}"), FORMAT, &json).map(Some).map_err(|error| match error.kind() {
         ErrorKind::Data => error.help("restore or delete it; only a console or HTTP sink starts again without it"),
         _ => error,

@@ -63,7 +63,10 @@ impl<'a> Session<'a> {
             session.progress.commit(None, session.blank.clone().released()).await?;
             return Err(Error::transient(format!("the stream {old} made progress, which this one is to take over")));
         }
-        info!(target = stream.sink.target(), mode = %stream.shape.mode, table_version = table.version.0, "started");
+        // Narrowing down a bad row opens many sessions.
+        if session.memory.ceiling.is_none() {
+            info!(target = stream.sink.target(), mode = %stream.shape.mode, table_version = table.version.0, "started");
+        }
         Ok(session)
     }
 }

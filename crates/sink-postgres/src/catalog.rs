@@ -1,6 +1,6 @@
 //! What Postgres says about a table.
 
-use deltatap_core::Result;
+use deltatap_core::{Result, same_name};
 use serde::Deserialize;
 
 use crate::{connect::Transaction, names::TableName};
@@ -55,9 +55,8 @@ impl Relation {
 
     /// The column called `name`, in any letter case if none has it exactly.
     pub(crate) fn column(&self, name: &str) -> Option<&Column> {
-        let folded = name.to_lowercase();
         let exact = self.columns.iter().find(|column| column.name == name);
-        exact.or_else(|| self.columns.iter().find(|column| column.name.to_lowercase() == folded))
+        exact.or_else(|| self.columns.iter().find(|column| same_name(&column.name, name)))
     }
 }
 

@@ -4,12 +4,12 @@ use std::{str::FromStr, sync::Arc};
 
 use arrow::{
     array::{RecordBatch, new_null_array},
-    compute::{CastOptions, cast_with_options},
     datatypes::{Schema, SchemaRef},
 };
 use deltatap_core::{
     Cursor, Error, PlanRequest, Result, Rows, Scan, Source, Start, Timestamp, Version,
     change::{CHANGE_COLUMNS, change_schema, with_change_columns},
+    strict_cast,
 };
 use deltatap_sort::{SORT_MEMORY, regroup};
 use deltatap_transform::{changes::InOrder, sql::Transform};
@@ -138,10 +138,8 @@ fn widen(rows: RecordBatch, later: &SchemaRef) -> Result<RecordBatch> {
     let fields = &later.fields()[..later.fields().len() - CHANGE_COLUMNS.len()];
     let widened =
         fields.iter().map(|field| match rows.schema_ref().index_of(field.name()).ok().and_then(|i| data.get(i)) {
-            Some(column) => {
-                cast_with_options(column, field.data_type(), &CastOptions { safe: false, ..Default::default() })
-                    .map_err(|_| schema_changed(&format!("the column `{}` changed its type", field.name())))
-            }
+            Some(column) => strict_cast(column, field.data_type())
+                .map_err(|_| schema_changed(&format!("the column `{}` changed its type", field.name()))),
             None => Ok(new_null_array(field.data_type(), rows.num_rows())),
         });
     Ok(RecordBatch::try_new(later.clone(), widened.chain(changes.iter().cloned().map(Ok)).collect::<Result<_>>()?)?)

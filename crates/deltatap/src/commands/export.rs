@@ -1,25 +1,20 @@
-//! What `read` and `changes` share: the query, the limit, and where the rows go.
+//! What `read` and `changes` share: the query, the limit and the format.
 
 use std::{
-    fs::File,
-    io::{self, Write},
-    path::{Path, PathBuf},
+    io::{self, IsTerminal},
+    path::PathBuf,
 };
 
 use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use clap::ValueEnum;
-use deltatap_core::{Error, Result, Rows, tasks::blocking};
+use deltatap_core::{Error, Result, Rows};
 use deltatap_format::{Format as Text, lines};
 use deltatap_lake::single_file;
 use deltatap_transform::sql::Query;
 use futures::{StreamExt, TryStreamExt, stream};
-use tempfile::TempPath;
-use tokio::sync::mpsc;
 
-use super::output::unless_closed;
-
-const PIECES_AHEAD: usize = 4;
+use super::destination::{pour, save};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Format {
@@ -72,42 +67,19 @@ impl Export {
     pub(super) async fn write(&self, schema: SchemaRef, rows: Rows) -> Result<()> {
         let rows = first(self.limit.unwrap_or(u64::MAX), rows);
         let text = |rows, format| lines(rows, format, Some(schema.clone())).map_ok(Bytes::from).boxed();
-        let mut pieces = match self.format()? {
+        let pieces = match self.format()? {
             Format::Table => text(rows, Text::Table),
             Format::Json => text(rows, Text::Json),
             Format::Csv => text(rows, Text::Csv { raw: self.raw }),
             Format::Parquet => single_file(&schema, rows)?,
         };
-        let (mut out, draft) = self.open()?;
-        let (sender, mut queue) = mpsc::channel::<Bytes>(PIECES_AHEAD);
-        let writing = blocking(move || {
-            let written = std::iter::from_fn(|| queue.blocking_recv()).try_for_each(|piece| out.write_all(&piece));
-            unless_closed(written.and_then(|()| out.flush()))
-        });
-        while let Some(piece) = pieces.try_next().await?
-            && sender.send(piece).await.is_ok()
-        {}
-        drop((sender, pieces));
-        writing.await?;
-        let Some((draft, path)) = draft.zip(self.output.as_ref()) else { return Ok(()) };
-        draft.persist(path).map_err(|failure| unwritable(path, failure.error))
-    }
-
-    /// A regular file is written under another name first, so that a failure leaves what was there.
-    fn open(&self) -> Result<(Box<dyn Write + Send>, Option<TempPath>)> {
-        let Some(path) = &self.output else {
-            if self.format()? == Format::Parquet && io::IsTerminal::is_terminal(&io::stdout()) {
-                return Err(Error::config("Parquet cannot be shown on a terminal").help("add `--output FILE`"));
+        match &self.output {
+            Some(path) => save(pieces, path).await,
+            None if self.format()? == Format::Parquet && io::stdout().is_terminal() => {
+                Err(Error::config("Parquet cannot be shown on a terminal").help("add `--output FILE`"))
             }
-            return Ok((Box::new(io::stdout()), None));
-        };
-        if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-            return Ok((Box::new(File::create(path).map_err(|cause| unwritable(path, cause))?), None));
+            None => pour(pieces, io::stdout()).await,
         }
-        let folder = path.parent().unwrap_or(Path::new("."));
-        let draft = tempfile::Builder::new().make_in(folder, |name| File::create_new(name));
-        let (file, draft) = draft.map_err(|cause| unwritable(path, cause))?.into_parts();
-        Ok((Box::new(file), Some(draft)))
     }
 }
 
@@ -121,8 +93,4 @@ fn first(count: u64, rows: Rows) -> Rows {
         }))
     };
     stream::try_unfold((count, rows), next).boxed()
-}
-
-fn unwritable(path: &Path, cause: io::Error) -> Error {
-    Error::failed(format!("cannot write {}", path.display())).caused_by(cause).help("name a file in a writable folder")
 }

@@ -19,6 +19,7 @@ pub(crate) mod verify;
 // What the commands share.
 mod address;
 mod bars;
+mod destination;
 mod export;
 mod outcomes;
 pub(crate) mod output;

@@ -1,7 +1,7 @@
 //! Adds and widens a table's columns until it can hold the rows exactly.
 
 use arrow::datatypes::{DataType, Fields};
-use deltatap_core::{Error, Result, find_field};
+use deltatap_core::{Error, Result, find_field, same_name};
 use deltatap_delta_log::{DeltaType, Field, Schema};
 use serde_json::{Value, json};
 
@@ -39,7 +39,7 @@ impl Evolution {
         }
         for field in lacking.into_iter().flatten() {
             let column = format!("{parent}{}", field.name());
-            if table.fields.iter().any(|other| other.name.to_lowercase() == field.name().to_lowercase()) {
+            if table.fields.iter().any(|other| same_name(&other.name, field.name())) {
                 return Err(Error::config(format!("two columns are called `{column}`, and Delta ignores letter case"))
                     .help("rename one in `select`"));
             }

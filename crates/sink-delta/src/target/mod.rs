@@ -11,7 +11,7 @@ use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use deltatap_core::{
     Error, Layout, Mode, Result,
     change::{CHANGE_COLUMNS, CHANGE_TYPE},
-    find_column, find_field,
+    find_column, find_field, same_name,
 };
 use deltatap_delta_log::{Action, Header, Metadata, Protocol};
 use deltatap_lake::{Compression, FileSpec, Flavor, partition_columns, stored_schema};
@@ -179,7 +179,7 @@ pub(crate) fn data_files(
     let indexed = properties::count(metadata, INDEXED_COLUMNS).unwrap_or(DEFAULT_INDEXED_COLUMNS);
     let first = schema.fields().iter().take(indexed).map(|field| field.name());
     let names = schema.fields().iter().map(|field| field.name());
-    let key = names.filter(|name| key.iter().any(|key| key.to_lowercase() == name.to_lowercase()));
+    let key = names.filter(|name| key.iter().any(|key| same_name(key, name)));
     spec.summarised = first.chain(key.clone()).cloned().collect();
     if is_mirror {
         (spec.file_bytes, spec.copied_sizes) = (MIRROR_FILE_BYTES, SMALLEST_MIRROR_COPY..=MIRROR_FILE_BYTES);

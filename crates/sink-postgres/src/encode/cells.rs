@@ -5,9 +5,9 @@ use arrow::{
     buffer::{Buffer, NullBuffer, ScalarBuffer},
     datatypes::DataType,
 };
-use deltatap_core::Result;
+use deltatap_core::{Result, strict_cast};
 
-use super::{cast, misfit};
+use super::misfit;
 
 /// Postgres holds no larger value.
 const LARGEST: i64 = (1 << 30) - 1;
@@ -32,7 +32,7 @@ impl Cells {
 
     /// Text or binary as it is, without copying it.
     pub(super) fn bytes(array: &ArrayRef) -> Result<Self> {
-        let array = cast(array, &DataType::LargeBinary)?;
+        let array = strict_cast(array, &DataType::LargeBinary)?;
         let bytes = array.as_binary::<i64>();
         Self::variable(bytes, bytes.offsets().inner().clone(), bytes.values().clone())
     }

@@ -10,10 +10,9 @@ mod text;
 
 use arrow::{
     array::{Array, ArrayRef, AsArray, new_null_array},
-    compute::{CastOptions, cast_with_options},
     datatypes::DataType,
 };
-use deltatap_core::{Error, MergeOp, Result};
+use deltatap_core::{Error, MergeOp, Result, strict_cast};
 
 pub(crate) use self::cells::Cells;
 use crate::{catalog::Column, error::FIT, types::Kind};
@@ -91,12 +90,7 @@ fn choose(source: &DataType, kind: &Kind) -> Option<Convert> {
 }
 
 fn after_cast(to: DataType, convert: Convert) -> Convert {
-    Box::new(move |array| convert(&cast(array, &to)?))
-}
-
-/// A cast that fails where Arrow's default would give a null.
-fn cast(array: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
-    Ok(cast_with_options(array, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+    Box::new(move |array| convert(&strict_cast(array, &to)?))
 }
 
 fn lists(array: &ArrayRef, item_oid: u32, items: &Convert) -> Result<Cells> {

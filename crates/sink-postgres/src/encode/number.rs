@@ -8,9 +8,9 @@ use arrow::{
     compute,
     datatypes::{ArrowPrimitiveType, DataType, Decimal128Type, Decimal256Type, Float32Type, Float64Type},
 };
-use deltatap_core::Result;
+use deltatap_core::{Result, strict_cast};
 
-use super::{Cells, cast, cells::Values, misfit};
+use super::{Cells, cells::Values, misfit};
 
 const NEGATIVE: u16 = 0x4000;
 const NAN: u16 = 0xC000;
@@ -37,7 +37,7 @@ pub(super) fn fixed(array: &ArrayRef, to: &DataType) -> Result<Cells> {
 pub(super) fn numeric(array: &ArrayRef, kept: Option<i32>) -> Result<Cells> {
     match *array.data_type() {
         DataType::Float64 => floats::<Float64Type>(array, kept),
-        DataType::Float16 | DataType::Float32 => floats::<Float32Type>(&cast(array, &DataType::Float32)?, kept),
+        DataType::Float16 | DataType::Float32 => floats::<Float32Type>(&strict_cast(array, &DataType::Float32)?, kept),
         DataType::Decimal128(_, scale) => {
             let values = array.as_primitive::<Decimal128Type>().values();
             let mut digits = itoa::Buffer::new();
@@ -54,9 +54,9 @@ pub(super) fn numeric(array: &ArrayRef, kept: Option<i32>) -> Result<Cells> {
             Cells::build(array, |row, out| write_numeric(&values[row].to_string(), scale.into(), kept, out))
         }
         DataType::Decimal32(_, scale) | DataType::Decimal64(_, scale) => {
-            numeric(&cast(array, &DataType::Decimal128(38, scale))?, kept)
+            numeric(&strict_cast(array, &DataType::Decimal128(38, scale))?, kept)
         }
-        _ => numeric(&cast(array, &DataType::Decimal128(38, 0))?, kept),
+        _ => numeric(&strict_cast(array, &DataType::Decimal128(38, 0))?, kept),
     }
 }
 

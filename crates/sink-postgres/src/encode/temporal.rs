@@ -4,9 +4,9 @@ use arrow::{
     array::{Array, ArrayRef, AsArray, Int64Array},
     datatypes::{DataType, Int32Type, Int64Type, IntervalMonthDayNanoType, IntervalUnit, TimeUnit},
 };
-use deltatap_core::{Error, Result};
+use deltatap_core::{Error, Result, strict_cast};
 
-use super::{Cells, cast, cells::Values, misfit};
+use super::{Cells, cells::Values, misfit};
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 const DAYS_TO_2000: i64 = 10_957;
@@ -46,7 +46,7 @@ pub(super) fn interval(array: &ArrayRef) -> Result<Cells> {
         let micros = micros(array)?;
         return Cells::build(array, |row, out| write(micros.value(row), 0, 0, out));
     }
-    let intervals = cast(array, &DataType::Interval(IntervalUnit::MonthDayNano))?;
+    let intervals = strict_cast(array, &DataType::Interval(IntervalUnit::MonthDayNano))?;
     let intervals = intervals.as_primitive::<IntervalMonthDayNanoType>();
     Cells::build(array, |row, out| {
         let interval = intervals.value(row);
@@ -82,8 +82,8 @@ fn micros(array: &ArrayRef) -> Result<Int64Array> {
 
 fn ticks(array: &ArrayRef) -> Result<Int64Array> {
     match array.data_type() {
-        DataType::Time32(_) => ticks(&cast(array, &DataType::Int32)?),
-        _ => Ok(cast(array, &DataType::Int64)?.as_primitive().clone()),
+        DataType::Time32(_) => ticks(&strict_cast(array, &DataType::Int32)?),
+        _ => Ok(strict_cast(array, &DataType::Int64)?.as_primitive().clone()),
     }
 }
 

@@ -4,11 +4,11 @@ use arrow::{
     array::{ArrayRef, AsArray},
     datatypes::DataType,
 };
-use deltatap_core::{Error, Result};
+use deltatap_core::{Error, Result, strict_cast};
 use deltatap_format::JsonValues;
 use uuid::Uuid;
 
-use super::{Cells, cast, misfit};
+use super::{Cells, misfit};
 
 const JSONB_VERSION: u8 = 1;
 
@@ -59,7 +59,7 @@ fn escapes_nul(mut json: &[u8]) -> bool {
 }
 
 pub(super) fn uuid(array: &ArrayRef) -> Result<Cells> {
-    let text = cast(array, &DataType::LargeUtf8)?;
+    let text = strict_cast(array, &DataType::LargeUtf8)?;
     let text = text.as_string::<i64>();
     Cells::build(array, |row, out| {
         out.extend_from_slice(Uuid::try_parse(text.value(row)).map_err(|_| misfit("is not a UUID"))?.as_bytes());

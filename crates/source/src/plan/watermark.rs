@@ -70,7 +70,6 @@ impl Planner {
                 Ok(filter_record_batch(&batch.project(&output)?, &recent)?)
             };
             let rows = scan.rows_of(&scan.files, Arc::new(scan.projection.with(wider)?));
-            part.row_count = None;
             part.rows = rows.map(move |batch| keep(batch?)).try_filter(|batch| ready(batch.num_rows() > 0)).boxed();
         }
         Ok(Some(scan.plan(Contents::Upserts, vec![part])))

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use arrow::{
     array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array},
-    compute::{cast, cast_with_options},
+    compute::cast,
     datatypes::{DataType, Fields, Int64Type, TimeUnit, TimestampMicrosecondType},
     error::ArrowError,
 };
-use deltatap_core::same_name;
-use deltatap_delta_log::{DeltaType, Field, value::strict};
+use deltatap_core::{same_name, strict_cast};
+use deltatap_delta_log::{DeltaType, Field};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
 
 use crate::shape::physical;
@@ -68,7 +68,7 @@ pub(super) fn conform(array: &ArrayRef, delta: &DeltaType, wanted: &DataType) ->
         (DataType::Utf8View, ..) => conform(&cast(array, &DataType::Utf8)?, delta, wanted),
         (stored, ..) if stored == wanted => Ok(array.clone()),
         (DataType::Timestamp(..) | DataType::Date32, _, DataType::Timestamp(_, zone)) => to_micros(array, zone.clone()),
-        (stored, ..) if is_exact(stored, wanted) => cast_with_options(array, wanted, &strict()),
+        (stored, ..) if is_exact(stored, wanted) => strict_cast(array, wanted),
         _ => Err(mismatch(array, delta)),
     }
 }

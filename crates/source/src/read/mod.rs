@@ -79,6 +79,12 @@ impl Projection {
         Self::new(self.table.clone(), self.shape.clone(), scan)
     }
 
+    /// How many rows will come of `reads`, if the statistics can say.
+    pub(crate) fn row_count<'a>(&self, reads: impl IntoIterator<Item = &'a FileRead>) -> Option<u64> {
+        let rows = |read: &FileRead| read.file.live_rows().filter(|_| read.within.is_none());
+        self.scan.predicate.is_none().then(|| reads.into_iter().map(rows).sum())?
+    }
+
     fn group_bytes(&self) -> u64 {
         if self.scan.limit.is_some() {
             GROUP_BYTES_WITH_LIMIT
@@ -94,6 +100,7 @@ impl Projection {
 
 pub(crate) fn read(reads: Vec<FileRead>, projection: Arc<Projection>) -> Rows {
     let (limit, group_bytes) = (projection.scan.limit, projection.group_bytes());
+    let is_filtered = projection.scan.predicate.is_some();
     let opening =
         reads.into_iter().map(move |read| Ok((file::weight(&read), OpenFile::open(read, projection.clone()))));
     let groups = ahead(stream::iter(opening), FILES_AHEAD, FILE_BYTES_AHEAD.min(group_bytes))
@@ -101,7 +108,9 @@ pub(crate) fn read(reads: Vec<FileRead>, projection: Arc<Projection>) -> Rows {
             stream::iter(file.into_iter().flat_map(group::all_of).map(|group| Ok((group.weight(), group.start()))))
         })
         .try_flatten();
-    rebatch(ahead(groups, GROUPS_AHEAD, group_bytes).try_flatten().boxed(), limit)
+    let batches = ahead(groups, GROUPS_AHEAD, group_bytes).try_flatten().boxed();
+    // The few rows that pass a filter would wait long for more.
+    if is_filtered { batches } else { rebatch(batches, limit) }
 }
 
 /// Joins the batches of small files, and stops once `limit` rows are out.

@@ -2,6 +2,7 @@
 
 mod in_order;
 mod net;
+mod new_rows;
 mod pair;
 mod rows;
 #[cfg(test)]
@@ -17,6 +18,7 @@ use deltatap_core::{Layout, MergeOp, Result};
 pub use self::{
     in_order::InOrder,
     net::Net,
+    new_rows::NewRows,
     pair::Pair,
     rows::{inserts, only, require_keys},
     winners::Winners,
