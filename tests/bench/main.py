@@ -88,7 +88,7 @@ class Bench:
         for share in path.shares:
             source = {"type": "delta", "table": str(self.place(share, path.table))}
             if share != "folder":
-                source = {"type": "sharing", "table": f"{source['table']}#share.default.{path.table}"}
+                source = {"type": "sharing", "table": f"{source['table']}#share.default.{path.table}"} | path.source
             if path.command and path.kind == "parquet":
                 os.makedirs(target)
                 commands.append(self.deltatap(*path.command, source["table"], "--output", f"{target}/rows.parquet"))

@@ -14,6 +14,7 @@ class Path:
     facts: str = "rows"
     """Which of the table's facts a right copy has."""
     sink: dict[str, Any] = field(default_factory=dict)
+    source: dict[str, Any] = field(default_factory=dict)
     command: tuple[str, ...] = ()
     """A deltatap command to time in place of a pipeline."""
     shares: tuple[str, ...] = ("late",)
@@ -65,6 +66,7 @@ MODES = {
     "postgres-rollup": Path("readings", "rollup", "duckdb_by_minute", sink=BY_MINUTE),
     "postgres-rollup-200000-groups": Path("readings", "rollup", "duckdb_by_device", sink=BY_DEVICE),
     "postgres-latest": Path("readings", "postgres", "duckdb_latest", facts="latest", sink=LATEST),
+    "postgres-resync": Path("orders", "postgres", "script_reload", source={"follow": "snapshots"}, **MIRROR),
     "parquet-computed": Path("readings", "parquet", "script_computed", sink={"select": "*, value * 2 AS doubled"}),
     "parquet-partitioned": Path("readings", "parquet", "duckdb_partitioned", sink={"partition_by": "siteName"}),
     "parquet-from-folder": Path("readings", "parquet", "script_from_folder", shares=("folder",)),

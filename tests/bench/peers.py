@@ -117,6 +117,18 @@ def script_postgres_mirror() -> None:
         )
 
 
+def script_reload() -> None:
+    """The first load, and then a new table in its place, which loses its views and grants."""
+    import psycopg
+
+    with psycopg.connect(TARGET) as db:
+        for files in (pinned_snapshot, snapshot):
+            db.execute("DROP TABLE IF EXISTS copied")
+            create_and_copy(db, "CREATE TABLE", "copied", ahead(fetch, files()))
+            db.execute("ALTER TABLE copied ADD PRIMARY KEY (id)")
+            db.commit()
+
+
 def script_verify() -> None:
     import polars as pl
     import psycopg

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::{
     array::{BooleanArray, RecordBatch, UInt32Array},
-    compute::{concat_batches, filter_record_batch, take_record_batch},
+    compute::{concat_batches, filter_record_batch, not, take_record_batch},
     ipc::{reader::StreamReader, writer::StreamWriter},
 };
 use deltatap_core::Result;
@@ -15,8 +15,10 @@ use deltatap_sort::{Numbering, RowCodec, SORT_MEMORY, Sorted, Sorter};
 use crate::{FileSpec, Partition, memory_size};
 
 const HEADER: usize = size_of::<u32>() + size_of::<u64>();
-/// How much is gathered before it is cut up, so that each partition's piece is worth a record.
-const GATHERED_BYTES: usize = 4 << 20;
+/// Rows are gathered before they are cut up, so that each partition's piece is worth a record.
+const PIECE_BYTES: usize = 8 << 10;
+const LEAST_GATHERED: usize = 4 << 20;
+const MOST_GATHERED: usize = 16 << 20;
 
 pub(crate) struct Router {
     spec: Arc<FileSpec>,
@@ -69,12 +71,12 @@ impl Router {
         let stored = batch.project(&self.spec.stored)?;
         numbers.retain(|number| !is_open(number));
         if !numbers.is_empty() {
-            let others = filter_record_batch(&stored, &arrow::compute::not(&passes)?)?;
+            let others = filter_record_batch(&stored, &not(&passes)?)?;
             self.gathered.bytes += memory_size(&others);
             self.gathered.batches.push(others);
             self.gathered.numbers.append(&mut numbers);
         }
-        if self.gathered.bytes >= GATHERED_BYTES {
+        if self.gathered.bytes >= (self.partitions.len() * PIECE_BYTES).clamp(LEAST_GATHERED, MOST_GATHERED) {
             self.set_aside()?;
         }
         Ok((open, filter_record_batch(&stored, &passes)?))
@@ -118,7 +120,7 @@ impl Held {
     /// The next few pieces, and none at the end.
     pub(crate) fn next(&mut self) -> Result<Vec<(Arc<Partition>, RecordBatch)>> {
         let (mut pieces, mut bytes) = (Vec::new(), 0);
-        while bytes < GATHERED_BYTES / 2
+        while bytes < LEAST_GATHERED / 2
             && let Some(record) = self.sorted.next_record()?
         {
             let number = u32::from_be_bytes(*record.first_chunk().expect("a record starts with a number"));

@@ -36,7 +36,8 @@ pub(crate) async fn replace(
     indexes: &mut Vec<String>,
     rows: Rows,
 ) -> Result<()> {
-    if target.design.key.is_empty() || rows_are_disposable(target, now) {
+    // Under an index, comparing rows takes about as long as writing them all again, and leaves far less to vacuum.
+    if target.design.key.is_empty() || (rows_are_disposable(target, now) && now.indexes.is_empty()) {
         transaction.run(&format!("DELETE FROM {}", target.design.table)).await?;
         return copy_all(transaction, &target.destination(), &target.encoders(), rows).await.map(drop);
     }
