@@ -1,5 +1,6 @@
 # shellcheck shell=bash disable=SC2154
 # PostgreSQL with SCRAM passwords and TLS from a private authority. POSTGRES_SETTINGS adds `-c name=value` flags.
+# POSTGRES_BIN is the folder of another version's programs.
 
 # Unpacks Debian's packages without installing them, which needs no root.
 unpack_postgres() {
@@ -15,13 +16,13 @@ unpack_postgres() {
 postgres_dir=$scratch/postgres
 postgres_root=
 mkdir "$postgres_dir"
-if ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; then
+if [ -z "${POSTGRES_BIN:-}" ] && ! compgen -G '/usr/lib/postgresql/*/bin/initdb' >/dev/null; then
   install_once "$cache/postgres" unpack_postgres "$cache/postgres"
   # The server's user may not be able to read the cache.
   postgres_root=$scratch/postgres-programs
   cp -a "$cache/postgres/root" "$postgres_root"
 fi
-postgres_bin=$(printf '%s\n' "$postgres_root"/usr/lib/postgresql/*/bin | sort -V | tail -n 1)
+postgres_bin=${POSTGRES_BIN:-$(printf '%s\n' "$postgres_root"/usr/lib/postgresql/*/bin | sort -V | tail -n 1)}
 as_postgres=(env -C "$postgres_dir" "LD_LIBRARY_PATH=$postgres_root/usr/lib/$(uname -m)-linux-gnu")
 
 new_key=(-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2)

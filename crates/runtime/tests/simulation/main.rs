@@ -22,7 +22,7 @@ use crate::{oracle::WRONG_ROWS, schedule::simulate, target::Guards, world::Repor
 const SCHEDULES: u64 = 3000;
 
 /// If one of these never happens, the schedules have stopped testing it.
-const MUST_HAPPEN: [&str; 25] = [
+const MUST_HAPPEN: [&str; 26] = [
     "crash: describe",
     "crash: plan",
     "crash: read",
@@ -42,6 +42,7 @@ const MUST_HAPPEN: [&str; 25] = [
     "slice",
     "replay",
     "reload",
+    "rollup",
     "bad row",
     "restore",
     "lose checkpoint",

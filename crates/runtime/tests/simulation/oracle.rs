@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use deltatap_core::{
     ChangeType::{Delete, Insert, UpdatePostimage, UpdatePreimage},
-    Mode, Position, Start,
+    Position, Start,
 };
 use deltatap_runtime::OnChange;
 
@@ -78,7 +78,7 @@ fn live(read: &[Vec<Change>]) -> Vec<Change> {
 pub(crate) fn expected(world: &World, place: Place) -> Vec<Change> {
     let read = read(world, place);
     match world.scenario.job {
-        Job::Mirror | Job::Ranked => live(&read),
+        Job::Mirror | Job::Ranked | Job::Rollup => live(&read),
         Job::Append(_) => read.concat().iter().filter(|it| it.kind == Insert).map(|it| Change::plain(it.row)).collect(),
         Job::Changes => read.concat(),
         Job::Paired => read.iter().flat_map(|changes| paired(changes)).collect(),
@@ -113,7 +113,7 @@ fn is_in_order(world: &World, rows: &[Change]) -> Verdict {
 }
 
 fn began_as_asked(world: &World, state: &State, place: Place) -> Verdict {
-    let was_reloaded = world.scenario.job.mode() == Mode::Mirror && place.has_snapshot;
+    let was_reloaded = world.scenario.job.mode().holds_current_state() && place.has_snapshot;
     let is_right = match world.scenario.start {
         Start::Snapshot => place.has_snapshot,
         Start::Version(first) => !place.has_snapshot && place.first == first,
@@ -130,7 +130,7 @@ fn began_as_asked(world: &World, state: &State, place: Place) -> Verdict {
 pub(crate) fn after_commit(world: &World, state: &State, position: &Position) -> Verdict {
     let Some(place) = position.cursor.as_ref().map(Place::of) else { return Ok(()) };
     let (target, whole) = (&state.server.target, expected(world, place));
-    let rows = &target.rows[if world.scenario.job.mode() == Mode::Mirror { 0 } else { target.rows_at_reset }..];
+    let rows = &target.rows[if world.scenario.job.mode().holds_current_state() { 0 } else { target.rows_at_reset }..];
     match (&position.within, world.scenario.job) {
         (_, Job::Ranked) => has_winners(rows, &whole)?,
         (None, _) => between(&whole, rows, &whole)?,

@@ -17,6 +17,8 @@ pub(crate) enum Job {
     Changes,
     /// Changes with a `key`.
     Paired,
+    /// A count of each distinct row, so that the target stands for the rows themselves.
+    Rollup,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -65,8 +67,9 @@ pub(crate) struct Scenario {
 impl Scenario {
     pub(crate) fn random(random: &mut Rng) -> Self {
         let on_change = if random.u8(..3) == 0 { OnChange::Stop } else { OnChange::Skip };
-        let job = [Job::Mirror, Job::Ranked, Job::Append(on_change), Job::Changes, Job::Paired][random.usize(..5)];
-        let holds_position = job.mode() == Mode::Mirror || random.u8(..3) > 0;
+        let jobs = [Job::Mirror, Job::Ranked, Job::Append(on_change), Job::Changes, Job::Paired, Job::Rollup];
+        let job = jobs[random.usize(..jobs.len())];
+        let holds_position = job.mode().holds_current_state() || random.u8(..3) > 0;
         let sink = SinkKind {
             holds_position,
             ordered: random.bool(),
@@ -75,8 +78,9 @@ impl Scenario {
             checks_loaded_keys: random.u8(..3) > 0,
         };
         let start = match random.u8(..4) {
-            0 if job != Job::Ranked => Start::Latest,
-            1 if job != Job::Ranked => Start::Version(random.u64(..2)),
+            _ if matches!(job, Job::Ranked | Job::Rollup) => Start::Snapshot,
+            0 => Start::Latest,
+            1 => Start::Version(random.u64(..2)),
             _ => Start::Snapshot,
         };
         let mut chance = |greatest: f64| if random.u8(..4) == 0 { 0.0 } else { random.f64() * greatest };
@@ -84,16 +88,20 @@ impl Scenario {
         let mut events = vec![Event::Overlap, Event::Terminate, Event::LoseCheckpoint];
         events.push(if random.bool() { Event::Reset } else { Event::Rename });
         events.extend(holds_position.then_some(Event::Restore));
-        events.extend((job.mode() == Mode::Mirror || random.u8(..4) == 0).then_some(Event::Vacuum));
+        events.extend((job.mode().holds_current_state() || random.u8(..4) == 0).then_some(Event::Vacuum));
         events.retain(|_| random.bool());
-        let resync = job == Job::Ranked || (job == Job::Mirror && random.u8(..5) > 0);
+        let resync = job == Job::Ranked || (job.mode().holds_current_state() && random.u8(..5) > 0);
         Self { job, filtered: random.u8(..5) == 0, start, resync, sink, faults, events }
     }
 
     pub(crate) fn shape(&self) -> Shape {
         let column = |name: &str, is_used: bool| Vec::from_iter(is_used.then(|| name.to_owned()));
+        let filter = self.filtered.then(|| Query::parse(Some("value > 1"), &[]).unwrap());
+        let counting = || Query::grouping(&["key, rank, value".into()], &["count(*)".into()]).unwrap();
+        let (grouping, aggregates) = (self.job == Job::Rollup).then(counting).unzip();
         Shape {
-            queries: Vec::from_iter(self.filtered.then(|| Query::parse(Some("value > 1"), &[]).unwrap())),
+            queries: filter.into_iter().chain(grouping).collect(),
+            aggregates: aggregates.unwrap_or_default(),
             key: column("key", matches!(self.job, Job::Mirror | Job::Ranked | Job::Paired)),
             order_by: column("rank", self.job == Job::Ranked),
             on_change: if self.job == Job::Append(OnChange::Skip) { OnChange::Skip } else { OnChange::Stop },
@@ -113,6 +121,7 @@ impl Job {
             Self::Mirror | Self::Ranked => Mode::Mirror,
             Self::Append(_) => Mode::Append,
             Self::Changes | Self::Paired => Mode::Changes,
+            Self::Rollup => Mode::Rollup,
         }
     }
 }

@@ -1,17 +1,15 @@
 //! The model sink, of the kind that the scenario chose.
 
-use arrow::{array::AsArray, datatypes::UInt8Type};
 use async_trait::async_trait;
 use deltatap_core::{
-    Advance, Capabilities, Epoch, Layout, MergeOp, MicroBatch, Mode, Result, Sink, Staged, StreamId, TargetState,
-    Write, Writer,
+    Advance, Capabilities, Epoch, Layout, MicroBatch, Mode, Result, Sink, Staged, StreamId, TargetState, Write, Writer,
 };
 use futures::TryStreamExt;
 
 use crate::{
-    history::from_batch,
     oracle,
     process::Process,
+    scenario::Job,
     target::{Batch, Connection},
 };
 
@@ -30,7 +28,7 @@ impl Sink for Process {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let (modes, kind) = (&[Mode::Mirror, Mode::Append, Mode::Changes], self.world.scenario.sink);
+        let (modes, kind) = (&[Mode::Mirror, Mode::Append, Mode::Changes, Mode::Rollup], self.world.scenario.sink);
         Capabilities { modes, default_mode: Mode::Changes, holds_position: kind.holds_position, ordered: kind.ordered }
     }
 
@@ -61,7 +59,11 @@ impl ModelWriter {
             let (position, write) = (advance.to.clone(), batch.as_ref().map(|batch| batch.write));
             state.server.commit(&connection, batch, advance)?;
             state.report.count("commit");
-            let marks = [("slice", position.within.is_some()), ("reload", write == Some(Write::Replace))];
+            let marks = [
+                ("slice", position.within.is_some()),
+                ("reload", write == Some(Write::Replace)),
+                ("rollup", write.is_some() && world.scenario.job == Job::Rollup),
+            ];
             marks.into_iter().filter(|(_, holds)| *holds).for_each(|(mark, _)| state.report.count(mark));
             state.report.note(format_args!("  {}: {:?} {:?}", connection.name, position.cursor, position.within));
             // A renamed stream's starting point stands only once its former name is released.
@@ -97,15 +99,10 @@ impl Writer for ModelWriter {
     }
 
     async fn stage(&self, MicroBatch { id, write, mut rows }: MicroBatch) -> Result<Box<dyn Staged>> {
-        let (world, mut batch) = (&self.process.world, Batch { write, rows: Vec::new(), ops: Vec::new() });
-        let width = self.layout.as_ref().expect("`prepare` comes first").schema.fields().len();
+        let (world, layout) = (&self.process.world, self.layout.as_ref().expect("`prepare` comes first"));
+        let mut batch = Batch { mode: layout.mode, write, rows: Vec::new(), ops: Vec::new() };
         while let Some(chunk) = rows.try_next().await? {
-            assert_eq!(chunk.num_columns(), width + usize::from(write == Write::Merge), "not the prepared layout");
-            batch.rows.extend(from_batch(&chunk));
-            if write == Write::Merge {
-                let ops = chunk.column(width).as_primitive::<UInt8Type>().values();
-                batch.ops.extend(ops.iter().map(|&op| MergeOp::ALL[usize::from(op)]));
-            }
+            batch.extend(layout, &chunk);
             if self.connection.is_none() {
                 world.state().inbox.attempts.insert(id.clone(), batch.rows.clone());
             }

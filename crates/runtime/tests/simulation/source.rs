@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
-use deltatap_core::{Contents, Cursor, Error, Part, Plan, PlanRequest, Result, Source, Start, Table, Version};
+use deltatap_core::{
+    Contents, Cursor, Error, Part, Plan, PlanRequest, Result, Source, Start, Table, Version, change::CHANGE_COLUMNS,
+};
 use futures::{StreamExt, stream};
 use serde::{Deserialize, Serialize};
 
@@ -138,7 +140,12 @@ impl Source for Process {
             Some(done) => self.plan_snapshot(place, done, &request),
             None => self.plan_changes(place, end - 1, &request),
         };
-        (request.scan_for)(&plan.schema).map(|_| Some(plan))
+        let (scan, width) = ((request.scan_for)(&plan.schema)?, plan.schema.fields().len());
+        let projected = |part: Part| {
+            let columns: Vec<_> = scan.columns.iter().copied().chain(width..width + CHANGE_COLUMNS.len()).collect();
+            Part { rows: part.rows.map(move |rows| Ok(rows?.project(&columns)?)).boxed(), ..part }
+        };
+        Ok(Some(Plan { parts: plan.parts.into_iter().map(projected).collect(), ..plan }))
     }
 
     fn version(&self, cursor: &Cursor) -> Result<Option<Version>> {

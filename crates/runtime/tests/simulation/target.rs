@@ -2,9 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use deltatap_core::{Advance, Epoch, Error, MergeOp, Position, Result, TargetState, Write};
+use arrow::{
+    array::{AsArray, RecordBatch},
+    datatypes::{Int64Type, UInt8Type},
+};
+use deltatap_core::{Advance, ChangeType, Epoch, Error, Layout, MergeOp, Mode, Position, Result, TargetState, Write};
 
-use crate::{history::Change, process::stream_id};
+use crate::{
+    history::{Change, from_batch},
+    process::stream_id,
+};
 
 #[derive(Debug, Clone, Copy, Default)]
 pub(crate) struct Guards {
@@ -46,6 +53,7 @@ pub(crate) struct Connection {
 }
 
 pub(crate) struct Batch {
+    pub(crate) mode: Mode,
     pub(crate) write: Write,
     pub(crate) rows: Vec<Change>,
     pub(crate) ops: Vec<MergeOp>,
@@ -59,6 +67,26 @@ pub(crate) struct Inbox {
     pub(crate) attempts: BTreeMap<String, Vec<Change>>,
     /// What the checkpoint last said, by the sink's name.
     pub(crate) positions: BTreeMap<String, Position>,
+}
+
+impl Batch {
+    pub(crate) fn extend(&mut self, layout: &Layout, chunk: &RecordBatch) {
+        if self.mode == Mode::Rollup {
+            let gained = chunk.column(layout.key.len()).as_primitive::<Int64Type>().values();
+            for (change, &gained) in from_batch(chunk).into_iter().zip(gained) {
+                let kind = if gained > 0 { ChangeType::Insert } else { ChangeType::Delete };
+                self.rows.extend(std::iter::repeat_n(Change { kind, ..change }, gained.unsigned_abs() as usize));
+            }
+            return;
+        }
+        let (width, has_ops) = (layout.schema.fields().len(), self.write == Write::Merge);
+        assert_eq!(chunk.num_columns(), width + usize::from(has_ops), "not the prepared layout");
+        self.rows.extend(from_batch(chunk));
+        if has_ops {
+            let ops = chunk.column(width).as_primitive::<UInt8Type>().values();
+            self.ops.extend(ops.iter().map(|&op| MergeOp::ALL[usize::from(op)]));
+        }
+    }
 }
 
 impl Server {
@@ -112,7 +140,11 @@ impl Server {
 }
 
 fn apply(rows: &mut Vec<Change>, batch: Batch) -> Result<()> {
+    if batch.write == Write::Replace {
+        rows.clear();
+    }
     let ops = match batch.write {
+        _ if batch.mode == Mode::Rollup => return batch.rows.into_iter().try_for_each(|change| count(rows, change)),
         Write::Append => {
             rows.extend(batch.rows);
             return Ok(());
@@ -120,9 +152,6 @@ fn apply(rows: &mut Vec<Change>, batch: Batch) -> Result<()> {
         Write::Merge => batch.ops,
         _ => vec![MergeOp::Insert; batch.rows.len()],
     };
-    if batch.write == Write::Replace {
-        rows.clear();
-    }
     let mut live: BTreeMap<_, _> = rows.iter().map(|change| (change.row.key, change.row)).collect();
     let mut dethroned = BTreeMap::new();
     for (Change { row, .. }, op) in batch.rows.into_iter().zip(ops) {
@@ -142,5 +171,15 @@ fn apply(rows: &mut Vec<Change>, batch: Batch) -> Result<()> {
         return Err(Error::history_lost("the runner-up is unknown"));
     }
     *rows = live.into_values().map(Change::plain).collect();
+    Ok(())
+}
+
+fn count(rows: &mut Vec<Change>, change: Change) -> Result<()> {
+    if change.kind.retracts() {
+        let counted = rows.iter().position(|held| held.row == change.row);
+        rows.remove(counted.ok_or_else(|| Error::data("a group lost a row that it never had"))?);
+    } else {
+        rows.push(change);
+    }
     Ok(())
 }
