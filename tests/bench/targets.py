@@ -15,8 +15,6 @@ from typing import Any
 
 
 def new(kind: str, folder: str) -> str:
-    shutil.rmtree(folder, ignore_errors=True)
-    Path(folder).unlink(missing_ok=True)
     if kind == "s3":
         return f"s3://lake/{uuid.uuid4().hex}"
     if kind in ("postgres", "rollup"):
@@ -36,6 +34,8 @@ def new(kind: str, folder: str) -> str:
             client.delete_topics([old])[old].result()
         client.create_topics([cimpl.NewTopic(topic, 4)])[topic].result()
         return f"{brokers}/{topic}"
+    shutil.rmtree(folder, ignore_errors=True)
+    Path(folder).unlink(missing_ok=True)
     return folder
 
 

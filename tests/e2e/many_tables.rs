@@ -80,7 +80,7 @@ async fn tables_have_their_own_settings_and_new_ones_are_picked_up() {
     let running = project.follow();
     eventually(async || running.stderr().matches("committed").count() == 4).await;
     assert_eq!(postgres_changes(&db, "events").await.len(), 2);
-    assert!(!db.has_table("tmp_1").await && project.path("lake/eu/Events").is_dir());
+    assert!(!db.has_table("tmp_1").await && project.path("lake/eu/events").is_dir());
 
     project.share(shared(&project, &names)).await;
     eventually(async || postgres_rows(&db, "late").await == model::rows(&tables[3])).await;
