@@ -8,7 +8,9 @@ use datafusion_common::{
     tree_node::{Transformed, TransformedResult, TreeNode, TreeNodeRecursion, TreeNodeRewriter},
 };
 use datafusion_expr::{
-    BinaryExpr, Expr, ExprSchemable, GetFieldAccess, Operator, binary_expr, cast, lit,
+    BinaryExpr, Expr, ExprSchemable, GetFieldAccess, Operator, binary_expr, cast,
+    expr::ScalarFunction,
+    lit,
     planner::{ExprPlanner, PlannerResult, RawFieldAccessExpr, TypePlanner},
     try_cast,
 };
@@ -78,6 +80,7 @@ pub(super) fn assign(expr: Expr, schema: &DFSchema) -> Result<Expr> {
                 [ref float] if float.is_floating() => Some(cast(expr.clone(), DataType::Int64)),
                 _ => None,
             },
+            Expr::ScalarFunction(call) if call.name() == "date_trunc" => truncate_without_zone(call, &operands),
             _ => None,
         };
         match rewritten {
@@ -107,6 +110,13 @@ fn unify_operands(expr: Expr, operands: &[DataType], schema: &DFSchema) -> Resul
         })
     })
     .data()
+}
+
+/// The same in UTC, and spares DataFusion a look at the calendar for every hour and day, which takes ten times as long.
+fn truncate_without_zone(call: &ScalarFunction, operands: &[DataType]) -> Option<Expr> {
+    let relabel = |time: Expr, zone| cast(cast(time, DataType::Int64), timestamp(zone));
+    (operands.get(1)? == &timestamp(Some(UTC)))
+        .then(|| relabel(call.func.call(vec![call.args[0].clone(), relabel(call.args[1].clone(), None)]), Some(UTC)))
 }
 
 /// Two dates differ by a number of days, and a date that is moved by part of a day becomes a timestamp.
