@@ -4,6 +4,7 @@ use std::{
     collections::HashMap,
     ops::RangeInclusive,
     sync::{Arc, Mutex},
+    time::{Duration, Instant},
 };
 
 use deltatap_core::{Error, Result, Version, tasks::blocking};
@@ -15,13 +16,21 @@ use serde::Deserialize;
 use crate::{Commit, FileAction, Metadata, listing::Listing};
 
 const COMMITS_IN_FLIGHT: usize = 32;
+const MOST_STEPS: u64 = 32;
+const LISTING_INTERVAL: Duration = Duration::from_secs(5);
 
 /// The log of one table. It is cheap to clone.
 #[derive(Debug, Clone)]
 pub struct DeltaLog {
     table: Location,
     pub(crate) folder: Location,
-    last_seen: Arc<Mutex<Option<u64>>>,
+    last_seen: Arc<Mutex<Option<Seen>>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+struct Seen {
+    version: u64,
+    listed: Instant,
 }
 
 impl DeltaLog {
@@ -40,18 +49,42 @@ impl DeltaLog {
         self.folder.join(&format!("{:020}.json", version.0)).expect("the name is a valid path")
     }
 
-    /// The newest version, or `None` if there is no table. After the first call this is one short listing.
+    /// The newest version, or `None` if there is no table. After the first call this is cheap, however long the log.
     pub async fn try_latest_version(&self) -> Result<Option<Version>> {
-        let last_seen = *self.last_seen.lock().expect("no panic holds the lock");
-        let mut latest = match last_seen {
-            Some(version) => Listing::read(&self.folder, version).await?.latest(),
+        let before = *self.last_seen.lock().expect("no panic holds the lock");
+        let seen = match self.step_from(before).await? {
+            Some(seen) => Some(seen),
+            None => self.list_from(before).await?,
+        };
+        *self.last_seen.lock().expect("no panic holds the lock") = seen;
+        Ok(seen.map(|seen| Version(seen.version)))
+    }
+
+    /// A listing on disk reads the whole folder, so the next few commits are looked for by name. `None` calls for a
+    /// listing, which now and then is needed anyway to see past a gap.
+    async fn step_from(&self, before: Option<Seen>) -> Result<Option<Seen>> {
+        let is_fresh = |seen: &Seen| self.folder.local_path().is_some() && seen.listed.elapsed() < LISTING_INTERVAL;
+        let Some(before) = before.filter(is_fresh) else { return Ok(None) };
+        let mut seen = None;
+        for version in before.version..before.version + MOST_STEPS {
+            let commit = self.commit_location(Version(version));
+            if if_found(&commit, commit.store().head(commit.prefix()).await)?.is_none() {
+                return Ok(seen);
+            }
+            seen = Some(Seen { version, ..before });
+        }
+        Ok(None)
+    }
+
+    async fn list_from(&self, before: Option<Seen>) -> Result<Option<Seen>> {
+        let mut latest = match before {
+            Some(seen) => Listing::read(&self.folder, seen.version).await?.latest(),
             None => None,
         };
         if latest.is_none() {
             latest = self.list_for(None).await?.latest();
         }
-        *self.last_seen.lock().expect("no panic holds the lock") = latest;
-        Ok(latest.map(Version))
+        Ok(latest.map(|version| Seen { version, listed: Instant::now() }))
     }
 
     pub async fn latest_version(&self) -> Result<Version> {

@@ -156,7 +156,7 @@ fn part(steps: Vec<Step>, base: &Place, projection: &Arc<Projection>) -> Result<
     let cursor = Cursor::encode(&Place { version: Some(last.version), not_before: last.not_before, ..base.clone() });
     let (versions, bytes) = (first..=last.version, steps.iter().map(|step| step.bytes).sum());
     let reads = || steps.iter().flat_map(|step| &step.reads);
-    let row_count = projection.row_count(reads());
+    let row_count = projection.row_count(reads().map(|read| read.file.live_rows().filter(|_| read.within.is_none())));
     let plain_files = plain_files(reads(), projection);
     // Runs of versions that are read as one stream: whether it is a difference, its size and its reads.
     let mut runs: Vec<(bool, u64, Vec<FileRead>)> = Vec::new();

@@ -162,7 +162,7 @@ impl SnapshotScan {
             cursor: Cursor::encode(after),
             versions: self.version..=self.version,
             bytes,
-            row_count: self.projection.row_count(&reads),
+            row_count: self.projection.row_count(files.iter().map(DataFile::live_rows)),
             plain_files: plain_files(&reads, &self.projection),
             rows: read(reads, self.projection.clone()),
         }

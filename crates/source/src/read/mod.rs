@@ -79,10 +79,9 @@ impl Projection {
         Self::new(self.table.clone(), self.shape.clone(), scan)
     }
 
-    /// How many rows will come of `reads`, if the statistics can say.
-    pub(crate) fn row_count<'a>(&self, reads: impl IntoIterator<Item = &'a FileRead>) -> Option<u64> {
-        let rows = |read: &FileRead| read.file.live_rows().filter(|_| read.within.is_none());
-        self.scan.predicate.is_none().then(|| reads.into_iter().map(rows).sum())?
+    /// How many rows will come of files that have these, if that can be known.
+    pub(crate) fn row_count(&self, counts: impl Iterator<Item = Option<u64>>) -> Option<u64> {
+        self.scan.predicate.is_none().then(|| counts.sum())?
     }
 
     fn group_bytes(&self) -> u64 {
