@@ -7,10 +7,10 @@
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 /// One arena with no special places for large blocks, so that whatever any thread frees is used again, and a thread
-/// that gives back what is not. Huge pages spare four page faults in five.
+/// that gives back what is not. Huge pages would be a tenth quicker, but memory then creeps up in a long run.
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code)]
 #[unsafe(export_name = "malloc_conf")]
 static SETTINGS: &u8 = &c"narenas:1,tcache_max:4096,lg_extent_max_active_fit:32,oversize_threshold:0,\
-    background_thread:true,dirty_decay_ms:100,thp:always"
+    background_thread:true,dirty_decay_ms:100"
     .to_bytes_with_nul()[0];
