@@ -113,7 +113,7 @@ fn no_postgres_url_panics_or_shows_its_password() {
     ];
     fuzz::text(&samples, 3000, |url| {
         let options = Options::new(json!({"url": url, "table": "copy"})).unwrap();
-        accepted(PostgresFactory::default().build(options, &Context::default()))
+        accepted(options.parse().and_then(|config| PostgresFactory::default().build(config, &Context::default())))
     });
 }
 
@@ -190,9 +190,8 @@ fn source(table: &Path) -> std::sync::Arc<dyn Source> {
 
 /// Where the first part that follows `after` ends.
 async fn step(source: &dyn Source, after: &Cursor, until: Option<&Cursor>) -> Result<Option<Cursor>> {
-    let scan_for =
-        &|schema: &SchemaRef| Ok(Scan { columns: (0..schema.fields().len()).collect(), predicate: None, limit: None });
-    let request = PlanRequest { after, head: source.head().await?, until, scan_for, part_bytes: 1, parallelism: 1 };
+    let scan_for = &|schema: &SchemaRef| Ok(Scan { columns: (0..schema.fields().len()).collect(), ..Scan::default() });
+    let request = PlanRequest { after, head: &source.head().await?, until, scan_for, part_bytes: 1, parallelism: 1 };
     Ok(source.plan(request).await?.and_then(|plan| Some(plan.parts.first()?.cursor.clone())))
 }
 
@@ -213,10 +212,12 @@ fn no_stored_position_panics_when_a_stream_resumes_from_it() {
             .to_string()
         })
     });
+    let head = runtime.block_on(source.head()).unwrap();
     fuzz::text(&samples, 2000, move |text| {
-        let Ok(Position { cursor: Some(cursor), within, .. }) = Position::from_json(text) else { return false };
+        let Ok(Position { cursor: Some(cursor), partial_batch, .. }) = Position::from_json(text) else { return false };
         // A source waits for a version that its table lacks, in case the server lags.
-        let is_ahead = source.version(&cursor).is_ok_and(|version| version > Some(Version(orders.version())));
-        !is_ahead && runtime.block_on(step(&*source, &cursor, within.as_ref().map(|within| &within.end))).is_ok()
+        let is_ahead = source.is_behind(&head, &cursor).unwrap_or(false);
+        !is_ahead
+            && runtime.block_on(step(&*source, &cursor, partial_batch.as_ref().map(|partial| &partial.end))).is_ok()
     });
 }

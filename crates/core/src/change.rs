@@ -92,7 +92,7 @@ pub fn data_schema(changes: &Schema) -> SchemaRef {
     Arc::new(Schema::new(&changes.fields()[..changes.fields().len() - CHANGE_COLUMNS.len()]))
 }
 
-/// Whether a flat column has one value several times, as the change columns often do. It is quick either way.
+/// Whether a column that is not nested has two or more rows, all with the same value. The change columns often do.
 pub fn is_constant(column: &dyn Array) -> bool {
     let pairs = column.len().saturating_sub(1);
     pairs > 0 && !column.data_type().is_nested() && column.slice(0, pairs).to_data() == column.slice(1, pairs).to_data()

@@ -95,6 +95,12 @@ impl Error {
         Self::new(ErrorKind::Failed, message)
     }
 
+    /// A task of the stream panicked. The panic's own message has gone to standard error.
+    pub fn panicked() -> Self {
+        Self::failed("the stream ended on an internal error")
+            .help("restarting is safe; please report the panic in the log as a bug")
+    }
+
     /// Sets the remedy.
     #[must_use]
     pub fn help(mut self, remedy: impl Into<String>) -> Self {

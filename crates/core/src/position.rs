@@ -1,4 +1,6 @@
-//! What a sink stores beside the rows. Later releases must read whatever these types serialise to.
+//! The position: what a sink stores beside the rows, to say how much of the source they stand for.
+//!
+//! Invariant: later releases must be able to read whatever these types serialise to.
 
 use std::fmt;
 
@@ -8,11 +10,8 @@ use crate::{Error, Mode, Result};
 
 const STORED_POSITION: &str = "the stored position";
 
-/// The number of a commit of a source table.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct Version(pub u64);
-
-/// Orders the runs of a pipeline. A sink obeys only the highest that has opened it.
+/// A number that each run of a pipeline takes when it starts, higher than any earlier run's. A sink accepts commits
+/// only from the highest epoch that has opened the stream.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Epoch(pub i64);
 
@@ -28,7 +27,8 @@ pub struct StreamId {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cursor(serde_json::Value);
 
-/// The settings that shaped the rows in a target.
+/// The settings that a target's rows were written with. A stream stops if they change in a way that would mix two
+/// kinds of row.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Recipe {
     pub mode: Mode,
@@ -38,6 +38,7 @@ pub struct Recipe {
     pub transform: String,
 }
 
+/// How far a stream has got, and with which table and settings.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Position {
     pub format: u32,
@@ -50,26 +51,35 @@ pub struct Position {
     pub recipe: Recipe,
     /// `None` after a reset: the target's rows are this stream's, but it starts again.
     pub cursor: Option<Cursor>,
-    /// Set while a batch that follows `cursor` is being committed in slices.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub within: Option<Within>,
+    /// Set while the batch after `cursor` is being committed in slices.
+    #[serde(rename = "within", default, skip_serializing_if = "Option::is_none")]
+    pub partial_batch: Option<PartialBatch>,
 }
 
-/// How far into a batch a stream has got. The batch's rows have a total order, so a replay can skip them.
+/// A batch of which only the first rows are committed. Its rows always come in the same order, so a replay can skip
+/// that many.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Within {
+pub struct PartialBatch {
+    /// The batch's id.
     pub batch: String,
+    /// Where the stream stands once the whole batch is committed.
     pub end: Cursor,
+    /// How many rows are committed.
     pub rows: u64,
 }
 
 impl Position {
     pub const FORMAT: u32 = 1;
 
+    /// The sequence of a stored position, or 0 if none is stored.
+    pub fn sequence_of(stored: Option<&Self>) -> u64 {
+        stored.map_or(0, |position| position.sequence)
+    }
+
     /// After this, the stream starts again and may replace the rows that it wrote.
     #[must_use]
     pub fn reset(self) -> Self {
-        Self { cursor: None, within: None, ..self }
+        Self { cursor: None, partial_batch: None, ..self }
     }
 
     /// After this, the stream is as good as new: it has no progress, and no claim to the target's rows.
@@ -129,12 +139,6 @@ impl Cursor {
                 .caused_by(cause)
                 .help("restore the source's settings, or start again with `deltatap reset`")
         })
-    }
-}
-
-impl fmt::Display for Version {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
     }
 }
 

@@ -1,3 +1,5 @@
+//! Keeps tokens and passwords out of logs.
+
 use std::fmt;
 
 use schemars::JsonSchema;

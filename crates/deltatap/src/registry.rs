@@ -1,10 +1,36 @@
 //! The kinds of source and sink that a pipeline file can name.
 
-use deltatap_core::{Error, Result, SinkFactory, SourceFactory, nearest, shown_key};
+use std::sync::Arc;
+
+use deltatap_core::{Context, Error, Options, Result, Sink, SinkFactory, SourceFactory, nearest, shown_key};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 pub struct Registry {
     sources: Vec<Box<dyn SourceFactory>>,
-    sinks: Vec<Box<dyn SinkFactory>>,
+    sinks: Vec<Box<dyn AnySinkFactory>>,
+}
+
+/// A [`SinkFactory`] whose type of settings is hidden, so that factories of all types fit in one list.
+pub(crate) trait AnySinkFactory: Send + Sync {
+    fn kind(&self) -> &'static str;
+
+    fn schema(&self, generator: &mut SchemaGenerator) -> Schema;
+
+    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Sink>>;
+}
+
+impl<F: SinkFactory> AnySinkFactory for F {
+    fn kind(&self) -> &'static str {
+        F::KIND
+    }
+
+    fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
+        F::Config::json_schema(generator)
+    }
+
+    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Sink>> {
+        SinkFactory::build(self, options.parse()?, context)
+    }
 }
 
 /// Every built-in source, and every built-in sink whose cargo feature is on.
@@ -44,7 +70,7 @@ impl Registry {
 
     /// Adds a kind of sink, in place of any of the same name.
     #[must_use]
-    pub fn with_sink(mut self, factory: impl SinkFactory + 'static) -> Self {
+    pub fn with_sink(mut self, factory: impl SinkFactory) -> Self {
         self.sinks.retain(|known| known.kind() != factory.kind());
         self.sinks.push(Box::new(factory));
         self
@@ -54,7 +80,7 @@ impl Registry {
         self.sources.iter().map(|factory| &**factory)
     }
 
-    pub(crate) fn sinks(&self) -> impl Iterator<Item = &dyn SinkFactory> {
+    pub(crate) fn sinks(&self) -> impl Iterator<Item = &dyn AnySinkFactory> {
         self.sinks.iter().map(|factory| &**factory)
     }
 
@@ -62,7 +88,7 @@ impl Registry {
         find("source", kind, self.sources().map(|factory| (factory.kind(), factory)).collect())
     }
 
-    pub(crate) fn sink(&self, kind: &str) -> Result<&dyn SinkFactory> {
+    pub(crate) fn sink(&self, kind: &str) -> Result<&dyn AnySinkFactory> {
         find("sink", kind, self.sinks().map(|factory| (factory.kind(), factory)).collect())
     }
 }

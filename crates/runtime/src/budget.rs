@@ -12,11 +12,13 @@ use std::{
 use deltatap_core::{ByteSize, StreamId};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// In megabytes: the process itself, and the least and the most that a batch takes.
-const BASE: u64 = 32;
-const LIGHTEST: u64 = 2;
-const HEAVIEST: u64 = 96;
-const SMALL: u64 = 4;
+/// What the process needs with no batch under way.
+const BASE_MEGABYTES: u64 = 32;
+/// The least and the most that a batch is counted as.
+const LIGHTEST_MEGABYTES: u64 = 2;
+const HEAVIEST_MEGABYTES: u64 = 96;
+/// A batch up to this size uses the lane for small batches.
+const SMALL_MEGABYTES: u64 = 4;
 /// How much larger rows are in memory than in Parquet files.
 const EXPANSION: u64 = 8;
 
@@ -36,6 +38,7 @@ pub struct Budget {
     all_turns: Lane,
 }
 
+/// One sink's part of the budget.
 #[derive(Clone)]
 pub(crate) struct Share {
     opening: Lane,
@@ -44,12 +47,13 @@ pub(crate) struct Share {
     all_turns: Lane,
 }
 
-/// Leave to open a stream or to poll a table, until it is dropped.
+/// Permission to open a stream or to poll a table. It lasts until it is dropped.
 pub(crate) struct Turn {
     _in_lane: Option<OwnedSemaphorePermit>,
     _among_all: OwnedSemaphorePermit,
 }
 
+/// A queue that admits work up to a total `size`.
 #[derive(Clone)]
 struct Lane {
     free: Arc<Semaphore>,
@@ -61,7 +65,7 @@ impl Budget {
 
     /// `sinks` counts those of all pipelines.
     pub fn new(memory: ByteSize, sinks: usize) -> Self {
-        let megabytes_per_sink = (memory.0 / 1_000_000).saturating_sub(BASE) / sinks.max(1) as u64;
+        let megabytes_per_sink = (memory.0 / 1_000_000).saturating_sub(BASE_MEGABYTES) / sinks.max(1) as u64;
         let all_turns = Lane::new(deltatap_net::descriptor_limit() / DESCRIPTORS_PER_TURN);
         Self { megabytes_per_sink, shares: Mutex::default(), polls: Lane::new(POLLS_AT_ONCE as u64), all_turns }
     }
@@ -89,8 +93,9 @@ impl Share {
 
     /// Waits until a batch with this many bytes of files fits.
     pub(crate) async fn room_for(&self, bytes: u64) -> OwnedSemaphorePermit {
-        let weight = (LIGHTEST + bytes.saturating_mul(EXPANSION) / 1_000_000).min(HEAVIEST);
-        if weight <= SMALL { &self.small } else { &self.large }.take(weight).await
+        let weight = (LIGHTEST_MEGABYTES + bytes.saturating_mul(EXPANSION) / 1_000_000).min(HEAVIEST_MEGABYTES);
+        let lane = if weight <= SMALL_MEGABYTES { &self.small } else { &self.large };
+        lane.take(weight).await
     }
 }
 

@@ -1,6 +1,6 @@
-//! A stream's settings that do not shape its rows.
+//! A stream's settings for when and how it runs. The settings for which rows it delivers are in `StageSettings`.
 
-use deltatap_core::{ByteSize, Interval, Start};
+use deltatap_core::{ByteSize, Error, ErrorKind, Interval, Mode, Start};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -15,12 +15,37 @@ pub struct Policy {
     pub batch: Batching,
     pub on_history_lost: OnHistoryLost,
     pub on_existing: OnExisting,
+    /// Whether other streams may append the same table to the same target.
     pub shared: bool,
     /// `pipeline/sink`, or whichever of the two changed.
     pub renamed_from: Option<String>,
     /// How often an idle stream reads its position again.
     pub recheck: Option<Interval>,
     pub dead_letter: Option<DeadLetter>,
+}
+
+impl Policy {
+    /// Whether a stream in `mode` reloads by itself when the source has lost the history that it needs.
+    pub(crate) fn may_resync(&self, mode: Mode) -> bool {
+        mode.holds_current_state() && self.on_history_lost == OnHistoryLost::Resync
+    }
+
+    /// Gives an error about lost history its remedy. The source cannot, since the remedy depends on the stream.
+    pub(crate) fn with_resync_remedy(&self, mode: Mode, error: Error) -> Error {
+        if error.kind() != ErrorKind::HistoryLost || self.may_resync(mode) {
+            return error;
+        }
+        error.help(match mode {
+            Mode::Mirror => "set `on_history_lost: resync` on the source, and the mirror reloads the table",
+            Mode::Rollup => {
+                "set `on_history_lost: resync` on the source, and the rollup is rebuilt whenever this happens"
+            }
+            Mode::Append | Mode::Changes => {
+                "ask the provider to restore that history, or set a `start` that the table still has (such as \
+                 `snapshot`) and run `deltatap reset`; only a mirror can resync by itself"
+            }
+        })
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]

@@ -1,180 +1,179 @@
-//! An open writer and the stream's stored position, kept in step with the checkpoint.
+//! Where a running stream stands, and the only ways to move it on.
+//!
+//! Invariant: the cursor is the stored position's, or is ahead of it only by batches that had no rows. Those are stored
+//! later, so that a quiet filter on a busy table does not keep the sink busy. A crash before then reads them again.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use deltatap_core::{
-    Accepted, Advance, Cursor, Epoch, Position, Result, Staged, StreamId, TargetState, Within, Writer,
-};
-use tokio::sync::RwLock;
+use deltatap_core::{Accepted, Cursor, Layout, PartialBatch, Position, Result, Source, Staged};
+use tokio::time::Instant;
 
 use crate::{
-    Checkpoint, Stream,
-    checkpoint::{Record, Sent},
+    positions::{CheckpointFile, Committer},
+    watch::Reporter,
 };
 
+/// A position that no rows came with is stored no more often than this.
+pub(crate) const IDLE_COMMIT_INTERVAL: Duration = Duration::from_secs(60);
+
 pub(crate) struct Progress {
-    /// Shared with the tasks that stage batches.
-    pub(crate) writer: Arc<RwLock<Box<dyn Writer>>>,
-    checkpoint: Checkpoint,
-    record: Record,
-    sink_holds_position: bool,
-}
-
-/// What the sink and the checkpoint knew when a stream was opened.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Found {
-    /// With the checkpoint's epoch and position, for a sink that holds none.
-    pub(crate) target: TargetState,
-    pub(crate) checkpointed: Option<Position>,
-}
-
-impl Found {
-    pub(crate) fn new(stream: &Stream, mut target: TargetState, record: &Record) -> Self {
-        if !stream.holds_position() {
-            target.epoch = record.epoch;
-            target.position.clone_from(&record.position);
-        }
-        Self { target, checkpointed: record.position.clone() }
-    }
-
-    /// Whether a reset reached the sink but not the checkpoint, or a replaced process then wrote over the checkpoint.
-    fn has_unrecorded_reset(&self) -> bool {
-        let positions = self.target.position.as_ref().zip(self.checkpointed.as_ref());
-        positions.is_some_and(|(stored, known)| !stored.has_progress() && stored.sequence > known.sequence)
-    }
+    committer: Committer,
+    source: Arc<dyn Source>,
+    reporter: Reporter,
+    /// The fields that all this session's positions share.
+    blank: Position,
+    cursor: Cursor,
+    is_cursor_unsaved: bool,
+    last_commit: Option<Instant>,
+    last_batch: Option<Instant>,
+    has_moved: bool,
 }
 
 impl Progress {
-    /// Opens `id`, which is the stream's own or a former name of it, and shuts out earlier runs.
-    pub(crate) async fn open(stream: &Stream, id: &StreamId, epoch: Epoch) -> Result<(Self, Found)> {
-        let mut record = stream.checkpoint.read(id).await?;
-        let (writer, target) = stream.sink.open(id, epoch).await?;
-        let found = Found::new(stream, target, &record);
-        if found.has_unrecorded_reset() {
-            record.began = None;
+    pub(crate) fn new(
+        committer: Committer,
+        source: Arc<dyn Source>,
+        reporter: Reporter,
+        blank: Position,
+        cursor: Cursor,
+    ) -> Result<Self> {
+        reporter.reached(&cursor)?;
+        Ok(Self {
+            committer,
+            source,
+            reporter,
+            blank,
+            cursor,
+            is_cursor_unsaved: false,
+            last_commit: None,
+            last_batch: None,
+            has_moved: false,
+        })
+    }
+
+    /// How far the stream has read.
+    pub(crate) fn cursor(&self) -> &Cursor {
+        &self.cursor
+    }
+
+    pub(crate) fn blank_position(&self) -> &Position {
+        &self.blank
+    }
+
+    pub(crate) fn committer(&self) -> &Committer {
+        &self.committer
+    }
+
+    /// When this session last stored a cursor, with rows or without.
+    pub(crate) fn last_commit(&self) -> Option<Instant> {
+        self.last_commit
+    }
+
+    /// When this session last committed a batch that had rows.
+    pub(crate) fn last_batch(&self) -> Option<Instant> {
+        self.last_batch
+    }
+
+    /// Whether this session has stored anything that a later one need not do again, if only a part of a batch.
+    pub(crate) fn has_moved(&self) -> bool {
+        self.has_moved
+    }
+
+    /// Readies the target for rows of `layout`.
+    pub(crate) async fn prepare(&mut self, layout: &Layout) -> Result<()> {
+        self.committer.prepare(layout).await
+    }
+
+    /// Commits the batch that ends at `end`. The sink took `rows` of its rows, and `dead_letters` were set aside.
+    pub(crate) async fn commit_batch(
+        &mut self,
+        staged: Option<Box<dyn Staged>>,
+        end: Cursor,
+        rows: u64,
+        dead_letters: u64,
+    ) -> Result<()> {
+        self.committer.count_dead_letters(rows, dead_letters);
+        self.commit(staged, end).await?;
+        self.last_batch = self.last_commit;
+        Ok(())
+    }
+
+    /// Commits the first rows of a batch. The cursor stays at the batch's start until its last slice.
+    pub(crate) async fn commit_slice(&mut self, staged: Option<Box<dyn Staged>>, so_far: PartialBatch) -> Result<()> {
+        let position = Position { partial_batch: Some(so_far), ..self.position_at(&self.cursor) };
+        self.committer.commit(staged, position).await?;
+        self.has_moved = true;
+        Ok(())
+    }
+
+    /// Moves past a batch that turned out to have no rows.
+    pub(crate) async fn skip_to(&mut self, end: Cursor) -> Result<()> {
+        self.cursor = end;
+        self.is_cursor_unsaved = true;
+        // A batch stays due for a replay until a later position is stored.
+        if self.committer.batch_to_replay().is_some() {
+            return self.save().await;
         }
-        record.epoch = epoch;
-        record.position.clone_from(&found.target.position);
-        record.stopped = None;
-        let progress = Self {
-            writer: Arc::new(RwLock::new(writer)),
-            checkpoint: stream.checkpoint.clone(),
-            record,
-            sink_holds_position: stream.holds_position(),
-        };
-        if !progress.sink_holds_position {
-            progress.save().await?;
-        }
-        Ok((progress, found))
+        self.reporter.reached(&self.cursor)
     }
 
-    /// That of the stored position, or 0 for none.
-    pub(crate) fn sequence(&self) -> u64 {
-        self.record.position.as_ref().map_or(0, |position| position.sequence)
+    /// Stores the cursor, if it is ahead of the stored position.
+    pub(crate) async fn save(&mut self) -> Result<()> {
+        if self.is_cursor_unsaved { self.store_cursor().await } else { Ok(()) }
     }
 
-    pub(crate) fn began(&self) -> Option<&Cursor> {
-        self.record.began.as_ref()
+    /// As [`save`](Self::save), unless something was stored within the last [`IDLE_COMMIT_INTERVAL`].
+    pub(crate) async fn save_if_due(&mut self) -> Result<()> {
+        let is_due = self.last_commit.is_none_or(|at| at.elapsed() >= IDLE_COMMIT_INTERVAL);
+        if is_due { self.save().await } else { Ok(()) }
     }
 
-    /// The end of the batch that an earlier run may have delivered.
-    pub(crate) fn unsettled(&self) -> Option<&Cursor> {
-        self.within().map(|within| &within.end).or(self.record.delivering.as_ref())
+    /// For a sink that holds no position: notes in the checkpoint that the batch up to `end` is about to be sent, so
+    /// that after a crash the very same batch is sent again.
+    pub(crate) async fn announce(&mut self, end: &Cursor) -> Result<()> {
+        // A replay starts from the stored position, so the batch must start there too.
+        self.save().await?;
+        self.committer.announce(end).await
     }
 
-    /// How much of that batch is committed, if it was being cut into slices.
-    pub(crate) fn within(&self) -> Option<&Within> {
-        self.record.position.as_ref()?.within.as_ref()
-    }
-
-    /// Gives up replaying a batch that was announced. One that is partly committed must still be finished.
-    pub(crate) fn forget_unsettled(&mut self) {
-        self.record.delivering = None;
-    }
-
-    /// The dead letters since the sink last took a row.
-    pub(crate) fn refused(&self) -> u64 {
-        self.record.refused.unwrap_or_default()
-    }
-
-    /// Call before the batch is committed.
-    pub(crate) fn count_rows(&mut self, taken: u64, refused: u64) {
-        self.record.refused = Some(self.refused() + refused).filter(|&count| count > 0 && taken == 0);
-    }
-
-    /// The epoch of the last reset, if batches' ids depend on it.
-    pub(crate) fn last_reset(&self) -> Option<Epoch> {
-        self.record.reset.filter(|_| !self.sink_holds_position)
-    }
-
-    /// For a reset: forgets all that the sink does not hold.
-    pub(crate) async fn clear_checkpoint(&mut self) -> Result<()> {
-        self.record.began = None;
-        self.record.delivering = None;
-        self.record.sent = None;
-        self.record.refused = None;
-        self.record.reset = (!self.sink_holds_position).then_some(self.record.epoch);
-        self.save().await
-    }
-
-    /// For a sink that holds no position, call this before a batch that ends at `cursor` is staged.
-    pub(crate) async fn announce(&mut self, cursor: &Cursor) -> Result<()> {
-        self.record.delivering = Some(cursor.clone());
-        self.save().await
-    }
-
-    /// How much of the batch with this id the target is known to have accepted.
-    pub(crate) fn accepted(&self, batch: &str) -> Accepted {
-        self.record.sent.as_ref().filter(|sent| sent.batch == batch).map(|sent| sent.accepted).unwrap_or_default()
-    }
-
+    /// For a sink that holds no position: notes how much of the announced batch its target has accepted.
     pub(crate) async fn save_accepted(&mut self, batch: &str, accepted: Accepted) -> Result<()> {
-        let mut record = self.record.clone();
-        record.sent = Some(Sent { batch: batch.into(), accepted });
-        self.checkpoint.write_unless_replaced(&record).await?;
-        self.record = record;
+        self.committer.save_accepted(batch, accepted).await?;
+        self.has_moved = true;
         Ok(())
     }
 
-    /// Commits `to`, as the next in sequence, together with `staged` rows if there are any.
-    pub(crate) async fn commit(&mut self, staged: Option<Box<dyn Staged>>, to: Position) -> Result<()> {
-        self.advance(staged, to).await?;
-        self.record.delivering = None;
-        self.record.sent = None;
-        self.save().await
+    /// Stores the cursor with no rows, whether or not it has moved.
+    pub(crate) async fn store_cursor(&mut self) -> Result<()> {
+        self.commit(None, self.cursor.clone()).await
     }
 
-    /// Commits `to` with the batch that the stream's former name left unsettled, which must still be replayed.
-    pub(crate) async fn adopt(&mut self, former: Record, to: Position) -> Result<()> {
-        let within = former.position.and_then(|position| position.within);
-        self.advance(None, Position { within, ..to }).await?;
-        self.record.delivering = former.delivering;
-        self.record.sent = former.sent;
-        self.record.reset = former.reset;
-        self.save().await
+    /// Stores the cursor as one that was taken over from a former name, whose checkpoint file was `former`.
+    pub(crate) async fn store_as_adopted(&mut self, former: CheckpointFile) -> Result<()> {
+        self.committer.adopt(former, self.position_at(&self.cursor)).await
     }
 
-    pub(crate) fn into_record(self) -> Record {
-        self.record
+    /// Stores that the stream has no progress and no claim to the target's rows.
+    pub(crate) async fn release(mut self) -> Result<()> {
+        self.committer.commit(None, self.blank.released()).await
     }
 
-    async fn advance(&mut self, staged: Option<Box<dyn Staged>>, to: Position) -> Result<()> {
-        let from = self.sequence();
-        let to = Position { sequence: from + 1, ..to };
-        let advance = Advance { from, to: to.clone() };
-        match staged {
-            Some(staged) => staged.commit(advance).await?,
-            None => self.writer.read().await.advance(advance).await?,
-        }
-        self.record.position = Some(to);
-        Ok(())
+    /// Goes on from the start of a snapshot that is to replace the target's rows. Nothing is stored until it has.
+    pub(crate) fn start_over(&mut self, snapshot: Cursor) {
+        self.cursor = snapshot;
     }
 
-    pub(crate) async fn save(&self) -> Result<()> {
-        if self.sink_holds_position {
-            return self.checkpoint.write(&self.record).await;
-        }
-        // A replaced process may deliver one more batch before it notices. Such a sink is at least once anyway.
-        self.checkpoint.write_unless_replaced(&self.record).await
+    async fn commit(&mut self, staged: Option<Box<dyn Staged>>, cursor: Cursor) -> Result<()> {
+        self.committer.commit(staged, self.position_at(&cursor)).await?;
+        self.source.committed(self.committer.stream(), &cursor);
+        self.cursor = cursor;
+        self.is_cursor_unsaved = false;
+        self.last_commit = Some(Instant::now());
+        self.has_moved = true;
+        self.reporter.reached(&self.cursor)
+    }
+
+    fn position_at(&self, cursor: &Cursor) -> Position {
+        Position { cursor: Some(cursor.clone()), ..self.blank.clone() }
     }
 }

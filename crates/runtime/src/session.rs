@@ -1,187 +1,208 @@
-//! The life of one writer: open, resume, then plan and deliver until stopped or until anything fails.
+//! The inner loop of a stream. A session opens one writer, resumes from the stored position, and then repeats three
+//! steps: plan what comes next, deliver it, and wait for more.
+//!
+//! A session handles no error. Any failure ends it, and the [outer loop](crate::attempts) decides what follows.
 
-use std::{
-    pin::pin,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{pin::pin, time::Duration};
 
-use arrow::datatypes::SchemaRef;
-use deltatap_core::{Contents, Cursor, Layout, Plan, PlanRequest, Position, Result, Scan, Staged, Version};
+use deltatap_core::{Contents, Cursor, Error, Plan, Result, Source};
 use tokio::time::Instant;
+use tracing::info;
 
 use crate::{
-    Phase, Run, Stream, feed::Poll, lag, progress::Progress, recheck::Recheck, shape::Bound, silence, stream::Memory,
+    Phase, Run, Stream,
+    delivery::{Delivery, Failure, Sizing},
+    planner::{PartSize, Planner},
+    poller::Poll,
+    positions::{Recheck, RecheckVerdict},
+    progress::Progress,
+    recovery::{Approach, Reach, Recovery},
+    resume,
+    watch::{Reporter, track_lag},
 };
 
-/// A position that no rows came with is stored no more often than this, so that a sink is not kept busy by nothing.
-pub(crate) const IDLE_COMMIT_INTERVAL: Duration = Duration::from_secs(60);
+/// What a stream keeps from one session to the next. None of it is needed for exactly once.
+pub(crate) struct AcrossSessions {
+    pub(crate) recovery: Recovery,
+    pub(crate) sizing: Sizing,
+    /// The table's head when the run first saw it, which is where `--once` ends.
+    pub(crate) first_head: Option<Cursor>,
+}
 
-pub(crate) struct Session<'a> {
-    pub(crate) stream: &'a Stream,
-    pub(crate) run: &'a Run,
-    pub(crate) memory: &'a mut Memory,
-    pub(crate) progress: Progress,
-    pub(crate) blank: Position,
-    /// How far the stream has read. It is ahead of the stored position only by batches with no rows.
-    pub(crate) cursor: Cursor,
-    pub(crate) unsaved: bool,
-    pub(crate) last_commit: Option<Instant>,
-    /// The next plan is a snapshot that replaces the target's rows.
-    pub(crate) reloading: bool,
-    pub(crate) bound: Mutex<Arc<Bound>>,
-    pub(crate) prepared: Option<Layout>,
+struct Session<'a> {
+    stream: &'a Stream,
+    run: &'a Run,
+    reporter: &'a Reporter,
+    kept: &'a mut AcrossSessions,
+    planner: Planner<'a>,
+    progress: Progress,
+    /// Whether the next plan is a snapshot that replaces the target's rows.
+    must_reload: bool,
+}
+
+/// Returns `Ok` when the run is stopped, or has caught up if it is `once`.
+pub(crate) async fn run(
+    stream: &Stream,
+    run: &Run,
+    reporter: &Reporter,
+    kept: &mut AcrossSessions,
+) -> Result<(), Failure> {
+    let opening = Session::open(stream, run, reporter, kept);
+    let Some(opened) = run.stop.run_until_cancelled(opening).await else { return Ok(()) };
+    let (mut session, poll) = opened?;
+    let outcome = session.follow(poll).await;
+    if session.progress.has_moved() {
+        session.kept.recovery.made_progress();
+    }
+    outcome
 }
 
 impl<'a> Session<'a> {
-    pub(crate) async fn run(stream: &'a Stream, run: &'a Run, memory: &'a mut Memory) -> Result<()> {
-        let opening = async {
-            let _turn = run.budget.share(&stream.id).opening().await;
-            let asked = Instant::now();
-            let table = stream.feed.source.describe().await?;
-            stream.status.send_modify(|status| status.saw(table.version));
-            Result::<_>::Ok((Poll { asked, head: table.version }, Self::open(stream, run, memory, &table).await?))
-        };
-        let Some(opened) = run.stop.run_until_cancelled(opening).await else { return Ok(()) };
-        let (poll, mut session) = opened?;
-        session.memory.ever_resumed = true;
-        session.follow(poll).await?;
-        session.save_cursor().await
+    /// Also returns what it saw of the table, which serves as the first poll.
+    async fn open(
+        stream: &'a Stream,
+        run: &'a Run,
+        reporter: &'a Reporter,
+        kept: &'a mut AcrossSessions,
+    ) -> Result<(Self, Poll)> {
+        let _turn = run.budget.share(&stream.id).opening().await;
+        let asked = Instant::now();
+        let table = stream.source().describe().await?;
+        reporter.saw_head(&table.head)?;
+        let planner = Planner::new(&**stream.source(), &stream.stages);
+        let stages = planner.stages_for(&table.schema)?;
+        kept.first_head.get_or_insert_with(|| table.head.clone());
+
+        let mut opened = resume::open(stream, run.epoch, &table).await?;
+        kept.recovery.reached(Reach::Opened);
+        let approach = kept.recovery.approach();
+        let is_narrowed = approach.limit().is_some();
+        if is_narrowed {
+            // The batch that failed is about to be cut differently, so it cannot be replayed as it was.
+            opened.forget_announced_batch();
+        }
+        let wants_reload = matches!(approach, Approach::Reloading { .. });
+        let (progress, must_reload) = opened.resume(stages.layout(), wants_reload, reporter).await?;
+        kept.recovery.reached(Reach::Resumed);
+
+        // Narrowing down a bad row opens many sessions, which need not all be logged.
+        if !is_narrowed {
+            let table_version = stream.source().label(&table.head)?.and_then(|label| label.number());
+            info!(target = stream.sink.target(), mode = %stream.stages.mode, table_version, "started");
+        }
+        let session = Self { stream, run, reporter, kept, planner, progress, must_reload };
+        Ok((session, Poll { asked, head: table.head }))
     }
 
-    async fn follow(&mut self, mut poll: Poll) -> Result<()> {
-        let (stream, run) = (self.stream, self.run);
-        let mut recheck = Recheck::new(&self.stream.policy);
-        while !run.stop.is_cancelled() {
-            let head = self.limit(poll.head)?;
-            if let Some(plan) = self.plan(head).await? {
-                lag::track(stream, run, poll, self.deliver(plan)).await?;
+    async fn follow(&mut self, mut poll: Poll) -> Result<(), Failure> {
+        let stop = self.run.stop.clone();
+        let mut recheck = self.new_recheck();
+        while !stop.is_cancelled() {
+            if let Some(plan) = self.plan(&poll.head).await? {
+                self.deliver(plan, &poll).await?;
                 continue;
             }
-            self.memory.sifting = false;
-            if self.memory.ceiling.take().is_some() {
-                // Or the next try would start before the versions that have been cleared, and never narrow further.
-                self.save_cursor().await?;
+            let was_narrowed = self.kept.recovery.approach().limit().is_some();
+            self.kept.recovery.ran_out_of_work();
+            if was_narrowed {
+                // The steps up to the limit have no bad row. Unless that is stored, the next failure would narrow
+                // down the same range again.
+                self.progress.save().await?;
                 continue;
             }
-            self.memory.failing_since = None;
-            self.report()?;
-            stream.set_phase(Phase::Following);
+            self.kept.recovery.made_progress();
+            self.reporter.set_phase(Phase::Following);
             if self.run.once {
                 break;
             }
-            if self.last_commit.is_none_or(|at| at.elapsed() >= IDLE_COMMIT_INTERVAL) {
-                self.save_cursor().await?;
-            }
-            let Some(polled) = run.stop.run_until_cancelled(self.wait(poll, &mut recheck)).await else { break };
-            poll = polled?;
-            stream.status.send_modify(|status| status.saw(poll.head));
+            self.progress.save_if_due().await?;
+            let Some(next_poll) = stop.run_until_cancelled(self.wait(&poll, &mut recheck)).await else { break };
+            poll = next_poll?;
+            self.reporter.saw_head(&poll.head)?;
         }
+        Ok(self.progress.save().await?)
+    }
+
+    /// The next plan, or `None` if there is nothing to deliver.
+    async fn plan(&mut self, head: &Cursor) -> Result<Option<Plan>> {
+        let end_of_run = self.kept.first_head.as_ref().filter(|_| self.run.once);
+        let limit = self.kept.recovery.approach().limit().or(end_of_run);
+        let cursor = self.progress.cursor();
+        let head = limited_head(&**self.stream.source(), cursor, head, limit)?;
+        let replay_until = self.progress.committer().batch_to_replay().filter(|_| !self.must_reload);
+        let size = PartSize {
+            bytes: self.stream.policy.batch.part_bytes().min(self.kept.sizing.part_bytes()),
+            parallelism: self.progress.committer().writer_limits().await.parallelism,
+        };
+        let planning = self.planner.plan(cursor, head, replay_until, size);
+        let Some(mut plan) = self.reporter.noting_silence(Duration::ZERO, planning).await? else { return Ok(None) };
+        if std::mem::take(&mut self.must_reload) {
+            if !plan.contents.is_load() {
+                return Err(Error::failed("the target must be reloaded, and this source has no snapshot to load")
+                    .help("deliver to an empty target"));
+            }
+            plan.contents = Contents::Reload;
+        }
+        Ok(Some(plan))
+    }
+
+    async fn deliver(&mut self, plan: Plan, poll: &Poll) -> Result<(), Failure> {
+        let stages = self.planner.stages_for(&plan.schema)?;
+        let delivery = Delivery {
+            stream: self.stream,
+            run: self.run,
+            reporter: self.reporter,
+            stages: &stages,
+            sets_aside: self.kept.recovery.approach().sets_aside(),
+        };
+        let delivering = delivery.deliver(plan, &mut self.progress, &mut self.kept.sizing);
+        if self.run.once {
+            delivering.await?;
+        } else {
+            track_lag(&self.stream.poller, &self.run.budget, self.reporter, poll, delivering).await?;
+        }
+        self.kept.recovery.delivered_a_plan();
         Ok(())
     }
 
-    /// Waits out `batch.every` and then for a poll after `poll`. Meanwhile the stored position is checked when due.
-    async fn wait(&self, poll: Poll, recheck: &mut Recheck) -> Result<Poll> {
-        let (stream, run) = (self.stream, self.run);
-        let due = self.last_commit.zip(stream.batch_interval()).map(|(at, every)| at + every);
+    /// Waits out `batch.every`, and then for a poll after `poll`. Meanwhile the stored position is checked when due.
+    async fn wait(&self, poll: &Poll, recheck: &mut Recheck) -> Result<Poll> {
+        let poller = &self.stream.poller;
+        let next_batch = self.progress.last_commit().zip(self.stream.batch_interval()).map(|(at, every)| at + every);
         let mut next_poll = pin!(async {
-            if let Some(due) = due.filter(|due| *due > Instant::now()) {
-                lag::track(stream, run, poll, tokio::time::sleep_until(due)).await;
+            if let Some(due) = next_batch.filter(|due| *due > Instant::now()) {
+                track_lag(poller, &self.run.budget, self.reporter, poll, tokio::time::sleep_until(due)).await;
             }
-            silence::watch(&stream.status, stream.feed.interval, stream.feed.poll_after(poll, &run.budget)).await
+            self.reporter.noting_silence(poller.interval(), poller.wait_for_more(poll, &self.run.budget)).await
         });
+        let committer = self.progress.committer();
         loop {
             tokio::select! {
                 biased;
-                stored = recheck.read_when_due(self) => self.confirm(&stored?).await?,
+                verdict = recheck.when_due(committer.sequence(), self.progress.last_batch()) => match verdict? {
+                    RecheckVerdict::Unchanged => {}
+                    RecheckVerdict::CheckpointLost => committer.write_checkpoint().await?,
+                },
                 poll = &mut next_poll => return poll,
             }
         }
     }
 
-    /// How far to plan. A limit never goes below the cursor, which the source would take for a table that went back.
-    fn limit(&self, head: Version) -> Result<Version> {
-        let limits = [self.memory.ceiling, self.memory.first_head.filter(|_| self.run.once)];
-        let reached = self.stream.feed.source.version(&self.cursor)?;
-        Ok(match limits.into_iter().flatten().min() {
-            Some(limit) if reached.is_some() || self.memory.ceiling.is_some() => {
-                head.min(limit.max(reached.unwrap_or(limit)))
-            }
-            _ => head,
-        })
+    fn new_recheck(&self) -> Recheck {
+        let Stream { id, policy, .. } = self.stream;
+        Recheck::new(self.stream.positions(), id.clone(), self.run.epoch, self.run.budget.share(id), policy.recheck)
     }
+}
 
-    async fn plan(&mut self, head: Version) -> Result<Option<Plan>> {
-        // With no history, a row that stops matching must still be read, to be removed.
-        let Some(mut plan) = self.plan_with(head, self.stream.feed.source.has_history()).await? else {
-            return Ok(None);
-        };
-        if std::mem::take(&mut self.reloading) {
-            plan.contents = Contents::Reload;
-        }
-        if self.bind(&plan.schema)?.needs_unfiltered(&plan) {
-            self.plan_with(head, false).await
-        } else {
-            Ok(Some(plan))
-        }
-    }
-
-    async fn plan_with(&self, head: Version, predicate: bool) -> Result<Option<Plan>> {
-        let scan_for = |schema: &SchemaRef| {
-            let scan = self.bind(schema)?.transform.scan().clone();
-            Ok(if predicate { scan } else { Scan { predicate: None, ..scan } })
-        };
-        let request = PlanRequest {
-            after: &self.cursor,
-            head,
-            until: self.progress.unsettled().filter(|_| !self.reloading),
-            scan_for: &scan_for,
-            part_bytes: self.stream.policy.batch.part_bytes().min(self.memory.sizing.part_bytes),
-            parallelism: self.progress.writer.read().await.parallelism(),
-        };
-        silence::watch(&self.stream.status, Duration::ZERO, self.stream.feed.source.plan(request)).await
-    }
-
-    pub(crate) fn bind(&self, schema: &SchemaRef) -> Result<Arc<Bound>> {
-        let mut current = self.bound.lock().expect("a panic ends the session");
-        if current.table != *schema {
-            let bound = self.stream.shape.bind(schema);
-            *current = Arc::new(bound.map_err(|error| error.about("the table's schema differs at this version"))?);
-        }
-        Ok(current.clone())
-    }
-
-    pub(crate) async fn prepare(&mut self, layout: &Layout) -> Result<()> {
-        if self.prepared.as_ref() != Some(layout) {
-            self.progress.writer.write().await.prepare(layout).await?;
-            self.prepared = Some(layout.clone());
-        }
-        Ok(())
-    }
-
-    pub(crate) async fn commit(&mut self, staged: Option<Box<dyn Staged>>, cursor: Cursor) -> Result<()> {
-        self.progress.commit(staged, Position { cursor: Some(cursor.clone()), ..self.blank.clone() }).await?;
-        self.cursor = cursor;
-        self.unsaved = false;
-        self.last_commit = Some(Instant::now());
-        self.memory.reloads = 0;
-        self.memory.failing_since = None;
-        self.report()
-    }
-
-    /// Moves past a batch that turned out to have no rows.
-    pub(crate) async fn skip_to(&mut self, cursor: Cursor) -> Result<()> {
-        (self.cursor, self.unsaved) = (cursor, true);
-        if self.progress.unsettled().is_some() { self.save_cursor().await } else { self.report() }
-    }
-
-    pub(crate) async fn save_cursor(&mut self) -> Result<()> {
-        if self.unsaved { self.commit(None, self.cursor.clone()).await } else { Ok(()) }
-    }
-
-    pub(crate) fn report(&self) -> Result<()> {
-        let version = self.stream.feed.source.version(&self.cursor)?;
-        self.stream.status.send_modify(|status| status.reached(version));
-        Ok(())
-    }
+/// How far to plan: up to `limit` if there is one, and never past `head`.
+fn limited_head<'a>(
+    source: &dyn Source,
+    cursor: &'a Cursor,
+    head: &'a Cursor,
+    limit: Option<&'a Cursor>,
+) -> Result<&'a Cursor> {
+    let Some(limit) = limit else { return Ok(head) };
+    // A source takes a head that is behind the cursor for a table that has gone back, so a limit must not look so.
+    let limit = if source.is_behind(cursor, limit)? { limit } else { cursor };
+    Ok(if source.is_behind(head, limit)? { head } else { limit })
 }

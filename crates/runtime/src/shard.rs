@@ -1,6 +1,10 @@
+//! Splits the tables of a pipeline between several processes.
+//!
+//! Invariant: every table has exactly one owner, and the processes agree on it without talking to each other.
+
 use std::str::FromStr;
 
-use crate::fingerprint;
+use crate::naming::fingerprint;
 
 const MOST_SHARDS: u32 = 1024;
 

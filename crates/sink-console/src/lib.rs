@@ -5,10 +5,10 @@ mod printer;
 use std::{io, sync::Arc};
 
 use async_trait::async_trait;
-use deltatap_core::{Context, MicroBatch, Options, Outlet, Result, Sink, SinkFactory};
+use deltatap_core::{Context, MicroBatch, Outlet, Result, Sink, SinkFactory};
 use deltatap_format::{Format, lines};
 use futures::TryStreamExt;
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::printer::Printer;
@@ -16,7 +16,7 @@ use crate::printer::Printer;
 /// Prints rows on standard output, at least once.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct ConsoleConfig {
+pub struct ConsoleConfig {
     /// How rows are shown. The default is `table`.
     #[serde(default)]
     format: ConsoleFormat,
@@ -51,16 +51,11 @@ impl Default for ConsoleFactory {
 }
 
 impl SinkFactory for ConsoleFactory {
-    fn kind(&self) -> &'static str {
-        "console"
-    }
+    const KIND: &'static str = "console";
+    type Config = ConsoleConfig;
 
-    fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
-        ConsoleConfig::json_schema(generator)
-    }
-
-    fn build(&self, options: Options, _: &Context) -> Result<Arc<dyn Sink>> {
-        let format = match options.parse::<ConsoleConfig>()?.format {
+    fn build(&self, config: ConsoleConfig, _: &Context) -> Result<Arc<dyn Sink>> {
+        let format = match config.format {
             ConsoleFormat::Table => Format::Table,
             ConsoleFormat::Json => Format::Json,
         };

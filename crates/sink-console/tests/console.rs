@@ -54,7 +54,7 @@ impl Rig for Console {
 deltatap_testkit::conformance!(conformance, Console);
 
 fn build(factory: &ConsoleFactory, options: Value) -> Arc<dyn Sink> {
-    factory.build(Options::new(options).unwrap(), &Context::default()).unwrap()
+    factory.build(Options::new(options).unwrap().parse().unwrap(), &Context::default()).unwrap()
 }
 
 async fn print(sink: Arc<dyn Sink>, ids: std::ops::Range<i64>) -> Result<()> {
@@ -62,7 +62,7 @@ async fn print(sink: Arc<dyn Sink>, ids: std::ops::Range<i64>) -> Result<()> {
     let batch = RecordBatch::try_from_iter([("id", Arc::new(Int64Array::from_iter_values(ids)) as ArrayRef)])?;
     let rows = stream::iter([Ok(batch)]).boxed();
     let (writer, _) = sink.open(&stream, Epoch(1)).await?;
-    writer.stage(MicroBatch { id: String::new(), write: Write::Append, rows }).await.map(drop)
+    writer.stage(MicroBatch::new("", Write::Append, rows)).await.map(drop)
 }
 
 #[tokio::test]

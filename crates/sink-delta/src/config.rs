@@ -2,11 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
-use deltatap_core::{Context, Interval, Options, Result, Sink, SinkFactory};
+use deltatap_core::{Context, Interval, Result, Sink, SinkFactory};
 use deltatap_delta_log::DeltaLog;
 use deltatap_lake::Compression;
 use deltatap_storage::{Location, StorageOptions};
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{sink::DeltaSink, target::properties};
@@ -16,7 +16,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// Writes rows to a Delta table, exactly once.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct DeltaConfig {
+pub struct DeltaConfig {
     /// A folder, or an `s3://`, `az://`, `abfss://` or `gs://` URL. A table is created there if it is empty.
     path: String,
     #[serde(default)]
@@ -58,16 +58,11 @@ pub(crate) struct Settings {
 pub struct DeltaFactory;
 
 impl SinkFactory for DeltaFactory {
-    fn kind(&self) -> &'static str {
-        "delta"
-    }
+    const KIND: &'static str = "delta";
+    type Config = DeltaConfig;
 
-    fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
-        DeltaConfig::json_schema(generator)
-    }
-
-    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Sink>> {
-        let DeltaConfig { path, storage, partition_by, compression, properties, maintenance } = options.parse()?;
+    fn build(&self, config: DeltaConfig, context: &Context) -> Result<Arc<dyn Sink>> {
+        let DeltaConfig { path, storage, partition_by, compression, properties, maintenance } = config;
         let root = Location::open(&path, &storage, context)
             .map_err(|error| if error.key_path().is_empty() { error.at("path") } else { error })?;
         Ok(Arc::new(DeltaSink::new(Settings {

@@ -8,7 +8,7 @@ use arrow::{
 };
 use async_trait::async_trait;
 use deltatap_core::{
-    Error, Held, Layout, Reader, Result, TargetState, find_column,
+    Error, Layout, Reader, Result, StoredRows, TargetState, find_column,
     nested::{contains_type, map_children},
 };
 use deltatap_lake::conform;
@@ -28,7 +28,7 @@ impl Reader for DeltaReader {
         &self.state
     }
 
-    async fn rows(mut self: Box<Self>, layout: &Layout) -> Result<Held> {
+    async fn rows(mut self: Box<Self>, layout: &Layout) -> Result<StoredRows> {
         let table = self.ledger.table()?;
         let stored = table.header().metadata.schema()?.to_arrow();
         let find = |name: &str| {
@@ -41,9 +41,9 @@ impl Reader for DeltaReader {
         let schema = Arc::new(stored.project(&columns)?);
         let with_key: Vec<_> = (0..columns.len()).chain(layout.key.iter().copied()).collect();
         let rows = live_rows(table.root(), table.snapshot.files().cloned().collect(), &schema);
-        Ok(Held {
+        Ok(StoredRows {
             rows: rows.map(move |rows| Ok(comparable(rows?)?.project(&with_key)?)).boxed(),
-            as_held: Box::new(move |rows: &RecordBatch| comparable(conform(rows, &schema)?)),
+            to_stored_form: Box::new(move |rows: &RecordBatch| comparable(conform(rows, &schema)?)),
         })
     }
 }

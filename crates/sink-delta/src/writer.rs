@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use deltatap_core::{
     Advance, Error, ErrorKind, Layout, MicroBatch, PlainFile, Result, Rows, Staged, Version, Write, Writer,
+    WriterLimits,
 };
 use deltatap_delta_log::{Action, Snapshot};
 use deltatap_lake::{DataFile, FileSpec, Staging, conform};
@@ -118,8 +119,9 @@ impl Writer for DeltaWriter {
     }
 
     /// Each part makes a file in every partition, so more parts would mean smaller files.
-    fn parallelism(&self) -> usize {
-        if self.settings.partition_by.is_empty() { 2 } else { 1 }
+    fn limits(&self) -> WriterLimits {
+        let parallelism = if self.settings.partition_by.is_empty() { 2 } else { 1 };
+        WriterLimits { parallelism, ..WriterLimits::default() }
     }
 
     async fn stage(&self, batch: MicroBatch) -> Result<Box<dyn Staged>> {

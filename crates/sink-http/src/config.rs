@@ -18,7 +18,7 @@ const DEFAULT_BYTES: u64 = 1_000_000;
 /// Posts rows to an HTTP endpoint, in order and at least once.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct HttpConfig {
+pub struct HttpConfig {
     /// Where to post. Only its scheme, host and port are ever shown.
     url: Secret,
     /// Headers for every request, such as `Authorization`. Their values are never shown.

@@ -11,9 +11,8 @@ mod endpoint;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use deltatap_core::{Context, MicroBatch, Options, Outlet, Receipt, Result, Sink, SinkFactory};
+use deltatap_core::{Context, MicroBatch, Outlet, Result, Sink, SinkFactory};
 use futures::TryStreamExt;
-use schemars::{JsonSchema, Schema, SchemaGenerator};
 
 use crate::{
     bodies::{Framing, bodies},
@@ -26,16 +25,10 @@ use crate::{
 pub struct HttpFactory;
 
 impl SinkFactory for HttpFactory {
-    fn kind(&self) -> &'static str {
-        "http"
-    }
+    const KIND: &'static str = "http";
+    type Config = HttpConfig;
 
-    fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
-        HttpConfig::json_schema(generator)
-    }
-
-    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Sink>> {
-        let config: HttpConfig = options.parse()?;
+    fn build(&self, config: HttpConfig, context: &Context) -> Result<Arc<dyn Sink>> {
         let endpoint = Endpoint::new(config.url()?, config.headers()?, context)?;
         Ok(Http { endpoint, framing: config.framing() }.into_sink())
     }
@@ -53,10 +46,7 @@ impl Outlet for Http {
     }
 
     async fn send(&self, batch: MicroBatch) -> Result<()> {
-        self.send_rest(batch, &Receipt::default()).await
-    }
-
-    async fn send_rest(&self, batch: MicroBatch, receipt: &Receipt) -> Result<()> {
+        let receipt = batch.receipt.clone();
         let mut bodies = bodies(batch, self.framing, receipt.accepted().requests);
         while let Some(body) = bodies.try_next().await? {
             self.endpoint.post(&body).await?;

@@ -67,7 +67,7 @@ impl Server {
 }
 
 fn build(options: Value) -> Result<Arc<dyn Sink>> {
-    HttpFactory.build(Options::new(options)?, &Context::default())
+    HttpFactory.build(Options::new(options)?.parse()?, &Context::default())
 }
 
 /// Stages one micro-batch, with an Arrow batch for each slice of ids.
@@ -77,7 +77,7 @@ async fn post(sink: &dyn Sink, id: &str, slices: &[&[i64]]) -> Result<()> {
     let rows = futures::stream::iter(slices.iter().map(batch).collect::<Vec<_>>()).boxed();
     let stream = StreamId { pipeline: "p".into(), sink: "s".into(), table: "t".into() };
     let (writer, _) = sink.open(&stream, Epoch(1)).await?;
-    writer.stage(MicroBatch { id: id.into(), write: Write::Append, rows }).await.map(drop)
+    writer.stage(MicroBatch::new(id, Write::Append, rows)).await.map(drop)
 }
 
 impl Rig for Server {
@@ -214,7 +214,9 @@ async fn rows_go_over_https_only_to_an_endpoint_that_is_trusted() {
     assert!(error.kind() == ErrorKind::Config && text.contains("ca_file") && !text.contains("hunter2"), "{text}");
 
     let context = Context { ca_file: Some(identity.ca_file.path().into()), ..Context::default() };
-    post(&*HttpFactory.build(Options::new(options).unwrap(), &context).unwrap(), "a", &[&[2]]).await.unwrap();
+    post(&*HttpFactory.build(Options::new(options).unwrap().parse().unwrap(), &context).unwrap(), "a", &[&[2]])
+        .await
+        .unwrap();
     assert_eq!(server.bodies(), [r#"[{"id":2}]"#]);
 }
 

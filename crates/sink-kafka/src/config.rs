@@ -13,7 +13,7 @@ use crate::placement::Partitioner;
 /// Sends rows to a Kafka topic, exactly once for consumers that set `isolation.level=read_committed`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct KafkaConfig {
+pub struct KafkaConfig {
     /// One or more brokers to start from, as `host:port`.
     brokers: Vec<String>,
     /// The topic. If it is missing, it is created with the cluster's defaults.

@@ -28,8 +28,7 @@ mod writer;
 
 use std::sync::Arc;
 
-use deltatap_core::{Context, Options, Result, Sink, SinkFactory};
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use deltatap_core::{Context, Result, Sink, SinkFactory};
 
 use crate::{config::KafkaConfig, sink::Kafka, target::Target};
 
@@ -38,17 +37,12 @@ use crate::{config::KafkaConfig, sink::Kafka, target::Target};
 pub struct KafkaFactory;
 
 impl SinkFactory for KafkaFactory {
-    fn kind(&self) -> &'static str {
-        "kafka"
-    }
+    const KIND: &'static str = "kafka";
+    type Config = KafkaConfig;
 
-    fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
-        KafkaConfig::json_schema(generator)
-    }
-
-    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Sink>> {
+    fn build(&self, config: KafkaConfig, context: &Context) -> Result<Arc<dyn Sink>> {
         native::keep_openssl_at_exit();
-        let settings = options.parse::<KafkaConfig>()?.validate(context)?;
+        let settings = config.validate(context)?;
         Ok(Arc::new(Kafka(Arc::new(Target::new(settings)))))
     }
 }

@@ -140,7 +140,7 @@ impl Encoder {
             value.clear();
             let change = changes.as_ref().zip(types.get(row).copied());
             match (ops.map(|ops| MergeOp::ALL[usize::from(ops.value(row))]), change) {
-                (Some(MergeOp::Vacant), _) => continue,
+                (Some(MergeOp::ExpectAbsent), _) => continue,
                 (Some(MergeOp::Delete), _) => {}
                 (_, Some((changes, change))) if self.format == Format::Debezium => {
                     if change != ChangeType::UpdatePostimage {

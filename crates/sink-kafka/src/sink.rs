@@ -26,7 +26,7 @@ impl Sink for Kafka {
 
     fn capabilities(&self) -> Capabilities {
         let modes = &[Mode::Changes, Mode::Append, Mode::Mirror];
-        Capabilities { modes, default_mode: Mode::Changes, holds_position: true, ordered: true }
+        Capabilities { modes, default_mode: Mode::Changes, holds_position: true, ordered: true, batch_interval: None }
     }
 
     async fn check(&self, layout: &Layout) -> Result<Vec<String>> {

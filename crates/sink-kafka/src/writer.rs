@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use deltatap_core::{Advance, Layout, MicroBatch, Result, Staged, Writer};
+use deltatap_core::{Advance, Layout, MicroBatch, Result, Staged, Writer, WriterLimits};
 use futures::StreamExt;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc};
 
@@ -44,7 +44,7 @@ impl Writer for KafkaWriter {
     }
 
     async fn stage(&self, batch: MicroBatch) -> Result<Box<dyn Staged>> {
-        let MicroBatch { id, write, mut rows } = batch;
+        let MicroBatch { id, write, mut rows, .. } = batch;
         let mut session = self.session.clone().lock_owned().await;
         let (batches, inbox) = mpsc::channel(1);
         let sending = blocking(move || session.send(id, write, inbox).map(|sent| Transaction { session, sent }));
@@ -56,12 +56,9 @@ impl Writer for KafkaWriter {
         Ok(Box::new(sending.await?))
     }
 
-    fn checks_loaded_keys(&self) -> bool {
-        false
-    }
-
-    fn commit_limit(&self) -> Option<usize> {
-        Some((self.settings.transaction_timeout.as_secs_f64() * SLOWEST_BYTES_PER_SECOND) as usize)
+    fn limits(&self) -> WriterLimits {
+        let commit_bytes = (self.settings.transaction_timeout.as_secs_f64() * SLOWEST_BYTES_PER_SECOND) as usize;
+        WriterLimits { checks_loaded_keys: false, commit_bytes: Some(commit_bytes), ..WriterLimits::default() }
     }
 
     async fn advance(&self, advance: Advance) -> Result<()> {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use deltatap_core::{Context, Options, Result, Sink, SinkFactory};
+use deltatap_core::{Context, Result, Sink, SinkFactory};
 use deltatap_lake::Compression;
 use deltatap_storage::{Location, StorageOptions};
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{folder::Folder, sink::ParquetSink};
@@ -13,7 +13,7 @@ use crate::{folder::Folder, sink::ParquetSink};
 /// Writes rows to a folder of Parquet files, exactly once.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct ParquetConfig {
+pub struct ParquetConfig {
     /// A folder, or an `s3://`, `az://`, `abfss://` or `gs://` URL. The bucket or container must exist.
     path: String,
     #[serde(default)]
@@ -31,16 +31,11 @@ struct ParquetConfig {
 pub struct ParquetFactory;
 
 impl SinkFactory for ParquetFactory {
-    fn kind(&self) -> &'static str {
-        "parquet"
-    }
+    const KIND: &'static str = "parquet";
+    type Config = ParquetConfig;
 
-    fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
-        ParquetConfig::json_schema(generator)
-    }
-
-    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Sink>> {
-        let ParquetConfig { path, storage, partition_by, compression } = options.parse()?;
+    fn build(&self, config: ParquetConfig, context: &Context) -> Result<Arc<dyn Sink>> {
+        let ParquetConfig { path, storage, partition_by, compression } = config;
         let root = Location::open(&path, &storage, context)
             .map_err(|error| if error.key_path().is_empty() { error.at("path") } else { error })?;
         Ok(Arc::new(ParquetSink { folder: Folder::new(root)?, partition_by, compression }))

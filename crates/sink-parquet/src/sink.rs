@@ -71,7 +71,13 @@ impl Sink for ParquetSink {
 
     fn capabilities(&self) -> Capabilities {
         let modes = &[Mode::Append, Mode::Changes];
-        Capabilities { modes, default_mode: Mode::Append, holds_position: true, ordered: false }
+        Capabilities {
+            modes,
+            default_mode: Mode::Append,
+            holds_position: true,
+            ordered: false,
+            batch_interval: Some(BATCH_INTERVAL),
+        }
     }
 
     async fn check(&self, layout: &Layout) -> Result<Vec<String>> {
@@ -112,9 +118,5 @@ impl Sink for ParquetSink {
             }
         }
         Err(Error::transient(format!("another process keeps committing this stream to {}", self.folder.root)))
-    }
-
-    fn batch_interval(&self) -> Option<Duration> {
-        Some(BATCH_INTERVAL)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use deltatap_core::{Advance, Error, Layout, MicroBatch, PlainFile, Result, Staged, Write, Writer};
+use deltatap_core::{Advance, Error, Layout, MicroBatch, PlainFile, Result, Staged, Write, Writer, WriterLimits};
 use deltatap_lake::{DataFile, FileSpec, Staging, conform, stream_digest};
 use futures::StreamExt;
 use tokio::sync::Mutex;
@@ -67,8 +67,9 @@ impl Writer for ParquetWriter {
     }
 
     /// Each part makes a file in every partition, so more parts would mean smaller files.
-    fn parallelism(&self) -> usize {
-        if self.ledger.sink.partition_by.is_empty() { 2 } else { 1 }
+    fn limits(&self) -> WriterLimits {
+        let parallelism = if self.ledger.sink.partition_by.is_empty() { 2 } else { 1 };
+        WriterLimits { parallelism, ..WriterLimits::default() }
     }
 
     async fn stage(&self, batch: MicroBatch) -> Result<Box<dyn Staged>> {

@@ -7,8 +7,8 @@ use std::{
     sync::{Arc, Mutex},
 };
 
-use deltatap_core::{Context, Error, Options, Result, Secret, Sink, SinkFactory};
-use schemars::{JsonSchema, Schema, SchemaGenerator};
+use deltatap_core::{Context, Error, Result, Secret, Sink, SinkFactory};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{
@@ -23,7 +23,7 @@ pub(crate) const DEFAULT_PROGRESS_TABLE: &str = "_deltatap_progress";
 /// Writes rows to a Postgres table, exactly once.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct PostgresConfig {
+pub struct PostgresConfig {
     /// Connection URL, such as `postgres://loader:password@localhost/sales`, or libpq's `key=value` form.
     url: Secret,
     /// The table, such as `public.orders`. As in SQL, a name is in lower case unless it is in double quotes. A table
@@ -65,16 +65,11 @@ struct PoolKey {
 }
 
 impl SinkFactory for PostgresFactory {
-    fn kind(&self) -> &'static str {
-        "postgres"
-    }
+    const KIND: &'static str = "postgres";
+    type Config = PostgresConfig;
 
-    fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
-        PostgresConfig::json_schema(generator)
-    }
-
-    fn build(&self, options: Options, context: &Context) -> Result<Arc<dyn Sink>> {
-        let PostgresConfig { url, table, index, column_case, max_connections, progress_table } = options.parse()?;
+    fn build(&self, config: PostgresConfig, context: &Context) -> Result<Arc<dyn Sink>> {
+        let PostgresConfig { url, table, index, column_case, max_connections, progress_table } = config;
         let table = TableName::parse(&table).map_err(|error| error.at("table"))?;
         let progress_table = match progress_table {
             Some(name) => TableName::parse(&name).map_err(|error| error.at("progress_table"))?,

@@ -7,7 +7,7 @@ use arrow::{
     datatypes::{Field, Schema},
 };
 use async_trait::async_trait;
-use deltatap_core::{Error, Held, Layout, Reader, Result, Rows, TargetState};
+use deltatap_core::{Error, Layout, Reader, Result, Rows, StoredRows, TargetState};
 use futures::{StreamExt, TryStreamExt};
 use tokio_postgres::{
     Row,
@@ -43,7 +43,7 @@ impl Reader for PostgresReader {
         &self.state
     }
 
-    async fn rows(self: Box<Self>, layout: &Layout) -> Result<Held> {
+    async fn rows(self: Box<Self>, layout: &Layout) -> Result<StoredRows> {
         let Self { transaction, settings, .. } = *self;
         let relation = Relation::read(&transaction, &settings.table).await?.ok_or_else(target::changed)?;
         let design = Design::new(&settings, layout, Some(&relation))?;
@@ -59,10 +59,10 @@ impl Reader for PostgresReader {
         let shown = layout.key.iter().map(|&key| format!("to_json({}) #>> '{{}}'", columns[key].quoted));
         let query = format!("SELECT {} FROM {}", join(", ", values.chain(shown)), settings.table);
         let rows = stored_rows(transaction, query, columns.clone(), layout.key.len());
-        let as_held = move |rows: &RecordBatch| {
+        let to_stored_form = move |rows: &RecordBatch| {
             batch_of(columns.iter().zip(rows.columns()).map(|(column, values)| as_stored(column, values)).collect())
         };
-        Ok(Held { rows, as_held: Box::new(as_held) })
+        Ok(StoredRows { rows, to_stored_form: Box::new(to_stored_form) })
     }
 }
 

@@ -60,7 +60,7 @@ impl Sink for PostgresSink {
 
     fn capabilities(&self) -> Capabilities {
         let modes = &[Mode::Mirror, Mode::Append, Mode::Changes, Mode::Rollup];
-        Capabilities { modes, default_mode: Mode::Append, holds_position: true, ordered: false }
+        Capabilities { modes, default_mode: Mode::Append, holds_position: true, ordered: false, batch_interval: None }
     }
 
     async fn check(&self, layout: &Layout) -> Result<Vec<String>> {

@@ -6,7 +6,7 @@ use std::{
 };
 
 use async_trait::async_trait;
-use deltatap_core::{Advance, Error, ErrorKind, Layout, MicroBatch, Mode, Result, Staged, Write, Writer};
+use deltatap_core::{Advance, Error, ErrorKind, Layout, MicroBatch, Mode, Result, Staged, Write, Writer, WriterLimits};
 use tokio::sync::Mutex;
 
 use crate::{
@@ -109,7 +109,7 @@ impl PostgresWriter {
         if !is_part {
             return self.pool.lease(1).await;
         }
-        let lease = self.pool.lease(self.parallelism()).await;
+        let lease = self.pool.lease(self.limits().parallelism).await;
         *parts = Arc::downgrade(&lease);
         lease
     }
@@ -177,13 +177,14 @@ impl Writer for PostgresWriter {
         Ok(())
     }
 
-    fn parallelism(&self) -> usize {
+    fn limits(&self) -> WriterLimits {
         // A part could wait for a row that a later one has locked, while that one waits for its turn to commit.
         let parts_may_clash = self.target.as_ref().is_none_or(|Target { relation, layout, .. }| {
             let is_merged = layout.mode == Mode::Rollup || !layout.order_by.is_empty();
             is_merged || relation.watched || relation.indexes.iter().any(|index| index.constrains)
         });
-        if parts_may_clash { 1 } else { PARALLEL_PARTS.min(self.pool.size()) }
+        let parallelism = if parts_may_clash { 1 } else { PARALLEL_PARTS.min(self.pool.size()) };
+        WriterLimits { parallelism, ..WriterLimits::default() }
     }
 
     async fn stage(&self, batch: MicroBatch) -> Result<Box<dyn Staged>> {

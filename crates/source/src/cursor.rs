@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use arrow::datatypes::{Field as ArrowField, Schema as ArrowSchema};
-use deltatap_core::{Error, Result, ScanFor, Version};
+use deltatap_core::{Cursor, Error, Result, ScanFor, Version};
 use deltatap_delta_log::{DeltaType, Field};
 use serde::{Deserialize, Serialize};
 
@@ -18,7 +18,7 @@ use crate::{
 pub(crate) const EDITION: u32 = 1;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct TableCursor {
     /// The table's id at this place. A table that is replaced has another from then on.
     pub table_id: String,
     /// The last version read whole.
@@ -44,7 +44,7 @@ pub(crate) struct Place {
     pub columns: Columns,
 }
 
-impl Place {
+impl TableCursor {
     /// The newest version that rows were read from, or are being read from.
     pub(crate) fn reached(&self) -> Option<Version> {
         self.version.or(self.snapshot.as_ref().map(|progress| progress.version))
@@ -57,6 +57,32 @@ impl Place {
         let same_listing = other.listing.is_none() || self.listing == other.listing;
         self.version == other.version && files_done(self) == files_done(other) && same_listing
     }
+}
+
+/// The part of a cursor that says how far it has read. A head has nothing else.
+#[derive(Serialize, Deserialize)]
+struct LastVersion {
+    version: Option<Version>,
+}
+
+/// The cursor that stands for the end of `version`, as a head or as a limit. It cannot be read from.
+pub(crate) fn head_at(version: Version) -> Cursor {
+    Cursor::encode(&LastVersion { version: Some(version) })
+}
+
+/// The last version that a head or a [`TableCursor`] has read whole. `None` before version 0 and during a snapshot.
+pub(crate) fn last_version(cursor: &Cursor) -> Result<Option<Version>> {
+    Ok(cursor.decode::<LastVersion>()?.version)
+}
+
+/// The version of a cursor that is used as a head, and so has one.
+pub(crate) fn head_version(head: &Cursor) -> Result<Version> {
+    last_version(head)?.ok_or_else(|| Error::failed("a cursor that has no version was given as the table's head"))
+}
+
+/// How many versions a cursor has read whole, which is also the number of the next one.
+pub(crate) fn versions_read(cursor: &Cursor) -> Result<u64> {
+    Ok(last_version(cursor)?.map_or(0, |version| version.0.saturating_add(1)))
 }
 
 fn is_zero(edition: &u32) -> bool {

@@ -4,11 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use arrow::datatypes::SchemaRef;
 use chrono::TimeDelta;
-use deltatap_core::{Error, Result, Rows, ScanFor, Secret, Source, Timestamp, Version};
+use deltatap_core::{Cursor, Error, Result, Rows, ScanFor, Secret, Source, Timestamp, Version};
 use deltatap_delta_log::Schema;
 
 use crate::{
-    cursor::Place,
+    cursor::{TableCursor, head_at},
     log::{Definition, SnapshotRequest},
     plan::Planner,
 };
@@ -46,6 +46,20 @@ impl TableReader {
 
     pub fn source(&self) -> Arc<dyn Source> {
         self.0.clone()
+    }
+
+    /// The table's name in messages.
+    pub fn name(&self) -> &str {
+        &self.0.table
+    }
+
+    pub async fn newest_version(&self) -> Result<Version> {
+        self.0.log.head().await
+    }
+
+    /// The head that the table had at `version`, to plan changes up to.
+    pub fn head_at(&self, version: Version) -> Cursor {
+        head_at(version)
     }
 
     /// Works for a table whose rows cannot be read, too.
@@ -98,7 +112,7 @@ impl TableReader {
     }
 
     pub async fn snapshot(&self, version: Option<Version>, scan_for: ScanFor<'_>) -> Result<SnapshotRows> {
-        let scan = self.0.scan_snapshot(version, None, &Place::default(), scan_for).await?;
+        let scan = self.0.scan_snapshot(version, None, &TableCursor::default(), scan_for).await?;
         Ok(SnapshotRows { version: scan.version, schema: scan.shape.arrow.clone(), rows: scan.rows(&scan.files) })
     }
 }

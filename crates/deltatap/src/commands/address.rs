@@ -99,9 +99,8 @@ impl TimeTravel {
 }
 
 pub(super) async fn existing(version: Version, table: &TableReader) -> Result<Version> {
-    let source = table.source();
-    match source.head().await? {
-        head if head < version => Err(Error::config(format!("{} has no version {version}", source.table()))
+    match table.newest_version().await? {
+        head if head < version => Err(Error::config(format!("{} has no version {version}", table.name()))
             .help(format!("its newest version is {head}"))),
         _ => Ok(version),
     }

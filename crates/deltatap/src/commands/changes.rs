@@ -57,8 +57,8 @@ impl FromStr for Point {
 
 struct Range {
     source: Arc<dyn Source>,
-    last: Version,
-    /// The table's schema at `last`.
+    end: Cursor,
+    /// The table's schema at `end`.
     table: SchemaRef,
     transform: Transform,
 }
@@ -68,22 +68,23 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     let source = table.source();
     let now = source.describe().await?;
     let last = match args.to {
-        Some(Point::Version(version)) => existing(Version(version), &table).await?,
-        Some(Point::Time(time)) => table.version_at_or_before(time).await?,
-        None => now.version,
+        Some(Point::Version(version)) => Some(existing(Version(version), &table).await?),
+        Some(Point::Time(time)) => Some(table.version_at_or_before(time).await?),
+        None => None,
     };
-    let start = match (args.from, args.to) {
-        (Point::Version(first), Some(_)) if first > last.0 => {
+    let start = match (args.from, last) {
+        (Point::Version(first), Some(last)) if first > last.0 => {
             return Err(Error::config(format!("`--from` is version {first}, which is after `--to`, version {last}")));
         }
         (Point::Version(first), _) => Start::Version(first),
         (Point::Time(time), _) => Start::Timestamp(time),
     };
     let cursor = source.begin(start, &now).await?;
-    let at_last = if last == now.version { now.schema } else { table.details(Some(last)).await?.schema.to_arrow() };
+    let end = last.map_or_else(|| now.head.clone(), |last| table.head_at(last));
+    let at_last = if end == now.head { now.schema } else { table.details(last).await?.schema.to_arrow() };
     let transform = Transform::compile(&[query], &at_last)?;
     let schema = with_change_columns(transform.schema())?;
-    let range = Arc::new(Range { source, last, table: at_last, transform });
+    let range = Arc::new(Range { source, end, table: at_last, transform });
     let plans = stream::try_unfold(cursor, move |cursor| range.clone().after(cursor));
     args.export.write(schema, plans.try_flatten().boxed()).await.map(|()| Exit::Done)
 }
@@ -91,13 +92,13 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
 impl Range {
     /// The rows of the next plan, and where it ends.
     async fn after(self: Arc<Self>, cursor: Cursor) -> Result<Option<(Rows, Cursor)>> {
-        if self.source.version(&cursor)? >= Some(self.last) {
+        if !self.source.is_behind(&cursor, &self.end)? {
             return Ok(None);
         }
         let scan_for = |schema: &SchemaRef| self.scan(schema);
         let request = PlanRequest {
             after: &cursor,
-            head: self.last,
+            head: &self.end,
             until: None,
             scan_for: &scan_for,
             part_bytes: PART_BYTES,

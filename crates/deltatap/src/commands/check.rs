@@ -21,9 +21,9 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     let check = async |stream: &Stream| match args.offline {
         true => Ok(Vec::new()),
         false => {
-            let found = stream.check().await?;
-            stream.feed.source.rehearse(&found.table).await?;
-            Ok(details(stream, &found))
+            let found = deltatap_runtime::check(stream).await?;
+            stream.source().rehearse(&found.table).await?;
+            details(stream, &found)
         }
     };
     let show = |stream: &Stream, details| {
@@ -36,20 +36,21 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
 fn summary(stream: &Stream) -> Vec<String> {
     let promise = if stream.sink.capabilities().holds_position { "exactly once" } else { "at least once" };
     let by_key =
-        if stream.shape.key.is_empty() { String::new() } else { format!(" by {}", stream.shape.key.join(", ")) };
-    vec![format!("target   {}", stream.sink.target()), format!("mode     {}{by_key}, {promise}", stream.shape.mode)]
+        if stream.stages.key.is_empty() { String::new() } else { format!(" by {}", stream.stages.key.join(", ")) };
+    vec![format!("target   {}", stream.sink.target()), format!("mode     {}{by_key}, {promise}", stream.stages.mode)]
 }
 
-fn details(stream: &Stream, checked: &Checked) -> Vec<String> {
+fn details(stream: &Stream, checked: &Checked) -> Result<Vec<String>> {
     let Checked { table, scan, layout, start, preparation } = checked;
     let names: Vec<_> = layout.schema.fields().iter().map(|field| printable(field.name())).collect();
     let skipping = if scan.predicate.is_some() { ", and skips files by `where`" } else { "" };
+    let at_head = stream.source().label(&table.head)?.map(|head| format!(" at {}", head.phrase()));
     let mut lines = vec![
-        format!("source   {} at version {}", stream.id.table, table.version),
+        format!("source   {}{}", stream.id.table, at_head.unwrap_or_default()),
         format!("reads    {} of {} columns{skipping}", scan.columns.len(), table.schema.fields().len()),
         format!("writes   {}", names.join(", ")),
         format!("a run    {start}"),
     ];
     lines.extend(preparation.iter().flat_map(|step| step.lines()).map(|line| format!("         {}", printable(line))));
-    lines
+    Ok(lines)
 }

@@ -71,7 +71,7 @@ async fn table(table: &TableReader, at: &TimeTravel) -> Result<Value> {
         })
     });
     Ok(json!({
-        "table": table.source().table(),
+        "table": table.name(),
         "id": details.id,
         "version": details.version,
         "description": details.description,

@@ -37,7 +37,7 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     let kind = app.registry.sink(&args.to)?.kind();
     let table = args.connection.open(&args.table)?;
     let (details, has_history) = (table.details(None).await?, has_history(&table).await?);
-    let name = short_name(table.source().table());
+    let name = short_name(table.name());
     let key = key(&args.key, &details)?;
     let is_mirror = !key.is_empty() && matches!(kind, "postgres" | "delta" | "kafka");
     if !has_history && !is_mirror {

@@ -33,12 +33,12 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
         return Ok(Exit::Failed);
     }
     let epoch = take_epoch(&selected.streams).await?;
-    let reset = async |stream: &Stream| stream.reset_whatever_its_epoch(epoch).await;
+    let reset = async |stream: &Stream| deltatap_runtime::reset_whatever_its_epoch(stream, epoch).await;
     selected.for_each(reset, |stream, ()| print(format!("{} was reset.", stream.id))).await
 }
 
 async fn warn_of_consequences(streams: &[Arc<Stream>]) {
-    let stakes = futures::stream::iter(streams).map(async |stream| (stream, stream.stake().await));
+    let stakes = futures::stream::iter(streams).map(async |stream| (stream, deltatap_runtime::stake(stream).await));
     let mut stakes = stakes.buffered(STREAMS_AT_ONCE);
     while let Some((stream, stake)) = stakes.next().await {
         eprintln!("{} will start again: {}", stream.id, consequence(stream, &stake));
@@ -56,7 +56,7 @@ async fn warn_of_consequences(streams: &[Arc<Stream>]) {
 
 fn consequence(stream: &Stream, stake: &Result<Stake>) -> String {
     let target = stream.sink.target();
-    if !stream.shape.mode.holds_current_state() {
+    if !stream.stages.mode.holds_current_state() {
         return format!(
             "what is in {target} stays, and the next run delivers from its `start` again, which may repeat it."
         );

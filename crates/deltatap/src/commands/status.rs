@@ -24,7 +24,7 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
         stops.extend(standing.stop.map(|stop| format!("{}: {stop:#}", stream.id)));
         Ok(())
     };
-    let exit = args.selection.load(app).await?.for_each(Stream::standing, keep).await?;
+    let exit = args.selection.load(app).await?.for_each(deltatap_runtime::standing, keep).await?;
     if !items.is_empty() {
         list(args.listing.format, &["table", "sink", "mode", "state", "version", "head", "lag"], &items)?;
     }
@@ -33,10 +33,9 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
 }
 
 fn describe(stream: &Stream, standing: &Standing) -> Value {
-    let lag = standing.version.map(|version| standing.head.0.saturating_sub(version.0));
-    let state = match lag {
+    let state = match standing.lag {
         _ if standing.stop.is_some() => "stopped",
-        _ if standing.version > Some(standing.head) => "ahead of the table",
+        _ if standing.is_ahead => "ahead of the table",
         Some(0) => "caught up",
         Some(_) => "behind",
         None if standing.started => "loading",
@@ -47,11 +46,11 @@ fn describe(stream: &Stream, standing: &Standing) -> Value {
         "table": stream.id.table,
         "sink": stream.id.sink,
         "target": stream.sink.target(),
-        "mode": stream.shape.mode,
+        "mode": stream.stages.mode,
         "state": state,
-        "version": standing.version,
+        "version": standing.reached,
         "head": standing.head,
-        "lag": lag,
+        "lag": standing.lag,
         "error": standing.stop.as_ref().map(ToString::to_string),
     })
 }

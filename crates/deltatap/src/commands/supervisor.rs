@@ -93,7 +93,9 @@ impl Supervisor<'_> {
                     let has_moved = outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::Replaced);
                     self.outcomes.record(&self.pipelines[index], &stream.id, outcome);
                     if has_moved && self.shard.is_some() && !run.once {
-                        let reclaimed = async move { Event::Reclaimed(index, stream.clone(), stream.reclaim().await) };
+                        let reclaimed = async move {
+                            Event::Reclaimed(index, stream.clone(), deltatap_runtime::reclaim(&stream).await)
+                        };
                         self.events.push(reclaimed.boxed_local());
                     }
                 }
@@ -167,6 +169,6 @@ async fn run_stream(stream: Arc<Stream>, run: Run) -> Result<()> {
     tokio::select! {
         biased;
         never = bars::show(&stream) => match never {},
-        outcome = stream.run(&run) => outcome,
+        outcome = deltatap_runtime::run(&stream, &run) => outcome,
     }
 }

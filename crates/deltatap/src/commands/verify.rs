@@ -1,6 +1,6 @@
 use deltatap_core::Result;
 use deltatap_format::printable;
-use deltatap_runtime::{Comparison, Difference, Mismatch, Stream, Verdict};
+use deltatap_runtime::{Difference, Mismatch, RowComparison, Stream, Verdict};
 use serde_json::{Value, json};
 
 use super::{
@@ -27,7 +27,7 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
             ListFormat::Table => print(format!("{}: {}", stream.id, as_text(&verdict))),
         }
     };
-    let exit = args.selection.load(app).await?.for_each(Stream::verify, show).await?;
+    let exit = args.selection.load(app).await?.for_each(deltatap_runtime::verify, show).await?;
     Ok(if differs { Exit::Failed } else { exit })
 }
 
@@ -45,13 +45,13 @@ fn as_json(stream: &Stream, verdict: &Verdict) -> Value {
 }
 
 fn as_text(verdict: &Verdict) -> String {
-    let (version, found) = match verdict {
+    let (place, found) = match verdict {
         Verdict::Skipped(reason) => return format!("skipped: {reason}"),
-        Verdict::Compared(version, found) => (version, found),
+        Verdict::Compared(label, found) => (label.phrase(), found),
     };
-    let Comparison { source_rows, target_rows, missing, extra, different, examples } = found;
+    let RowComparison { source_rows, target_rows, missing, extra, different, examples } = found;
     if found.is_equal() {
-        return format!("equal at version {version}, {source_rows} rows");
+        return format!("equal at {place}, {source_rows} rows");
     }
     let example = |Difference { key, problem, columns }: &Difference| match problem {
         Mismatch::Missing => format!("\n  missing    {}", printable(key)),
@@ -59,7 +59,7 @@ fn as_text(verdict: &Verdict) -> String {
         Mismatch::Different => format!("\n  different  {} in {}", printable(key), printable(&columns.join(", "))),
     };
     format!(
-        "differs at version {version}: {missing} missing, {extra} extra, {different} different \
+        "differs at {place}: {missing} missing, {extra} extra, {different} different \
          ({source_rows} rows in the source, {target_rows} in the target){}",
         examples.iter().map(example).collect::<String>()
     )

@@ -52,7 +52,7 @@ impl<'a> Pipeline<'a> {
         let tables = self.tables.clone();
         async move {
             let mut names = match tables {
-                Tables::One(source) => vec![source.table().to_owned()],
+                Tables::One(source) => vec![source.info().table],
                 Tables::Many(catalog) => catalog.tables().await?,
             };
             names.sort();
@@ -66,7 +66,7 @@ impl<'a> Pipeline<'a> {
     }
 
     /// One stream for each sink, or why this table cannot go to that sink.
-    pub(crate) fn streams(&mut self, table: &str) -> Vec<(StreamId, Result<Arc<Stream>>)> {
+    pub fn streams(&mut self, table: &str) -> Vec<(StreamId, Result<Arc<Stream>>)> {
         let source = match &self.tables {
             Tables::One(source) => Ok(source.clone()),
             Tables::Many(catalog) => catalog.open(table),

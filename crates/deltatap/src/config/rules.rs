@@ -1,7 +1,7 @@
 //! Which of a sink's settings go together. One that would have no effect is refused, since it shows a mistaken belief.
 
 use deltatap_core::{Capabilities, Error, Mode, Result, Start};
-use deltatap_runtime::OnChange;
+use deltatap_transform::OnChange;
 
 use super::sections::{SinkSection, SourceSection, TableSection};
 

@@ -3,8 +3,9 @@
 use std::path::PathBuf;
 
 use deltatap_core::{ChangeType, Interval, Mode, Start, TablePattern};
-use deltatap_runtime::{Batching, OnChange, OnExisting, OnHistoryLost};
+use deltatap_runtime::{Batching, OnExisting, OnHistoryLost};
 use deltatap_storage::StorageOptions;
+use deltatap_transform::OnChange;
 use indexmap::IndexMap;
 use schemars::{JsonSchema, json_schema};
 use serde::Deserialize;

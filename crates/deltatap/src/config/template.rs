@@ -2,17 +2,17 @@
 
 use std::{sync::Arc, time::Duration};
 
-use deltatap_core::{Context, Error, Options, Result, Sink, SinkFactory, Source, StreamId, TablePattern, Tables};
-use deltatap_runtime::{Checkpoint, DeadLetter, Feed, Policy, Shape, Stream};
+use deltatap_core::{Context, Error, Options, Result, Sink, Source, StreamId, TablePattern, Tables};
+use deltatap_runtime::{Checkpoint, DeadLetter, Policy, Poller, Stream};
 use deltatap_storage::Location;
-use deltatap_transform::sql::Query;
+use deltatap_transform::{StageSettings, sql::Query};
 use serde_json::Value;
 
 use super::{
     dead_letter, placeholders, rules,
     sections::{PipelineSection, SinkSection, SourceSection, TableSection},
 };
-use crate::Registry;
+use crate::{Registry, registry::AnySinkFactory};
 
 const DEFAULT_CHECKPOINT: &str = ".deltatap";
 /// Stands for any table, when a source with `*` is checked without the network.
@@ -38,7 +38,7 @@ struct TableSettings {
 
 struct SinkTemplate<'a> {
     name: String,
-    factory: &'a dyn SinkFactory,
+    factory: &'a dyn AnySinkFactory,
     section: SinkSection,
     dead_letter: Option<DeadLetter>,
     query: Query,
@@ -89,11 +89,11 @@ impl<'a> Template<'a> {
 
     /// Finds every mistake that does not depend on which tables there are. Returns the poll interval.
     pub(super) fn validate(&self, tables: &Tables) -> Result<Duration> {
-        let feed = self.feed(match tables {
+        let poller = self.poller(match tables {
             Tables::One(source) => source.clone(),
             Tables::Many(catalog) => catalog.open(SAMPLE_TABLE)?,
         });
-        if self.source.delete_when.is_some() && feed.source.has_history() {
+        if self.source.delete_when.is_some() && poller.source().info().has_history {
             return Err(Error::config("`delete_when` is for `follow: watermark` and `follow: snapshots`")
                 .help("with a change feed, leave such rows out with `where`")
                 .at("delete_when")
@@ -101,15 +101,15 @@ impl<'a> Template<'a> {
         }
         for sink in &self.sinks {
             let outcome = match tables {
-                Tables::One(_) => self.stream(sink, &feed).map(drop),
-                Tables::Many(_) => self.validate_for_many(sink, &feed),
+                Tables::One(_) => self.stream(sink, &poller).map(drop),
+                Tables::Many(_) => self.validate_for_many(sink, &poller),
             };
             outcome.map_err(|error| error.at(&sink.name).at("sinks"))?;
         }
-        Ok(feed.interval)
+        Ok(poller.interval())
     }
 
-    fn validate_for_many(&self, template: &SinkTemplate<'_>, sample: &Arc<Feed>) -> Result<()> {
+    fn validate_for_many(&self, template: &SinkTemplate<'_>, sample: &Arc<Poller>) -> Result<()> {
         let sink = template.build(SAMPLE_TABLE, &self.context)?;
         let same_for_all = sink.target() == template.build("share.schema.other", &self.context)?.target();
         if same_for_all && sink.capabilities().holds_position && !template.section.shared {
@@ -130,24 +130,24 @@ impl<'a> Template<'a> {
     }
 
     pub(super) fn streams(&self, table: &str, source: Result<Arc<dyn Source>>) -> Vec<(StreamId, Result<Stream>)> {
-        let feed = source.map(|source| self.feed(source));
-        let stream = |sink: &SinkTemplate<'_>| match &feed {
-            Ok(feed) => self.stream(sink, feed).map_err(|error| error.at(&sink.name).at("sinks")),
+        let poller = source.map(|source| self.poller(source));
+        let stream = |sink: &SinkTemplate<'_>| match &poller {
+            Ok(poller) => self.stream(sink, poller).map_err(|error| error.at(&sink.name).at("sinks")),
             Err(error) => Err(Error::new(error.kind(), error.to_string()).help("leave it out with `exclude`")),
         };
         self.sinks.iter().map(|sink| (self.id(sink, table), stream(sink))).collect()
     }
 
-    fn feed(&self, source: Arc<dyn Source>) -> Arc<Feed> {
-        Arc::new(Feed::new(source, self.source.poll.map(|poll| poll.0)))
+    fn poller(&self, source: Arc<dyn Source>) -> Arc<Poller> {
+        Arc::new(Poller::new(source, self.source.poll.map(|poll| poll.0)))
     }
 
     fn id(&self, sink: &SinkTemplate<'_>, table: &str) -> StreamId {
         StreamId { pipeline: self.name.clone(), sink: sink.name.clone(), table: table.into() }
     }
 
-    fn stream(&self, template: &SinkTemplate<'_>, feed: &Arc<Feed>) -> Result<Stream> {
-        let table = feed.source.table();
+    fn stream(&self, template: &SinkTemplate<'_>, poller: &Arc<Poller>) -> Result<Stream> {
+        let table = &poller.source().info().table;
         let sink = template.build(table, &self.context)?;
         let mut section = template.section.clone();
         let mut queries = self.filters.clone();
@@ -163,7 +163,7 @@ impl<'a> Template<'a> {
 
         let mode = rules::mode(&section, sink.capabilities())?;
         let start = rules::start(&section, &self.source, mode)?;
-        if !feed.source.has_history() {
+        if !poller.source().info().has_history {
             rules::fit_without_history(&section, &self.source, mode)?;
         }
         let (grouping, aggregates) = Query::grouping(&section.group_by, &section.aggregate.0)?;
@@ -174,9 +174,17 @@ impl<'a> Template<'a> {
         let dead_letter = template.dead_letter.clone();
         Ok(Stream {
             id: self.id(template, table),
-            feed: feed.clone(),
+            poller: poller.clone(),
             checkpoint: self.checkpoint.clone(),
-            shape: Shape { mode, queries, key, order_by, aggregates, only, on_change: on_change.unwrap_or_default() },
+            stages: StageSettings {
+                mode,
+                queries,
+                key,
+                order_by,
+                aggregates,
+                only,
+                on_change: on_change.unwrap_or_default(),
+            },
             policy: Policy { start, batch, on_history_lost, on_existing, shared, renamed_from, recheck, dead_letter },
             status: Default::default(),
             sink,

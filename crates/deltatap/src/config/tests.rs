@@ -31,7 +31,7 @@ fn load(text: &str) -> Result<Pipeline<'static>> {
 
 fn summary(text: &str) -> Vec<(String, Mode, Start)> {
     let streams = load(text).unwrap().streams("orders").into_iter().map(|(_, stream)| stream.unwrap());
-    streams.map(|stream| (stream.id.sink.clone(), stream.shape.mode, stream.policy.start)).collect()
+    streams.map(|stream| (stream.id.sink.clone(), stream.stages.mode, stream.policy.start)).collect()
 }
 
 #[test]

@@ -25,7 +25,7 @@ struct Contents {
 
 enum Entry {
     Stream(Arc<Stream>),
-    Obstacle(Status),
+    Obstacle(Box<Status>),
 }
 
 impl Board {
@@ -47,7 +47,7 @@ impl Board {
         let mut status = Status::default();
         (status.phase, status.last_fault) =
             (phase, Some(Fault { message: format!("{error:#}"), at: SystemTime::now() }));
-        self.contents().entries.insert(id, Entry::Obstacle(status));
+        self.contents().entries.insert(id, Entry::Obstacle(Box::new(status)));
     }
 
     pub(crate) fn listing_failed(&self, pipeline: &str, phase: Phase, error: &Error) {
@@ -74,8 +74,13 @@ impl Board {
     /// In no order.
     pub(super) fn reports(&self) -> Vec<Report> {
         let report = |(id, entry): (&StreamId, &Entry)| match entry {
-            Entry::Stream(stream) => Report::of(stream),
-            Entry::Obstacle(status) => Report::of_status(id.clone(), status.clone()),
+            Entry::Stream(stream) => Report {
+                id: id.clone(),
+                status: stream.status.borrow().clone(),
+                token_expiry: stream.source().info().expires,
+                batch_interval: stream.batch_interval(),
+            },
+            Entry::Obstacle(status) => Report::of_status(id.clone(), Status::clone(status)),
         };
         self.contents().entries.iter().map(report).collect()
     }

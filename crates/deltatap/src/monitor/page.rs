@@ -95,7 +95,7 @@ fn row(Report { id: StreamId { pipeline, sink, table }, status, .. }: &Report, s
 <td><span class="state">{phase}{progress}</span></td>
 <td class="number">{version}</td><td class="number">{lag}</td><td class="number">{rows}{dead_letters}</td>
 <td>{chart}</td></tr>{fault}</tbody>"#,
-        version = status.version.map_or(NOTHING.into(), |version| version.to_string()),
+        version = status.reached.as_ref().map_or(NOTHING.into(), |label| escaped(&label.to_string())),
         lag = lag(status),
         rows = HumanCount(status.rows),
         chart = chart::bars(samples),
@@ -104,8 +104,9 @@ fn row(Report { id: StreamId { pipeline, sink, table }, status, .. }: &Report, s
 }
 
 fn lag(status: &Status) -> String {
-    match status.lag_versions() {
-        _ if status.head.is_none() || status.phase == Phase::Replaced => NOTHING.into(),
+    let Some(versions) = status.lag_versions() else { return NOTHING.into() };
+    match versions {
+        _ if status.phase == Phase::Replaced => NOTHING.into(),
         // A stream that has stopped polls no more.
         0 if status.phase == Phase::Failed => NOTHING.into(),
         0 => r#"<span class="quiet">none</span>"#.into(),

@@ -52,7 +52,7 @@ impl Place {
     pub(crate) fn try_sink(&self, factory: impl SinkFactory, mut options: Value) -> Result<Arc<dyn Sink>> {
         options["path"] = json!(self.bucket.url);
         options["storage"] = self.bucket.storage.clone();
-        factory.build(Options::new(options)?, &Context::default())
+        factory.build(Options::new(options)?.parse()?, &Context::default())
     }
 
     pub(crate) fn location(&self) -> Location {
@@ -115,7 +115,7 @@ impl Driver {
 
     pub(crate) async fn stage(&self, write: Write, batches: Vec<RecordBatch>) -> Result<Box<dyn Staged>> {
         let rows = futures::stream::iter(batches).map(Ok).boxed();
-        self.writer.stage(MicroBatch { id: String::new(), write, rows }).await
+        self.writer.stage(MicroBatch::new("", write, rows)).await
     }
 
     pub(crate) async fn commit(&mut self, staged: Box<dyn Staged>) -> Result<()> {
@@ -128,7 +128,7 @@ impl Driver {
             table_id,
             recipe,
             cursor,
-            within: None,
+            partial_batch: None,
         };
         staged.commit(Advance { from: self.sequence, to }).await.map(|()| self.sequence += 1)
     }

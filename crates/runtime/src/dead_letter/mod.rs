@@ -1,81 +1,53 @@
-//! Sets aside the rows that a sink cannot take, and those that the source cannot read. A batch comes here only after
+//! Sets aside the rows of a batch that cannot be delivered, so that the others can be. A batch comes here only after
 //! it has failed once.
 //!
-//! Invariant: a row is left out of a commit only after its letter is stored. A file is named for its batch and its
-//! contents, so a replay writes the same file again and no other batch overwrites it.
+//! There are three kinds of such row: the source cannot read it, a mirror's key is null in it, or the sink refuses it.
+//!
+//! Invariant: a row is left out of a commit only after its letter is stored.
 
+mod letters;
 mod search;
 mod spool;
 
-use std::{
-    mem,
-    sync::{Arc, Mutex, MutexGuard},
-};
+use std::sync::{Arc, Mutex, MutexGuard};
 
-use arrow::{
-    array::{BooleanArray, RecordBatch},
-    buffer::NullBuffer,
-    compute::{filter_record_batch, not},
-};
+use arrow::array::RecordBatch;
 use deltatap_core::{
-    ChangeType, Error, Layout, MergeOp, MicroBatch, Mode, Result, Rows, Staged, StreamId, UnreadableRows, Version,
-    Write, Writer, change::Changes,
+    ChangeType, Error, Label, Layout, MergeOp, MicroBatch, Mode, Result, Rows, Staged, StreamId, UnreadableRows, Write,
+    Writer, change::Changes,
 };
-use deltatap_format::JsonRows;
-use deltatap_storage::{Location, classify};
+use deltatap_transform::NullKeyHandler;
 use futures::{StreamExt, TryStreamExt, future::ready};
-use object_store::ObjectStoreExt;
-use serde_json::json;
-use tracing::warn;
 
-use self::search::{Search, merge_ops};
-use crate::{file_name, fingerprint, staging::stage};
+pub use self::letters::DeadLetter;
+pub(crate) use self::letters::SetAside;
+use self::{
+    letters::Letters,
+    search::{Search, merge_ops},
+};
+use crate::staging::stage;
 
-/// Where a stream's refused rows go.
-#[derive(Debug, Clone)]
-pub struct DeadLetter {
-    pub folder: Location,
-    /// The most rows to set aside from one batch, together with the batches just before it that delivered none.
-    pub limit: u64,
+/// Finds and stores the dead letters of one batch. Clones share them.
+#[derive(Clone)]
+pub(crate) struct DeadLetters {
+    layout: Arc<Layout>,
+    may_try_rows_on_sink: bool,
+    letters: Arc<Mutex<Letters>>,
 }
 
-/// Sifts one part.
-pub(crate) struct Sieve {
-    settings: DeadLetter,
-    stream: StreamId,
-    layout: Layout,
-    version: Version,
-    /// Rows refused since the sink last took one.
-    refused_before: u64,
-    /// A sink that holds no position delivers as it stages, so nothing can be tried out on it.
-    may_try_sink: bool,
-    letters: Mutex<Letters>,
-}
-
-#[derive(Default)]
-struct Letters {
-    unstored: Vec<String>,
-    count: SetAside,
-}
-
-#[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct SetAside {
-    pub(crate) rows: u64,
-    /// Those of them that got as far as the sink.
-    pub(crate) by_sink: u64,
-}
-
-impl Sieve {
+impl DeadLetters {
+    /// `place` is where the batch ends. `earlier` counts the rows that were set aside since the sink last took one.
+    /// A sink that holds no position delivers rows as it stages them, so none may be tried out on it.
     pub(crate) fn new(
-        settings: &DeadLetter,
-        stream: &StreamId,
-        layout: &Layout,
-        version: Version,
-        refused_before: u64,
-        may_try_sink: bool,
-    ) -> Arc<Self> {
-        let (settings, stream, layout) = (settings.clone(), stream.clone(), layout.clone());
-        Arc::new(Self { settings, stream, layout, version, refused_before, may_try_sink, letters: Mutex::default() })
+        settings: DeadLetter,
+        stream: StreamId,
+        layout: Layout,
+        place: Label,
+        earlier: u64,
+        may_try_rows_on_sink: bool,
+    ) -> Self {
+        let letters = Arc::new(Mutex::new(Letters::new(settings, stream, place, earlier)));
+        Self { layout: Arc::new(layout), may_try_rows_on_sink, letters }
     }
 
     pub(crate) fn set_aside(&self) -> SetAside {
@@ -83,101 +55,68 @@ impl Sieve {
     }
 
     /// The source's change rows, less those that it could not read. A mirror then holds the table without them.
-    pub(crate) fn readable(self: &Arc<Self>, changes: Rows) -> Rows {
-        let sieve = self.clone();
-        let set_aside = move |error: Error| match error.cause_as::<UnreadableRows>() {
-            Some(UnreadableRows { rows }) => {
-                sieve.record(&Changes::of(rows).data()?, change_names(rows)?, &error.to_string()).map(|()| None)
-            }
-            None => Err(error),
+    pub(crate) fn without_unreadable(&self, changes: Rows) -> Rows {
+        let this = self.clone();
+        let set_aside = move |error: Error| {
+            let Some(UnreadableRows { rows }) = error.cause_as::<UnreadableRows>() else { return Err(error) };
+            this.letters().add(&Changes::of(rows).data()?, change_names(rows)?, &error.to_string())?;
+            Ok(None)
         };
         changes.map(move |batch| batch.map(Some).or_else(&set_aside)).try_filter_map(|batch| ready(Ok(batch))).boxed()
     }
 
-    /// A mirror's change rows, less those that have a null in their key.
-    pub(crate) fn keyed(&self, changes: &RecordBatch) -> Result<RecordBatch> {
-        let nulls = self.layout.key.iter().map(|&column| changes.column(column).logical_nulls());
-        let Some(keyed) = nulls.fold(None, |all, nulls| NullBuffer::union(all.as_ref(), nulls.as_ref())) else {
-            return Ok(changes.clone());
-        };
-        let keyed = BooleanArray::from(keyed.into_inner());
-        let unkeyed = filter_record_batch(changes, &not(&keyed)?)?;
-        self.record(&self.laid_out(&unkeyed)?, change_names(&unkeyed)?, "the row's key is null")?;
-        Ok(filter_record_batch(changes, &keyed)?)
+    pub(crate) fn null_key_handler(&self) -> NullKeyHandler {
+        let this = self.clone();
+        Box::new(move |rows| {
+            this.letters().add(&this.layout_columns(rows)?, change_names(rows)?, "the row's key is null")
+        })
     }
 
-    /// Stages what the sink takes of `batch`, and stores the letters of the rest.
-    pub(crate) async fn stage(&self, writer: &dyn Writer, batch: MicroBatch) -> Result<Option<Box<dyn Staged>>> {
-        let (id, write) = (batch.id.clone(), batch.write);
-        if !self.may_try_sink {
-            let staged = stage(writer, batch).await?;
-            return self.store(&id).await.map(|()| staged);
+    /// Stages the rows of `batch` that the sink takes, and stores the letters of all others.
+    pub(crate) async fn stage_the_rest(
+        &self,
+        writer: &dyn Writer,
+        batch: MicroBatch,
+    ) -> Result<Option<Box<dyn Staged>>> {
+        let batch_id = batch.id.clone();
+        let staged = if self.may_try_rows_on_sink {
+            self.stage_without_refused(writer, batch).await?
+        } else {
+            stage(writer, batch).await?
+        };
+        let file = self.letters().take_file(&batch_id)?;
+        if let Some(file) = file {
+            file.store().await?;
         }
+        Ok(staged)
+    }
+
+    async fn stage_without_refused(&self, writer: &dyn Writer, batch: MicroBatch) -> Result<Option<Box<dyn Staged>>> {
+        let write = batch.write;
         let mut search = Search::new(&self.layout, batch).await?;
-        let staged = match stage(writer, search.without(&[])).await {
-            // What fails with no rows at all is no row's fault.
-            Err(error) if error.may_blame_a_row() && search.refusal(writer, 0..0).await?.is_none() => {
-                let mut refused = Vec::new();
-                while let Some((rows, reason)) = search.next_refused(writer).await? {
-                    for batch in search.spool.rows(rows.clone()).try_collect::<Vec<_>>().await? {
-                        let operations = operations(self.layout.mode, write, &batch)?;
-                        self.record(&self.laid_out(&batch)?, operations, &reason.to_string())?;
-                    }
-                    self.letters().count.by_sink += rows.len() as u64;
-                    refused.push(rows);
-                }
-                stage(writer, search.without(&refused)).await?
-            }
-            outcome => outcome?,
+        let error = match stage(writer, search.without(&[])).await {
+            Err(error) if error.may_blame_a_row() => error,
+            outcome => return outcome,
         };
-        self.store(&id).await.map(|()| staged)
+        // If the sink also refuses a batch with no rows at all, no row is to blame.
+        if search.refusal(writer, 0..0).await?.is_some() {
+            return Err(error);
+        }
+        let mut refused = Vec::new();
+        while let Some((rows, reason)) = search.next_refused(writer).await? {
+            for batch in search.rows(rows.clone()).try_collect::<Vec<_>>().await? {
+                let operations = operations(self.layout.mode, write, &batch)?;
+                self.letters().add(&self.layout_columns(&batch)?, operations, &reason.to_string())?;
+            }
+            self.letters().count.refused_by_sink += rows.len() as u64;
+            refused.push(rows);
+        }
+        stage(writer, search.without(&refused)).await
     }
 
-    /// The layout's columns alone.
-    fn laid_out(&self, rows: &RecordBatch) -> Result<RecordBatch> {
+    /// The rows without the change columns or the merge operation that may follow the layout's columns.
+    fn layout_columns(&self, rows: &RecordBatch) -> Result<RecordBatch> {
         Ok(rows.project(&Vec::from_iter(0..self.layout.schema.fields().len()))?)
-    }
-
-    fn record(&self, rows: &RecordBatch, operations: Vec<&str>, reason: &str) -> Result<()> {
-        let (mut letters, limit) = (self.letters(), self.settings.limit);
-        letters.count.rows += rows.num_rows() as u64;
-        if rows.num_rows() > 0 && self.refused_before + letters.count.rows > limit {
-            return Err(Error::failed(format!(
-                "version {}: more than {limit} rows were refused: {reason}",
-                self.version
-            ))
-            .help("repair the target, or leave such rows out with `where`, or raise `limit` under `dead_letter`"));
-        }
-        let data = JsonRows::new(rows)?;
-        let StreamId { pipeline, sink, table } = &self.stream;
-        for (row, operation) in operations.into_iter().enumerate() {
-            let about = json!({
-                "pipeline": pipeline, "sink": sink, "table": table, "version": self.version, "operation": operation,
-                "reason": reason,
-            })
-            .to_string();
-            // A JSON value could not hold every digit of a decimal.
-            let mut values = Vec::new();
-            data.write(row, &mut values);
-            let values = String::from_utf8_lossy(&values);
-            letters.unstored.push(format!("{},\"row\":{values}}}\n", &about[..about.len() - 1]));
-        }
-        Ok(())
-    }
-
-    async fn store(&self, batch: &str) -> Result<()> {
-        let mut lines = mem::take(&mut self.letters().unstored);
-        if lines.is_empty() {
-            return Ok(());
-        }
-        lines.sort();
-        let name =
-            format!("{}/{:020}-{}.jsonl", file_name(&self.stream), self.version.0, fingerprint(&(batch, &lines)));
-        let file = self.settings.folder.join(&name)?;
-        let written = file.store().put(file.prefix(), lines.concat().into()).await;
-        written.map_err(|error| classify(&file, error).about("cannot write the dead letters"))?;
-        warn!(version = self.version.0, rows = lines.len(), %file, "set aside rows that cannot be delivered");
-        Ok(())
     }
 
     fn letters(&self) -> MutexGuard<'_, Letters> {
@@ -185,11 +124,12 @@ impl Sieve {
     }
 }
 
+/// For each row that the sink was given, what a letter calls its operation.
 fn operations(mode: Mode, write: Write, rows: &RecordBatch) -> Result<Vec<&'static str>> {
     let name = |op| match op {
         MergeOp::Insert => "insert",
         MergeOp::Upsert | MergeOp::Offer => "upsert",
-        MergeOp::Delete | MergeOp::Vacant | MergeOp::Retract => "delete",
+        MergeOp::Delete | MergeOp::ExpectAbsent | MergeOp::Retract => "delete",
     };
     Ok(match (mode, write) {
         (Mode::Changes, _) => change_names(rows)?,

@@ -17,18 +17,19 @@ use super::spool::Spool;
 pub(super) struct Search {
     id: String,
     write: Write,
-    pub(super) spool: Spool,
-    /// For each row, whether it makes no sense without the next: an update's old image, or a retraction whose key has
-    /// more to come.
+    spool: Spool,
+    /// For each row, whether it must stay together with the next. That holds for an update's old image, and for a
+    /// retraction that is followed by another operation on its key.
     needs_next: BooleanBufferBuilder,
-    /// The pieces still to try, the first last.
+    /// The pieces still to try, as a stack: the earliest rows are on top.
     pending: Vec<Range<usize>>,
 }
 
 impl Search {
     pub(super) async fn new(layout: &Layout, batch: MicroBatch) -> Result<Self> {
-        let MicroBatch { id, write, mut rows } = batch;
-        let (mut spool, mut needs_next) = (Spool::new()?, BooleanBufferBuilder::new(0));
+        let MicroBatch { id, write, mut rows, .. } = batch;
+        let mut spool = Spool::new()?;
+        let mut needs_next = BooleanBufferBuilder::new(0);
         let codec = RowCodec::new(layout.key.iter().map(|&column| &layout.schema.fields()[column]))?;
         // The key of the row before, if that row may need this one.
         let mut open: Option<Vec<u8>> = None;
@@ -47,18 +48,23 @@ impl Search {
         Ok(Self { id, write, pending: vec![all], spool, needs_next })
     }
 
-    /// The batch, less some rows, which are in order.
+    pub(super) fn rows(&self, range: Range<usize>) -> Rows {
+        self.spool.rows(range)
+    }
+
+    /// The batch without the ranges of rows in `left_out`, which are in order.
     pub(super) fn without(&self, left_out: &[Range<usize>]) -> MicroBatch {
         let starts = [0].into_iter().chain(left_out.iter().map(|rows| rows.end));
         let ends = left_out.iter().map(|rows| rows.start).chain([self.spool.len()]);
         let kept: Vec<_> = starts.zip(ends).map(|(start, end)| self.spool.rows(start..end)).collect();
-        MicroBatch { id: self.id.clone(), write: self.write, rows: stream::iter(kept).flatten().boxed() }
+        MicroBatch::new(&self.id, self.write, stream::iter(kept).flatten().boxed())
     }
 
-    /// The next rows that the sink refuses and that cannot be parted, with its reason.
+    /// The next piece that the sink refuses and that cannot be cut further, with the sink's reason.
     pub(super) async fn next_refused(&mut self, writer: &dyn Writer) -> Result<Option<(Range<usize>, Error)>> {
         while let Some(rows) = self.pending.pop() {
             let Some(reason) = self.refusal(writer, rows.clone()).await? else { continue };
+            // Cut at the middle, or as near to it as the rows that must stay together allow.
             let middle = rows.start.midpoint(rows.end).max(rows.start + 1);
             let mut cuts = (middle..rows.end).chain((rows.start + 1..middle).rev());
             match cuts.find(|&cut| !self.needs_next.get_bit(cut - 1)) {
@@ -69,15 +75,16 @@ impl Search {
         Ok(None)
     }
 
+    /// Stages these rows and drops them again. Returns the sink's error if it blames a row.
     pub(super) async fn refusal(&self, writer: &dyn Writer, rows: Range<usize>) -> Result<Option<Error>> {
         let rows = self.spool.rows(rows);
         let (write, rows): (_, Rows) = match self.write {
             Write::Load { .. } => (Write::Load { last: false }, rows),
-            // Every try would remove all other rows.
+            // As a `Replace`, each try would also have to remove all the target's other rows.
             Write::Replace => (Write::Merge, rows.map(|batch| as_upserts(batch?)).boxed()),
             write => (write, rows),
         };
-        match writer.stage(MicroBatch { id: self.id.clone(), write, rows }).await {
+        match writer.stage(MicroBatch::new(&self.id, write, rows)).await {
             Ok(_dropped) => Ok(None),
             Err(error) if error.may_blame_a_row() => Ok(Some(error)),
             Err(error) => Err(error),

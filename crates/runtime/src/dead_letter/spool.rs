@@ -32,7 +32,8 @@ impl Spool {
     }
 
     pub(super) async fn push(&mut self, batch: RecordBatch) -> Result<()> {
-        let (file, rows) = (self.file.clone(), self.len()..self.len() + batch.num_rows());
+        let file = self.file.clone();
+        let rows = self.len()..self.len() + batch.num_rows();
         let offset = blocking(move || write(&mut file.lock().expect("no holder panics"), &batch).map_err(failed));
         self.batches.push((rows, offset.await?));
         Ok(())
@@ -40,7 +41,8 @@ impl Spool {
 
     pub(super) fn rows(&self, wanted: Range<usize>) -> Rows {
         let piece = |(rows, offset): &(Range<usize>, u64)| {
-            let (start, end) = (rows.start.max(wanted.start), rows.end.min(wanted.end));
+            let start = rows.start.max(wanted.start);
+            let end = rows.end.min(wanted.end);
             (start < end).then(|| (self.file.clone(), *offset, start - rows.start, end - start))
         };
         let pieces = futures::stream::iter(self.batches.iter().filter_map(piece).collect::<Vec<_>>());

@@ -54,7 +54,7 @@ pub(super) async fn find_matches(merge: &Merge, chunk: &Chunk, file: &Add) -> Re
                 MergeOp::Upsert => matches.push(Match { position, row, fate: Fate::Updated }),
                 MergeOp::Delete => matches.push(Match { position, row, fate: Fate::Deleted }),
                 MergeOp::Offer | MergeOp::Retract => contests.push((position, first..row + 1)),
-                MergeOp::Insert | MergeOp::Vacant => {
+                MergeOp::Insert | MergeOp::ExpectAbsent => {
                     return Err(Error::repeated_key(&describe_key(&chunk.rows, &target.key, row)));
                 }
             }

@@ -27,8 +27,8 @@ fn draw(
 ) -> Option<ErrorKind> {
     let (live, value, is_rare) = (model.get(&id).cloned(), random.u8(..40).to_string(), random.u8(..30) == 0);
     if !ranked {
-        let op = random.choice([Insert, Upsert, Delete, Vacant]).unwrap();
-        let needs_vacancy = matches!(op, Insert | Vacant) && live.is_some();
+        let op = random.choice([Insert, Upsert, Delete, ExpectAbsent]).unwrap();
+        let needs_vacancy = matches!(op, Insert | ExpectAbsent) && live.is_some();
         if needs_vacancy && !is_rare {
             return None;
         }

@@ -38,7 +38,7 @@ async fn deletes_are_tombstones_and_a_reload_removes_only_stale_keys() {
     let topic = Topic::new(json!({}));
     let load = rows([(1, "a"), (2, "a"), (3, "a"), (10, "a")]);
     topic.deliver(&mirror(), Write::Load { last: true }, vec![load]).await.unwrap();
-    let changes = vec![merge(Upsert, 1, "b"), merge(Delete, 2, ""), merge(Insert, 4, "b"), merge(Vacant, 5, "")];
+    let changes = vec![merge(Upsert, 1, "b"), merge(Delete, 2, ""), merge(Insert, 4, "b"), merge(ExpectAbsent, 5, "")];
     topic.deliver(&mirror(), Write::Merge, changes).await.unwrap();
     assert_eq!(history(&topic).await, "1a 1b 10a 2a 2- 3a 4b");
     assert_eq!(

@@ -82,7 +82,7 @@ impl Rig for Topic {
 }
 
 pub(crate) fn build(options: Value) -> Result<Arc<dyn Sink>> {
-    KafkaFactory.build(Options::new(options)?, &Context::default())
+    KafkaFactory.build(Options::new(options)?.parse()?, &Context::default())
 }
 
 pub(crate) fn stream() -> StreamId {
@@ -120,7 +120,7 @@ pub(crate) fn change(change: ChangeType, id: i64, value: &str) -> RecordBatch {
 }
 
 pub(crate) async fn stage(writer: &dyn Writer, write: Write, batches: Vec<RecordBatch>) -> Result<Box<dyn Staged>> {
-    writer.stage(MicroBatch { id: String::new(), write, rows: futures::stream::iter(batches).map(Ok).boxed() }).await
+    writer.stage(MicroBatch::new("", write, futures::stream::iter(batches).map(Ok).boxed())).await
 }
 
 pub(crate) fn after(from: u64) -> Advance {
@@ -128,6 +128,14 @@ pub(crate) fn after(from: u64) -> Advance {
     let (source, table_id, cursor) = ("test".into(), "test".into(), Some(Cursor::encode(&from)));
     Advance {
         from,
-        to: Position { format: Position::FORMAT, sequence: from + 1, source, table_id, recipe, cursor, within: None },
+        to: Position {
+            format: Position::FORMAT,
+            sequence: from + 1,
+            source,
+            table_id,
+            recipe,
+            cursor,
+            partial_batch: None,
+        },
     }
 }

@@ -56,8 +56,8 @@ async fn a_wrong_password_and_an_unknown_authority_each_get_their_own_error() {
     properties["sasl.password"] = "hunter2".into();
     let options = Topic::new(json!({"brokers": secure.address, "properties": properties})).all_options();
     for (ca_file, kind) in [(Some(secure.ca_file), ErrorKind::Unauthorized), (None, ErrorKind::Config)] {
-        let sink =
-            KafkaFactory.build(Options::new(options.clone()).unwrap(), &Context { ca_file, ..Context::default() });
+        let sink = KafkaFactory
+            .build(Options::new(options.clone()).unwrap().parse().unwrap(), &Context { ca_file, ..Context::default() });
         let error = sink.unwrap().inspect(&stream()).await.unwrap_err();
         assert!(error.kind() == kind && !format!("{error:?}").contains("hunter2"), "{error:?}");
     }
@@ -81,7 +81,7 @@ async fn a_ca_file_adds_to_the_systems_authorities_and_a_property_replaces_both(
     for (location, kind) in [(json!("probe"), ErrorKind::Unauthorized), (json!(other.path()), ErrorKind::Config)] {
         properties["ssl.ca.location"] = location;
         let options = Topic::new(json!({"brokers": secure.address, "properties": properties})).all_options();
-        let sink = KafkaFactory.build(Options::new(options).unwrap(), &context).unwrap();
+        let sink = KafkaFactory.build(Options::new(options).unwrap().parse().unwrap(), &context).unwrap();
         assert_eq!(sink.inspect(&stream()).await.unwrap_err().kind(), kind);
     }
 }

@@ -81,7 +81,7 @@ impl Run {
         let table = &target.design.table;
         let leaving = self.rows(&[MergeOp::Upsert, MergeOp::Delete]);
         let delete = format!("DELETE FROM {table} t {}", listed(target, "USING"));
-        let vacant = self.rows(&[MergeOp::Vacant]);
+        let vacant = self.rows(&[MergeOp::ExpectAbsent]);
         let find =
             format!("SELECT {} #>> '{{}}' FROM {table} t {} LIMIT 1", shown_key(target, "t"), listed(target, ","));
         let ((live, _), (_, deleted)) = futures::try_join!(

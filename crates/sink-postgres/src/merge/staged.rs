@@ -28,7 +28,7 @@ pub(super) async fn merge(transaction: &Transaction, target: &Target, rows: Rows
         let (table, leaves) = (&target.design.table, is("s", &[MergeOp::Delete]));
         deleted =
             transaction.count(&format!("DELETE FROM {table} t USING {name} s WHERE {same_key} AND {leaves}")).await?;
-        if let Some(key) = stage.first_key(transaction, &is("s", &[MergeOp::Insert, MergeOp::Vacant])).await? {
+        if let Some(key) = stage.first_key(transaction, &is("s", &[MergeOp::Insert, MergeOp::ExpectAbsent])).await? {
             return Err(Error::repeated_key(&key));
         }
     } else {

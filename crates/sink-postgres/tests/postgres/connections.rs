@@ -16,7 +16,7 @@ async fn uses_tls(database: &Database, url: &str) -> Result<bool> {
     let (name, context) =
         (unique_name(), Context { base_dir: Postgres::ca_file().with_file_name(""), ..Context::default() });
     let options = Options::new(json!({"url": format!("{url}&application_name={name}"), "table": "t"}))?;
-    let sink = PostgresFactory::default().build(options, &context)?;
+    let sink = PostgresFactory::default().build(options.parse()?, &context)?;
     sink.inspect(&stream_id("s")).await?;
     let ssl =
         format!("SELECT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = '{name}'");

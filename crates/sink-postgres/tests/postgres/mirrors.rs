@@ -30,7 +30,7 @@ async fn a_snapshot_loads_in_parallel_and_gets_its_key_with_the_last_part() {
     let sink = database.sink_with(json!({"index": ["VALUE", ["value", "id"]]}));
     let (mut writer, _) = sink.open(&stream_id("s"), Epoch(1)).await.unwrap();
     writer.prepare(&by_id()).await.unwrap();
-    assert_eq!(writer.parallelism(), 2);
+    assert_eq!(writer.limits().parallelism, 2);
     let first = writer.stage(batch(Write::Load { last: false }, pairs(&[(1, "a")]))).await.unwrap();
     let last = writer.stage(batch(Write::Load { last: true }, pairs(&[]))).await.unwrap();
     first.commit(step(0)).await.unwrap();
@@ -39,7 +39,7 @@ async fn a_snapshot_loads_in_parallel_and_gets_its_key_with_the_last_part() {
     assert_eq!(database.indexes().await, ["t_pkey", "t_value_id_idx", "t_value_idx"]);
     assert!(sink.check(&by_id()).await.unwrap().is_empty());
     writer.prepare(&by_id()).await.unwrap();
-    assert_eq!(writer.parallelism(), 1);
+    assert_eq!(writer.limits().parallelism, 1);
 }
 
 #[tokio::test]
@@ -62,9 +62,9 @@ async fn each_op_has_its_effect_on_any_table() {
         let (database, layout) = (Database::with(made).await, by_id());
         merge(&database, &layout, &[(Insert, 1, "a"), (Insert, 2, "b"), (Upsert, 3, "c")]).await.unwrap();
         assert_eq!(database.indexes().await, ["t_pkey"]);
-        let changes = [(Upsert, 1, ""), (Delete, 2, ""), (Insert, 4, "d"), (Delete, 5, ""), (Vacant, 6, "")];
+        let changes = [(Upsert, 1, ""), (Delete, 2, ""), (Insert, 4, "d"), (Delete, 5, ""), (ExpectAbsent, 6, "")];
         merge(&database, &layout, &changes).await.unwrap();
-        for op in [Insert, Vacant] {
+        for op in [Insert, ExpectAbsent] {
             assert_fails(merge(&database, &layout, &[(Delete, 1, ""), (op, 3, "")]).await, ErrorKind::Data, "id=3");
         }
         assert_eq!(database.contents().await, ["1|NULL", "3|c", "4|d"], "{made}");
@@ -91,8 +91,8 @@ async fn a_mirror_may_be_all_key() {
     for made in TABLES {
         let (database, layout) = (Database::with(made).await, mirroring(&pairs(&[]), &[1, 0]));
         merge(&database, &layout, &[(Insert, 1, "a"), (Insert, 2, "a"), (Insert, 1, "b")]).await.unwrap();
-        merge(&database, &layout, &[(Delete, 1, "a"), (Upsert, 2, "a"), (Vacant, 2, "b")]).await.unwrap();
-        assert_fails(merge(&database, &layout, &[(Vacant, 1, "b")]).await, ErrorKind::Data, r#"value="b", id=1"#);
+        merge(&database, &layout, &[(Delete, 1, "a"), (Upsert, 2, "a"), (ExpectAbsent, 2, "b")]).await.unwrap();
+        assert_fails(merge(&database, &layout, &[(ExpectAbsent, 1, "b")]).await, ErrorKind::Data, r#"value="b", id=1"#);
         assert_eq!(database.contents().await, ["1|b", "2|a"]);
     }
 }

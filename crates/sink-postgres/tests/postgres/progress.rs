@@ -22,7 +22,7 @@ async fn a_process_paused_inside_copy_is_taken_over() {
     old.prepare(&layout).await.unwrap();
     let (resume, paused) = tokio::sync::oneshot::channel();
     let rows = stream::iter([Ok(rows)]).chain(stream::once(async { Ok(paused.await.unwrap()) })).boxed();
-    let paused = MicroBatch { id: String::new(), write: Write::Load { last: true }, rows };
+    let paused = MicroBatch::new("", Write::Load { last: true }, rows);
     let old = tokio::spawn(async move { old.stage(paused).await.map(drop) });
     while database.rows("SELECT pg_relation_size('t_pkey') > 8192").await != ["t"] {}
 

@@ -54,7 +54,7 @@ impl Database {
         let entries = options.as_object_mut().unwrap();
         entries.entry("url").or_insert(json!(self.url));
         entries.entry("table").or_insert(json!("t"));
-        factory.build(Options::new(options).unwrap(), &Context::default()).unwrap()
+        factory.build(Options::new(options).unwrap().parse().unwrap(), &Context::default()).unwrap()
     }
 
     /// Opens the stream `s` as a new process would, and commits one batch.
@@ -92,13 +92,21 @@ pub(crate) fn step(from: u64) -> Advance {
     let (source, table_id, cursor) = ("test".into(), "id".into(), Some(Cursor::encode(&u64::MAX)));
     Advance {
         from,
-        to: Position { format: Position::FORMAT, sequence: from + 1, source, table_id, recipe, cursor, within: None },
+        to: Position {
+            format: Position::FORMAT,
+            sequence: from + 1,
+            source,
+            table_id,
+            recipe,
+            cursor,
+            partial_batch: None,
+        },
     }
 }
 
 pub(crate) fn batch(write: Write, rows: RecordBatch) -> MicroBatch {
     let pieces = (0..rows.num_rows()).step_by(8192).map(move |at| Ok(rows.slice(at, 8192.min(rows.num_rows() - at))));
-    MicroBatch { id: String::new(), write, rows: stream::iter(pieces).boxed() }
+    MicroBatch::new("", write, stream::iter(pieces).boxed())
 }
 
 pub(crate) fn array(values: impl Array + 'static) -> ArrayRef {

@@ -2,12 +2,12 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use deltatap_core::{ChangeType, Contents, Cursor, Part, Plan, PlanRequest, Result, Rows, Version};
+use deltatap_core::{ChangeType, Contents, Cursor, Exempt, Part, Plan, PlanRequest, Result, Rows, Scan, Version};
 use futures::{StreamExt, stream};
 
 use super::Planner;
 use crate::{
-    cursor::{Columns, Place},
+    cursor::{Columns, TableCursor},
     log::{Commit, DataFile, FileKind},
     prune::file_may_match,
     read::{FileRead, Projection, difference, plain_files, read},
@@ -29,6 +29,8 @@ struct Step {
     inexact: bool,
     /// Whether an update may come as a delete and an insert.
     rewrites: bool,
+    /// Whether the scan wants this version's rows even where its predicate is false.
+    is_exempt: bool,
     not_before: Option<i64>,
     trail: Trail,
     /// How to read the removed files, if the commit replaces the table and stores its columns under new names.
@@ -44,7 +46,12 @@ struct Run {
 }
 
 impl Planner {
-    pub(super) async fn plan_changes(&self, place: &Place, last: Version, request: PlanRequest<'_>) -> Result<Plan> {
+    pub(super) async fn plan_changes(
+        &self,
+        place: &TableCursor,
+        last: Version,
+        request: PlanRequest<'_>,
+    ) -> Result<Plan> {
         let first = Version(place.version.map_or(0, |version| version.0 + 1));
         let part_bytes = if request.until.is_some() { u64::MAX } else { request.part_bytes };
         let mut commits = self.log.commits(first, last).await?;
@@ -57,7 +64,7 @@ impl Planner {
         let former_shape = self.admit(place, opening, &shape, request.scan_for).await?;
         let scan = (request.scan_for)(&shape.arrow)?;
         let project = |shape| Projection::new(self.table.clone(), shape, scan.clone()).map(Arc::new);
-        let projection = project(shape.clone())?;
+        let mut projection = project(shape.clone())?;
         let mut former = former_shape.map(Arc::new).map(project).transpose()?;
 
         let mut steps: Vec<Step> = Vec::new();
@@ -92,8 +99,14 @@ impl Planner {
         }
 
         let columns = Columns::of(&shape, &projection.scan.columns);
-        let base = Place { table_id, columns, edition: place.edition, ..Default::default() };
+        let base = TableCursor { table_id, columns, edition: place.edition, ..Default::default() };
         let rewrites = steps.iter().filter(|step| step.rewrites).map(|step| step.version).collect();
+        if scan.predicate.is_some() && steps.iter().any(|step| step.is_exempt) {
+            // The exempt versions' files were kept, and their rows must be too.
+            let unfiltered = |projection: &Projection| projection.with(Scan { predicate: None, ..scan.clone() });
+            projection = Arc::new(unfiltered(&projection)?);
+            steps[0].former = steps[0].former.as_deref().map(unfiltered).transpose()?.map(Arc::new);
+        }
         let parts = cut(steps, part_bytes).into_iter().map(|steps| part(steps, &base, &projection));
         Ok(Plan {
             schema: shape.arrow.clone(),
@@ -124,20 +137,26 @@ impl Step {
         let inexact = !from_feed && !has_cdc;
         let has = |kind| files.iter().any(|file| file.kind == kind);
         let rewrites = inexact && has(FileKind::Add) && has(FileKind::Remove);
+        let is_exempt = match projection.scan.exempt {
+            Exempt::Nothing => false,
+            Exempt::Rewrites => rewrites,
+            Exempt::Changes => true,
+        };
+        let predicate = projection.scan.predicate.as_ref().filter(|_| !is_exempt);
         files.sort_by(|a, b| a.id.cmp(&b.id));
         let shape_of = |file: &DataFile| match &former {
             Some(former) if file.kind == FileKind::Remove => former.shape.clone(),
             _ => projection.shape.clone(),
         };
         let reads: Vec<_> = pair(files)
-            .filter(|(file, ..)| file_may_match(file, &shape_of(file), projection.scan.predicate.as_ref()))
+            .filter(|(file, ..)| file_may_match(file, &shape_of(file), predicate))
             .map(|(file, within, change)| {
                 let within = within.and_then(|other| other.vector);
                 FileRead { file, within, change, version, timestamp }
             })
             .collect();
         let bytes = reads.iter().map(|read| read.file.size.max(1)).sum();
-        Self { version, reads, bytes, inexact, rewrites, not_before, trail, former }
+        Self { version, reads, bytes, inexact, rewrites, is_exempt, not_before, trail, former }
     }
 
     fn needs_difference(&self) -> bool {
@@ -179,16 +198,17 @@ fn cut(steps: Vec<Step>, part_bytes: u64) -> Vec<Vec<Step>> {
     parts
 }
 
-fn part(steps: Vec<Step>, base: &Place, projection: &Arc<Projection>) -> Result<Part> {
+fn part(steps: Vec<Step>, base: &TableCursor, projection: &Arc<Projection>) -> Result<Part> {
     let (first, last) = (steps[0].version, &steps[steps.len() - 1]);
     let trail = Some(last.trail.clone());
-    let end = Place { version: Some(last.version), not_before: last.not_before, trail, ..base.clone() };
-    let (versions, bytes) = (first..=last.version, steps.iter().map(|step| step.bytes).sum());
+    let end = TableCursor { version: Some(last.version), not_before: last.not_before, trail, ..base.clone() };
+    let span = (first..=last.version).into();
+    let bytes = steps.iter().map(|step| step.bytes).sum();
     let reads = || steps.iter().flat_map(|step| &step.reads);
     let row_count = projection.row_count(reads().map(|read| read.file.live_rows().filter(|_| read.within.is_none())));
     let plain_files = plain_files(reads(), projection);
     let rows = stream::iter(streams(steps, projection)?).flatten().boxed();
-    Ok(Part { cursor: Cursor::encode(&end), versions, bytes, row_count, rows, plain_files })
+    Ok(Part { cursor: Cursor::encode(&end), span, bytes, row_count, rows, plain_files })
 }
 
 /// The rows of `steps`, in as few streams as may be.

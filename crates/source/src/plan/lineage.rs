@@ -10,7 +10,7 @@ use deltatap_core::{Error, ErrorKind, Result, Version};
 
 use super::Planner;
 use crate::{
-    cursor::Place,
+    cursor::TableCursor,
     trail::{Footprint, LONGEST_TRAIL, Trail},
 };
 
@@ -20,7 +20,7 @@ const PATIENCE: [Duration; 4] =
 
 impl Planner {
     /// Whether `place` is in the history of the table whose id is now `id`.
-    pub(super) async fn is_in_table(&self, place: &Place, id: &str) -> Result<bool> {
+    pub(super) async fn is_in_table(&self, place: &TableCursor, id: &str) -> Result<bool> {
         let Some(version) = place.reached().filter(|_| place.table_id != id) else { return Ok(true) };
         if self.newest_unless_it_reaches(version).await?.is_some() {
             return Ok(false);
@@ -38,7 +38,7 @@ impl Planner {
     }
 
     /// Fails if the table is below the version of `place`, or has other commits up to it.
-    pub(super) async fn check_history(&self, place: &Place) -> Result<()> {
+    pub(super) async fn check_history(&self, place: &TableCursor) -> Result<()> {
         let Some(version) = place.reached() else { return Ok(()) };
         let Some(trail) = &place.trail else { return self.wait_for(place, version).await };
         match self.footprints(trail.since, version).await {
@@ -77,7 +77,7 @@ impl Planner {
         Ok(footprints)
     }
 
-    pub(super) async fn wait_for(&self, place: &Place, version: Version) -> Result<()> {
+    pub(super) async fn wait_for(&self, place: &TableCursor, version: Version) -> Result<()> {
         let Some(newest) = self.newest_unless_it_reaches(version).await? else { return Ok(()) };
         self.check_id(place, &self.log.definition(None).await?.1.metadata.id)?;
         Err(restored(format!("{} is at version {newest}, but version {version} was already read", self.table)))
@@ -96,11 +96,11 @@ impl Planner {
     }
 
     /// `id` is the table's at the version of `place`.
-    pub(super) fn check_id(&self, place: &Place, id: &str) -> Result<()> {
+    pub(super) fn check_id(&self, place: &TableCursor, id: &str) -> Result<()> {
         if place.table_id == id { Ok(()) } else { Err(self.made_again(place, id)) }
     }
 
-    pub(super) fn made_again(&self, place: &Place, id: &str) -> Error {
+    pub(super) fn made_again(&self, place: &TableCursor, id: &str) -> Error {
         Error::failed(format!("{} was dropped and made again: its id was {} and is {id}", self.table, place.table_id))
             .help("load the new table with `deltatap reset`")
     }

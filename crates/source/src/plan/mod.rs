@@ -16,13 +16,14 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use deltatap_core::{
-    Cursor, Error, ErrorKind, Plan, PlanRequest, Result, ScanFor, Source, Start, Table, Timestamp, Version,
+    Cursor, Error, ErrorKind, Label, Plan, PlanRequest, Result, ScanFor, Source, SourceInfo, Start, Table, Timestamp,
+    Version,
 };
 use tokio::time::Instant;
 
 pub(crate) use self::{rechecks::Rechecks, watermark::Watermark};
 use crate::{
-    cursor::Place,
+    cursor::{TableCursor, head_at, head_version, last_version, versions_read},
     log::{Definition, Log},
     shape::{Shape, WriterZone},
 };
@@ -61,13 +62,18 @@ impl Planner {
         error.about(format_args!("{}, version {version}", self.table))
     }
 
-    async fn plan_from(&self, place: &Place, until: Option<&Place>, request: PlanRequest<'_>) -> Result<Option<Plan>> {
+    async fn plan_from(
+        &self,
+        place: &TableCursor,
+        until: Option<&TableCursor>,
+        request: PlanRequest<'_>,
+    ) -> Result<Option<Plan>> {
         if let Some(progress) = &place.snapshot {
             return self.plan_snapshot(place, progress, until, request).await.map(Some);
         }
         // A batch of a view may end at the version that it began at.
         let end_of_replay = until.and_then(|until| until.version).filter(|end| Some(*end) > place.version);
-        let last = end_of_replay.unwrap_or(request.head);
+        let last = end_of_replay.map_or_else(|| head_version(request.head), Ok)?;
         if place.version > Some(last) {
             return self.check_history(place).await.map(|()| None);
         }
@@ -95,7 +101,7 @@ impl Planner {
     }
 
     /// Says so if a version is missing because the table was made again.
-    async fn explain(&self, place: &Place, error: Error) -> Result<Error> {
+    async fn explain(&self, place: &TableCursor, error: Error) -> Result<Error> {
         if matches!(error.kind(), ErrorKind::HistoryLost | ErrorKind::Config) {
             let (_, now) = self.log.definition(None).await?;
             if !self.is_in_table(place, &now.metadata.id).await? {
@@ -108,29 +114,19 @@ impl Planner {
 
 #[async_trait]
 impl Source for Planner {
-    fn kind(&self) -> &'static str {
-        self.kind
+    fn info(&self) -> SourceInfo {
+        SourceInfo {
+            kind: self.kind,
+            table: self.table.to_string(),
+            default_poll: self.default_poll,
+            has_history: self.follow.reads_history(),
+            expires: self.client.as_ref().and_then(|client| client.profile().expires_at()).map(Timestamp),
+        }
     }
 
-    fn table(&self) -> &str {
-        &self.table
-    }
-
-    fn default_poll(&self) -> Duration {
-        self.default_poll
-    }
-
-    fn has_history(&self) -> bool {
-        self.follow.reads_history()
-    }
-
-    fn expires(&self) -> Option<Timestamp> {
-        self.client.as_ref()?.profile().expires_at().map(Timestamp)
-    }
-
-    async fn head(&self) -> Result<Version> {
+    async fn head(&self) -> Result<Cursor> {
         self.rechecks.count_poll();
-        self.log.head().await
+        self.log.head().await.map(head_at)
     }
 
     async fn describe(&self) -> Result<Table> {
@@ -139,7 +135,7 @@ impl Source for Planner {
         if let Follow::Watermark(watermark) = &self.follow {
             watermark.column_in(&shape)?;
         }
-        Ok(Table { id: definition.metadata.id.clone(), version, schema: shape.arrow })
+        Ok(Table { id: definition.metadata.id.clone(), head: head_at(version), schema: shape.arrow })
     }
 
     async fn begin(&self, start: Start, now: &Table) -> Result<Cursor> {
@@ -148,8 +144,8 @@ impl Source for Planner {
 
     async fn plan(&self, request: PlanRequest<'_>) -> Result<Option<Plan>> {
         let began = Instant::now();
-        let place: Place = request.after.decode()?;
-        let until = request.until.map(Cursor::decode::<Place>).transpose()?;
+        let place: TableCursor = request.after.decode()?;
+        let until = request.until.map(Cursor::decode::<TableCursor>).transpose()?;
         if let Some(until) = until.as_ref().filter(|until| until.trail.is_some()) {
             self.check_history(until).await?;
         }
@@ -158,7 +154,7 @@ impl Source for Planner {
             Err(error) => return Err(self.explain(&place, error).await?),
         };
         let Some(part) = planned.as_mut().and_then(|plan| plan.parts.last_mut()) else { return Ok(None) };
-        let mut end: Place = part.cursor.decode()?;
+        let mut end: TableCursor = part.cursor.decode()?;
         if let Some((until, stored)) = until.zip(request.until)
             && end.is_level_with(&until)
         {
@@ -176,9 +172,9 @@ impl Source for Planner {
 
     async fn confirm(&self, cursor: &Cursor) -> Result<()> {
         let began = Instant::now();
-        let place: Place = cursor.decode()?;
+        let place: TableCursor = cursor.decode()?;
         self.check_history(&place).await?;
-        if self.has_history() {
+        if self.follow.reads_history() {
             self.rechecks.found(&place, began);
         }
         Ok(())
@@ -193,10 +189,23 @@ impl Source for Planner {
     }
 
     async fn rehearse(&self, now: &Table) -> Result<()> {
-        if self.has_history() { self.log.try_changes(now.version).await } else { Ok(()) }
+        if self.follow.reads_history() { self.log.try_changes(head_version(&now.head)?).await } else { Ok(()) }
     }
 
-    fn version(&self, cursor: &Cursor) -> Result<Option<Version>> {
-        Ok(cursor.decode::<Place>()?.version)
+    fn behind(&self, cursor: Option<&Cursor>, other: &Cursor) -> Result<u64> {
+        let read = cursor.map_or(Ok(0), versions_read)?;
+        Ok(versions_read(other)?.saturating_sub(read))
+    }
+
+    fn split(&self, after: &Cursor, end: &Cursor) -> Result<Option<Cursor>> {
+        let first = versions_read(after)?;
+        let Some(Version(last)) = last_version(end)? else { return Ok(None) };
+        // Without history only the latest version can be read, however many came before it.
+        let can_be_cut = self.follow.reads_history() && first < last;
+        Ok(can_be_cut.then(|| head_at(Version(first.midpoint(last)))))
+    }
+
+    fn label(&self, cursor: &Cursor) -> Result<Option<Label>> {
+        Ok(last_version(cursor)?.map(Label::Version))
     }
 }

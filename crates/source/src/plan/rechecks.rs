@@ -10,7 +10,7 @@ use std::{
 
 use tokio::time::Instant;
 
-use crate::cursor::Place;
+use crate::cursor::TableCursor;
 
 const POLLS_BETWEEN_LOOKS: u64 = 12;
 const MOST_POLLS_BETWEEN_LOOKS: u64 = 32 * POLLS_BETWEEN_LOOKS;
@@ -41,7 +41,7 @@ impl Rechecks {
         self.state().polls += 1;
     }
 
-    pub(super) fn is_due(&self, place: &Place) -> bool {
+    pub(super) fn is_due(&self, place: &TableCursor) -> bool {
         let subject = subject(place);
         let state = self.state();
         let look = state.looks.iter().find(|look| look.subject == subject);
@@ -49,7 +49,7 @@ impl Rechecks {
     }
 
     /// Notes that a look which started at `began` has found the table to be as `place` says.
-    pub(super) fn found(&self, place: &Place, began: Instant) {
+    pub(super) fn found(&self, place: &TableCursor, began: Instant) {
         let subject = subject(place);
         let mut state = self.state();
         // A view changes often. A restore to the very same version is rare, so looks for one grow rarer too.
@@ -73,6 +73,6 @@ impl Rechecks {
 }
 
 /// What a look compares, which is the same for all the streams that stand at one version.
-fn subject(place: &Place) -> String {
+fn subject(place: &TableCursor) -> String {
     format!("{:?} {:?} {:?}", place.version, place.trail.as_ref().map(|trail| &trail.contents), place.listing)
 }

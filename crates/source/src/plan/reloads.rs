@@ -4,13 +4,13 @@ use deltatap_core::{Contents, Plan, PlanRequest, Result, ScanFor};
 
 use super::{Follow, Planner, snapshot::SnapshotScan};
 use crate::{
-    cursor::Place,
+    cursor::TableCursor,
     log::DataFile,
     trail::{digest, digest_of_set},
 };
 
 impl Planner {
-    pub(super) async fn plan_reload(&self, place: &Place, request: PlanRequest<'_>) -> Result<Option<Plan>> {
+    pub(super) async fn plan_reload(&self, place: &TableCursor, request: PlanRequest<'_>) -> Result<Option<Plan>> {
         let Some(scan) = self.scan_latest(place, request.scan_for).await? else { return Ok(None) };
         let after = self.place_after(&scan, place).await?;
         if after.version == place.version && after.listing == place.listing {
@@ -20,17 +20,17 @@ impl Planner {
     }
 
     /// The latest snapshot, or `None` if it is older than `place`, as on a server's stale replica.
-    pub(super) async fn scan_latest(&self, place: &Place, scan_for: ScanFor<'_>) -> Result<Option<SnapshotScan>> {
+    pub(super) async fn scan_latest(&self, place: &TableCursor, scan_for: ScanFor<'_>) -> Result<Option<SnapshotScan>> {
         let scan = self.scan_snapshot(None, None, place, scan_for).await?;
         Ok((Some(scan.version) >= place.version).then_some(scan))
     }
 
     /// Where a stream that stood at `place` stands once it has all the rows of `scan`.
-    pub(super) async fn place_after(&self, scan: &SnapshotScan, place: &Place) -> Result<Place> {
+    pub(super) async fn place_after(&self, scan: &SnapshotScan, place: &TableCursor) -> Result<TableCursor> {
         let finished = scan.finished(place);
         match &self.follow {
             Follow::Changes => Ok(finished),
-            Follow::Snapshots => Ok(Place { listing: Some(listing_digest(scan.files.iter())), ..finished }),
+            Follow::Snapshots => Ok(TableCursor { listing: Some(listing_digest(scan.files.iter())), ..finished }),
             Follow::Watermark(watermark) => self.place_after_upserts(scan, place, watermark, None).await,
         }
     }

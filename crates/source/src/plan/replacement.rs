@@ -11,7 +11,7 @@ use deltatap_delta_log::{ColumnMapping, DeltaType, Field, Metadata, Schema};
 
 use super::Planner;
 use crate::{
-    cursor::{Match, Place},
+    cursor::{Match, TableCursor},
     log::{Commit, Definition, FileKind, SnapshotRequest},
     shape::Shape,
 };
@@ -21,7 +21,7 @@ impl Planner {
     /// returns the shape to read its removed files with.
     pub(super) async fn admit(
         &self,
-        place: &Place,
+        place: &TableCursor,
         commit: &Commit,
         shape: &Shape,
         scan_for: ScanFor<'_>,

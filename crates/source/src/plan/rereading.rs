@@ -8,13 +8,13 @@ use deltatap_core::{ErrorKind, Result, Scan, ScanFor, Version};
 
 use super::Planner;
 use crate::{
-    cursor::{EDITION, Place},
+    cursor::{EDITION, TableCursor},
     read::was_misread,
     shape::WriterZone,
 };
 
 impl Planner {
-    pub(super) async fn would_read_differently(&self, place: &Place, scan_for: ScanFor<'_>) -> Result<bool> {
+    pub(super) async fn would_read_differently(&self, place: &TableCursor, scan_for: ScanFor<'_>) -> Result<bool> {
         let Some(version) = place.reached() else { return Ok(false) };
         let pinned = self.follow.reads_history().then_some(version);
         match self.differs_at(pinned, place, scan_for).await {
@@ -24,7 +24,7 @@ impl Planner {
         }
     }
 
-    async fn differs_at(&self, version: Option<Version>, place: &Place, scan_for: ScanFor<'_>) -> Result<bool> {
+    async fn differs_at(&self, version: Option<Version>, place: &TableCursor, scan_for: ScanFor<'_>) -> Result<bool> {
         let has_a_zone = place.columns.zone.is_some() || self.writer_zone != WriterZone::default();
         if has_a_zone && !place.columns.is_empty() {
             let shape = self.shape(&self.log.definition(version).await?.1)?;
@@ -37,7 +37,7 @@ impl Planner {
         }
         // A misread value may have passed a filter that rules out its file today.
         let unfiltered = |schema: &SchemaRef| Ok(Scan { predicate: None, ..scan_for(schema)? });
-        let scan = self.scan_snapshot(version, None, &Place::default(), &unfiltered).await?;
+        let scan = self.scan_snapshot(version, None, &TableCursor::default(), &unfiltered).await?;
         was_misread(&scan.files, &scan.projection).await
     }
 }

@@ -9,7 +9,7 @@ use deltatap_core::{ChangeType, Contents, Cursor, Error, Part, Plan, PlanRequest
 
 use super::{Follow, Planner};
 use crate::{
-    cursor::{Columns, Match, Place, Progress},
+    cursor::{Columns, Match, Progress, TableCursor},
     log::{DataFile, Definition, IdScheme, SnapshotRequest},
     prune::file_may_match,
     read::{FileRead, Projection, plain_files, read},
@@ -35,7 +35,7 @@ impl Planner {
         &self,
         version: Option<Version>,
         scheme: Option<IdScheme>,
-        place: &Place,
+        place: &TableCursor,
         scan_for: ScanFor<'_>,
     ) -> Result<SnapshotScan> {
         let prepare = |at: Version, definition: &Definition| {
@@ -85,9 +85,9 @@ impl Planner {
 
     pub(super) async fn plan_snapshot(
         &self,
-        place: &Place,
+        place: &TableCursor,
         progress: &Progress,
-        until: Option<&Place>,
+        until: Option<&TableCursor>,
         request: PlanRequest<'_>,
     ) -> Result<Plan> {
         let stop = until.and_then(|until| until.snapshot.as_ref());
@@ -120,8 +120,13 @@ impl Planner {
         for end in ends {
             let progress =
                 Progress { version: scan.version, files: end, digest: Some(digest.clone()), scheme: scan.scheme };
-            let unfinished =
-                Place { version: None, snapshot: Some(progress), watermark: None, listing: None, ..finished.clone() };
+            let unfinished = TableCursor {
+                version: None,
+                snapshot: Some(progress),
+                watermark: None,
+                listing: None,
+                ..finished.clone()
+            };
             parts
                 .push(scan.part(&scan.files[done..end], if end == scan.files.len() { &finished } else { &unfinished }));
             done = end;
@@ -153,8 +158,8 @@ impl SnapshotScan {
     }
 
     /// Where a stream that stood at `before` stands once it has all of this snapshot.
-    pub(super) fn finished(&self, before: &Place) -> Place {
-        Place {
+    pub(super) fn finished(&self, before: &TableCursor) -> TableCursor {
+        TableCursor {
             table_id: self.table_id().to_owned(),
             trail: before.trail.clone().filter(|_| before.reached() == Some(self.version)),
             edition: before.edition,
@@ -164,12 +169,12 @@ impl SnapshotScan {
         }
     }
 
-    pub(super) fn part(&self, files: &[DataFile], after: &Place) -> Part {
+    pub(super) fn part(&self, files: &[DataFile], after: &TableCursor) -> Part {
         let bytes = files.iter().map(|file| file.size.max(1)).sum();
         let reads = self.reads(files);
         Part {
             cursor: Cursor::encode(after),
-            versions: self.version..=self.version,
+            span: (self.version..=self.version).into(),
             bytes,
             row_count: self.projection.row_count(files.iter().map(DataFile::live_rows)),
             plain_files: plain_files(&reads, &self.projection),

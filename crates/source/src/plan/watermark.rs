@@ -16,7 +16,7 @@ use futures::{StreamExt, TryStreamExt, future::ready};
 
 use super::{Planner, reloads::listing_digest, snapshot::SnapshotScan};
 use crate::{
-    cursor::{Mark, Place},
+    cursor::{Mark, TableCursor},
     prune,
     shape::Shape,
 };
@@ -37,7 +37,7 @@ enum Lookback {
 impl Planner {
     pub(super) async fn plan_upserts(
         &self,
-        place: &Place,
+        place: &TableCursor,
         watermark: &Watermark,
         request: PlanRequest<'_>,
     ) -> Result<Option<Plan>> {
@@ -81,10 +81,10 @@ impl Planner {
     pub(super) async fn place_after_upserts(
         &self,
         scan: &SnapshotScan,
-        place: &Place,
+        place: &TableCursor,
         watermark: &Watermark,
         mark: Option<&Mark>,
-    ) -> Result<Place> {
+    ) -> Result<TableCursor> {
         let mut after = scan.finished(place);
         after.watermark = watermark.greatest(scan, mark).await?;
         // The files that the next scan will find, if nothing changes.

@@ -17,7 +17,7 @@ pub(crate) fn difference(reads: Vec<FileRead>, projection: &Projection) -> Resul
     let in_use = &projection.scan.columns;
     let unused = (0..projection.shape.fields.len()).filter(|index| !in_use.contains(index));
     let columns = in_use.iter().copied().chain(unused).collect();
-    let scan = Scan { columns, predicate: projection.scan.predicate.clone(), limit: None };
+    let scan = Scan { columns, predicate: projection.scan.predicate.clone(), ..Scan::default() };
     let wide =
         Arc::new(Projection::with_exact(projection.table.clone(), projection.shape.clone(), scan, in_use.len())?);
     let (data, change) = wide.schema.fields().split_at(wide.scan.columns.len());

@@ -107,7 +107,7 @@ impl Follower {
     }
 
     pub(crate) fn version(&self) -> Option<u64> {
-        self.table.source().version(self.cursor.as_ref().unwrap()).unwrap().map(|version| version.0)
+        self.table.source().label(self.cursor.as_ref().unwrap()).unwrap()?.number()
     }
 
     pub(crate) fn scan(&self, schema: &SchemaRef) -> Result<Scan> {
@@ -116,13 +116,13 @@ impl Follower {
             columns.extend(0..schema.fields().len());
         }
         columns.sort();
-        Ok(Scan { columns, predicate: self.predicate.clone(), limit: self.limit })
+        Ok(Scan { columns, predicate: self.predicate.clone(), limit: self.limit, ..Scan::default() })
     }
 
     pub(crate) async fn plan_to(&self, head: u64, until: Option<&Cursor>) -> Result<Option<Plan>> {
         let request = PlanRequest {
             after: self.cursor.as_ref().unwrap(),
-            head: deltatap_core::Version(head),
+            head: &self.table.head_at(deltatap_core::Version(head)),
             until,
             scan_for: &|schema| self.scan(schema),
             part_bytes: self.part_bytes,
@@ -132,7 +132,7 @@ impl Follower {
     }
 
     pub(crate) async fn plan(&self) -> Result<Option<Plan>> {
-        self.plan_to(self.table.source().head().await?.0, None).await
+        self.plan_to(self.table.newest_version().await?.0, None).await
     }
 
     /// Reads a plan's parts, moving the cursor after each.

@@ -11,6 +11,7 @@ use std::{
 use async_trait::async_trait;
 use deltatap_core::{
     Advance, Capabilities, Epoch, Error, Layout, MicroBatch, Result, Sink, Staged, StreamId, TargetState, Writer,
+    WriterLimits,
 };
 use futures::{StreamExt, stream};
 
@@ -92,17 +93,10 @@ impl Writer for Faulty<Box<dyn Writer>> {
         self.inner.prepare(layout).await
     }
 
-    fn parallelism(&self) -> usize {
-        self.inner.parallelism()
-    }
-
-    fn checks_loaded_keys(&self) -> bool {
-        self.inner.checks_loaded_keys()
-    }
-
     /// A sink that takes slices gets the smallest, so that faults fall between them.
-    fn commit_limit(&self) -> Option<usize> {
-        self.inner.commit_limit().map(|_| 1)
+    fn limits(&self) -> WriterLimits {
+        let limits = self.inner.limits();
+        WriterLimits { commit_bytes: limits.commit_bytes.map(|_| 1), ..limits }
     }
 
     async fn stage(&self, mut batch: MicroBatch) -> Result<Box<dyn Staged>> {

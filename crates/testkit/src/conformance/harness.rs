@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use deltatap_core::{Mode, Result, Sink, StreamId};
-use deltatap_runtime::{Checkpoint, Feed, OnChange, Policy, Run, Shape, Stream, take_epoch};
+use deltatap_runtime::{Checkpoint, Policy, Poller, Run, Stream, take_epoch};
 use deltatap_storage::Location;
+use deltatap_transform::{OnChange, StageSettings};
 use tempfile::TempDir;
 
 use super::{
@@ -49,9 +50,9 @@ impl<R: Rig> Harness<R> {
         let pipeline = format!("conformance {}", self.rig.sink().target());
         Stream {
             id: StreamId { pipeline, sink: "first".into(), table: "script".into() },
-            feed: Arc::new(Feed::new(Arc::new(Script { head }), None)),
+            poller: Arc::new(Poller::new(Arc::new(Script { head }), None)),
             checkpoint: Checkpoint::new(Location::local(self.checkpoint.path()).unwrap()),
-            shape: Shape { key, on_change: OnChange::Skip, ..Shape::new(self.mode) },
+            stages: StageSettings { key, on_change: OnChange::Skip, ..StageSettings::new(self.mode) },
             policy: Policy::default(),
             status: Default::default(),
             sink,
@@ -79,5 +80,5 @@ impl<R: Rig> Harness<R> {
 pub(super) async fn run_once(stream: Stream) -> Result<()> {
     let stream = Arc::new(stream);
     let epoch = take_epoch(std::slice::from_ref(&stream)).await?;
-    stream.run(&Run::once(epoch)).await
+    deltatap_runtime::run(&stream, &Run::once(epoch)).await
 }

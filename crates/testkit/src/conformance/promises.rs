@@ -6,7 +6,7 @@ use deltatap_core::{
     Advance, Cursor, Epoch, ErrorKind, Layout, MicroBatch, Mode, Position, Recipe, Staged, StreamId, Write, Writer,
     change::change_schema,
 };
-use deltatap_runtime::{Policy, Run, Stream, take_epoch};
+use deltatap_runtime::{Policy, Run, Stream, check, reset, run, standing, take_epoch};
 
 use super::{
     Rig,
@@ -79,7 +79,7 @@ fn first_commit() -> Advance {
     let (source, table_id, cursor) = ("script".into(), "script".into(), Some(Cursor::encode(&1)));
     Advance {
         from: 0,
-        to: Position { format: Position::FORMAT, sequence: 1, source, table_id, recipe, cursor, within: None },
+        to: Position { format: Position::FORMAT, sequence: 1, source, table_id, recipe, cursor, partial_batch: None },
     }
 }
 
@@ -93,7 +93,7 @@ async fn open(harness: &Harness<impl Rig>, epoch: i64) -> Box<dyn Writer> {
 }
 
 async fn stage(writer: &dyn Writer, batch: usize) -> Box<dyn Staged> {
-    writer.stage(MicroBatch { id: batch.to_string(), write: Write::Append, rows: script::rows(batch) }).await.unwrap()
+    writer.stage(MicroBatch::new(batch.to_string(), Write::Append, script::rows(batch))).await.unwrap()
 }
 
 async fn visible_ids(harness: &Harness<impl Rig>) -> Vec<i64> {
@@ -104,7 +104,7 @@ pub async fn a_replaced_writer_adds_nothing<R: Rig>() {
     let harness = Harness::<R>::new(Mode::Changes).await;
     run_once(harness.stream(1)).await.unwrap();
     let older = Run::once(Epoch(1));
-    assert_eq!(harness.stream(LAST_VERSION).run(&older).await.unwrap_err().kind(), ErrorKind::Replaced);
+    assert_eq!(run(&harness.stream(LAST_VERSION), &older).await.unwrap_err().kind(), ErrorKind::Replaced);
     harness.assert_holds(1, "after an older run").await;
     if !harness.holds_position {
         return;
@@ -136,13 +136,13 @@ pub async fn a_commit_from_the_wrong_position_adds_nothing<R: Rig>() {
 pub async fn looking_writes_nothing_and_fences_nobody<R: Rig>() {
     let harness = Harness::<R>::new(Mode::Changes).await;
     let looker = harness.stream(0);
-    looker.check().await.unwrap();
+    check(&looker).await.unwrap();
     let untouched = looker.sink.inspect(&looker.id).await.unwrap();
     assert_eq!((untouched.epoch, untouched.position, untouched.has_rows), (Epoch(0), None, false));
 
     let writer = open(&harness, 5).await;
     let staged = stage(&*writer, 0).await;
-    assert!(!looker.standing().await.unwrap().started);
+    assert!(!standing(&looker).await.unwrap().started);
     staged.commit(first_commit()).await.unwrap();
     assert_eq!(visible_ids(&harness).await, [1, 2]);
     if harness.holds_position {
@@ -175,8 +175,8 @@ pub async fn a_reset_stream_starts_again<R: Rig>() {
     let harness = Harness::<R>::new(mode).await;
     run_once(harness.stream(LAST_VERSION)).await.unwrap();
     let stream = Arc::new(harness.stream(0));
-    stream.reset(take_epoch(std::slice::from_ref(&stream)).await.unwrap()).await.unwrap();
-    assert!(!stream.standing().await.unwrap().started);
+    reset(&stream, take_epoch(std::slice::from_ref(&stream)).await.unwrap()).await.unwrap();
+    assert!(!standing(&stream).await.unwrap().started);
     run_once(harness.stream(0)).await.unwrap();
     let mut expected = script::expected(mode, 0);
     if mode == Mode::Append {

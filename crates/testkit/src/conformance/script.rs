@@ -13,7 +13,7 @@ use arrow::{
 use async_trait::async_trait;
 use deltatap_core::{
     ChangeType::{self, Delete, Insert, UpdatePostimage, UpdatePreimage},
-    Contents, Cursor, Mode, Part, Plan, PlanRequest, Result, Rows, Source, Start, Table, Version,
+    Contents, Cursor, Label, Mode, Part, Plan, PlanRequest, Result, Rows, Source, SourceInfo, Start, Table, Version,
     change::{UTC, change_schema},
 };
 use futures::StreamExt;
@@ -92,24 +92,17 @@ pub(super) fn rows(batch: usize) -> Rows {
 
 #[async_trait]
 impl Source for Script {
-    fn kind(&self) -> &'static str {
-        "script"
+    fn info(&self) -> SourceInfo {
+        let default_poll = Duration::from_millis(10);
+        SourceInfo { kind: "script", table: "script".into(), default_poll, has_history: true, expires: None }
     }
 
-    fn table(&self) -> &str {
-        "script"
-    }
-
-    fn default_poll(&self) -> Duration {
-        Duration::from_millis(10)
-    }
-
-    async fn head(&self) -> Result<Version> {
-        Ok(Version(self.head))
+    async fn head(&self) -> Result<Cursor> {
+        Ok(Cursor::encode(&(SNAPSHOT_PARTS + self.head as usize)))
     }
 
     async fn describe(&self) -> Result<Table> {
-        Ok(Table { id: "script".into(), version: Version(self.head), schema: SCHEMA.clone() })
+        Ok(Table { id: "script".into(), head: self.head().await?, schema: SCHEMA.clone() })
     }
 
     async fn begin(&self, _: Start, _: &Table) -> Result<Cursor> {
@@ -118,14 +111,14 @@ impl Source for Script {
 
     async fn plan(&self, request: PlanRequest<'_>) -> Result<Option<Plan>> {
         let next: usize = request.after.decode()?;
-        if version_of(next) > request.head {
+        if next >= request.head.decode()? {
             return Ok(None);
         }
         let is_snapshot = next < SNAPSHOT_PARTS;
         let end = if is_snapshot { SNAPSHOT_PARTS } else { next + 1 };
         let part = |batch| Part {
             cursor: Cursor::encode(&(batch + 1)),
-            versions: version_of(batch)..=version_of(batch),
+            span: (version_of(batch)..=version_of(batch)).into(),
             bytes: 1,
             row_count: None,
             plain_files: Vec::new(),
@@ -140,8 +133,18 @@ impl Source for Script {
         }))
     }
 
-    fn version(&self, cursor: &Cursor) -> Result<Option<Version>> {
+    fn behind(&self, cursor: Option<&Cursor>, other: &Cursor) -> Result<u64> {
+        let read = cursor.map_or(Ok(0), Cursor::decode)?;
+        Ok(other.decode::<u64>()?.saturating_sub(read))
+    }
+
+    /// Every batch is one version.
+    fn split(&self, _: &Cursor, _: &Cursor) -> Result<Option<Cursor>> {
+        Ok(None)
+    }
+
+    fn label(&self, cursor: &Cursor) -> Result<Option<Label>> {
         let read: usize = cursor.decode()?;
-        Ok((read >= SNAPSHOT_PARTS).then(|| version_of(read - 1)))
+        Ok((read >= SNAPSHOT_PARTS).then(|| Label::Version(version_of(read - 1))))
     }
 }

@@ -63,7 +63,7 @@ impl Net {
             (false, true) => MergeOp::Insert,
             (true, true) => MergeOp::Upsert,
             (true, false) => MergeOp::Delete,
-            (false, false) => MergeOp::Vacant,
+            (false, false) => MergeOp::ExpectAbsent,
         };
         self.rows.push(&[key, if *is_live { rest } else { &self.null_rest }]);
         self.output.ops.push(op as u8);

@@ -70,7 +70,7 @@ async fn netting_keeps_each_keys_last_state_and_whether_it_was_live() {
         (MergeOp::Insert, 3, Some(20)),
         (MergeOp::Upsert, 4, Some(50)),
         (MergeOp::Upsert, 5, Some(40)),
-        (MergeOp::Vacant, 6, None),
+        (MergeOp::ExpectAbsent, 6, None),
     ];
     assert_eq!(ops(&netted), expected);
 }

@@ -67,7 +67,7 @@ impl Transform {
             filters: bound.filters.iter().flat_map(split_conjunction).map(filter).collect::<Result<_>>()?,
             outputs: bound.outputs.iter().map(output_input).collect::<Result<_>>()?,
             carried,
-            scan: Scan { columns, predicate: pushdown::implied_by(&bound.filters), limit: None },
+            scan: Scan { columns, predicate: pushdown::implied_by(&bound.filters), ..Scan::default() },
             changes: change_schema(&schema),
             schema,
         })

@@ -1,0 +1,42 @@
+//! Foresees how a run would start, as far as can be told without reading a row.
+
+use deltatap_core::{Cursor, ErrorKind, Result, Table};
+
+use crate::{
+    Stream,
+    planner::{PartSize, Planner},
+    positions::StoredState,
+    resume::{Resume, Review},
+};
+
+/// How many plans to look ahead. A stream that has stopped is within the first few, and a long backlog is slow to plan.
+const PLANS_AHEAD: usize = 3;
+
+/// Where a run would start. Fails as that run would.
+pub(super) async fn foresee(stream: &Stream, stored: &StoredState, table: &Table) -> Result<Resume> {
+    let resume = Review::new(stream, table).decide(stored).await?;
+    let Resume::From(cursor) = &resume else { return Ok(resume) };
+    let mode = stream.stages.mode;
+    match plan_ahead(stream, cursor.clone(), &table.head).await {
+        Ok(()) => Ok(resume),
+        Err(error) if error.kind() == ErrorKind::HistoryLost && stream.policy.may_resync(mode) => Ok(Resume::Reload),
+        Err(error) => Err(stream.policy.with_resync_remedy(mode, error)),
+    }
+}
+
+/// Plans the changes after `cursor` and drops the plans. That finds a column that was dropped, and lost history.
+async fn plan_ahead(stream: &Stream, mut cursor: Cursor, head: &Cursor) -> Result<()> {
+    let source = &**stream.source();
+    // In these cases the next plan is a snapshot, and planning it would list the whole table.
+    if !source.info().has_history || source.label(&cursor)?.is_none() {
+        return Ok(());
+    }
+    let planner = Planner::new(source, &stream.stages);
+    let size = PartSize { bytes: stream.policy.batch.part_bytes(), parallelism: 1 };
+    for _ in 0..PLANS_AHEAD {
+        let plan = planner.plan(&cursor, head, None, size).await?;
+        let Some(last) = plan.and_then(|mut plan| plan.parts.pop()) else { break };
+        cursor = last.cursor;
+    }
+    Ok(())
+}

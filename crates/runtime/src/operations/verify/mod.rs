@@ -1,0 +1,74 @@
+//! Compares a mirror with its source, for `deltatap verify`. The source is read as of the mirror's stored cursor, so
+//! a running stream and a table that keeps changing do not disturb the result.
+//!
+//! Invariant: it writes nothing and shuts out no running process.
+
+mod compare;
+
+use arrow::datatypes::SchemaRef;
+use deltatap_core::{Error, ErrorKind, Label, Mode, Plan, PlanRequest, Result, Start, Table, UnreadableRows};
+use deltatap_transform::Stages;
+use futures::StreamExt;
+
+pub use self::compare::{Difference, Mismatch, RowComparison};
+use crate::{Stream, resume::Review};
+
+pub enum Verdict {
+    /// There is nothing to compare, for this reason.
+    Skipped(String),
+    /// The mirror was compared with the source as it was at this place.
+    Compared(Label, RowComparison),
+}
+
+pub async fn verify(stream: &Stream) -> Result<Verdict> {
+    let mode = stream.stages.mode;
+    if mode != Mode::Mirror {
+        return Ok(Verdict::Skipped(format!("its mode is `{mode}`, and only a mirror can be compared")));
+    }
+    let Some(reader) = stream.sink.read(&stream.id).await? else {
+        return Ok(Verdict::Skipped("this type of sink cannot be read back".into()));
+    };
+    let table = stream.source().describe().await?;
+    let still_loading = || Error::failed("the mirror has not finished its first load").help("run the pipeline first");
+    let cursor = Review::new(stream, &table).stored_cursor(reader.state()).await?.ok_or_else(still_loading)?;
+    let label = stream.source().label(&cursor)?.ok_or_else(still_loading)?;
+
+    let snapshot = snapshot_of(stream, &Table { head: cursor, ..table }, &label).await.map_err(advise)?;
+    let stages = Stages::compile(&stream.stages, &snapshot.schema)?;
+    let rows = futures::stream::iter(snapshot.parts).flat_map(|part| part.rows);
+    // A mirror lacks the rows that the source cannot read. They are compared too, so that the result names them.
+    let unreadable = |error: Error| error.cause_as::<UnreadableRows>().map(|them| them.rows.clone()).ok_or(error);
+    let expected = stages.expected_in_mirror(rows.map(move |batch| batch.or_else(unreadable)).boxed())?;
+    let stored = reader.rows(stages.layout()).await?;
+    let comparison = compare::compare(stages.layout(), expected, stored).await.map_err(advise)?;
+    Ok(Verdict::Compared(label, comparison))
+}
+
+/// The source's rows as of `table.head`, whose label is `label`.
+async fn snapshot_of(stream: &Stream, table: &Table, label: &Label) -> Result<Plan> {
+    let source = stream.source();
+    let request = PlanRequest {
+        after: &source.begin(Start::Snapshot, table).await?,
+        head: &table.head,
+        until: None,
+        scan_for: &|schema: &SchemaRef| Ok(Stages::compile(&stream.stages, schema)?.scan()),
+        part_bytes: u64::MAX,
+        parallelism: 1,
+    };
+    // A source without history gives its latest snapshot, whichever one is asked for.
+    if let Some(plan) = source.plan(request).await?
+        && let Some(last) = plan.parts.last()
+        && !source.is_behind(&table.head, &last.cursor)?
+        && !source.is_behind(&last.cursor, &table.head)?
+    {
+        return Ok(plan);
+    }
+    Err(Error::history_lost(format!("the source has moved on from {}, and keeps no history", label.phrase())))
+}
+
+fn advise(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::HistoryLost => error.help("let the mirror catch up, and verify it again"),
+        _ => error,
+    }
+}

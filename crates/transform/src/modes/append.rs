@@ -1,0 +1,148 @@
+//! `mode: append` picks the inserted rows out of a table's changes.
+//!
+//! Invariant: an updated row is never taken for a new one. That needs care in a table without a change feed, where an
+//! update comes as a delete and an insert:
+//!
+//! - With a `key`, an insert whose version also deletes its key is an update.
+//! - With no key, a version that has both a delete and an insert stops the stream.
+//!
+//! In both cases deletes count even if they fail `where`, because an update may be what makes a row match.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use arrow::{array::RecordBatch, compute::concat_batches, datatypes::SchemaRef};
+use deltatap_core::{
+    ChangeType, Contents, Error, Exempt, Layout, Mode, Result, Rows, Version, Write,
+    change::{Changes, change_schema},
+};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::stage::{ModeStage, NullKeyHandler, PlanFacts, in_order_if_needed, map_batches, sorted};
+use crate::{
+    changes::{self, NewRows},
+    sql::Transform,
+};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum OnChange {
+    /// Stop the stream.
+    #[default]
+    Stop,
+    /// Leave out the updated and deleted rows.
+    Skip,
+}
+
+pub(crate) struct Append {
+    layout: Layout,
+    /// The key's columns. The sink is given no key in this mode, so they are not in the layout.
+    key: Vec<usize>,
+    on_change: OnChange,
+}
+
+impl Append {
+    pub(crate) fn new(selected: &SchemaRef, key: Vec<usize>, on_change: OnChange) -> Self {
+        let layout = Layout { mode: Mode::Append, schema: selected.clone(), key: Vec::new(), order_by: Vec::new() };
+        Self { layout, key, on_change }
+    }
+}
+
+impl ModeStage for Append {
+    fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    fn write(&self, _: &PlanFacts, _: bool) -> Write {
+        Write::Append
+    }
+
+    fn exempt(&self) -> Exempt {
+        if self.key.is_empty() { Exempt::Rewrites } else { Exempt::Changes }
+    }
+
+    fn run_sql(&self, sql: Arc<Transform>, plan: &PlanFacts, rows: Rows) -> Rows {
+        if plan.contents == Contents::Snapshot {
+            // Every row is an insert, so the change columns need not be carried along.
+            return map_batches(rows, move |batch| sql.apply_to_data(batch));
+        }
+        if !self.key.is_empty() {
+            let key = self.key.clone();
+            return map_batches(rows, move |batch| all_deletes_and_passing_inserts(&sql, &key, batch));
+        }
+        let mut guard = HiddenUpdateGuard::new(&plan.rewrites);
+        map_batches(rows, move |batch| {
+            let passing = sql.apply(batch)?;
+            guard.check(batch, &passing)?;
+            Ok(passing)
+        })
+    }
+
+    fn apply(&self, plan: &PlanFacts, rows: Rows, _: Option<NullKeyHandler>) -> Result<Rows> {
+        if plan.contents == Contents::Snapshot {
+            return Ok(rows);
+        }
+        let schema = change_schema(&self.layout.schema);
+        let rows = if self.key.is_empty() {
+            in_order_if_needed(plan, &schema, rows)?
+        } else {
+            let keyed = Layout { mode: Mode::Changes, schema, key: self.key.clone(), order_by: Vec::new() };
+            sorted(rows, NewRows::new(&keyed)?)
+        };
+        let skips_changes = self.on_change == OnChange::Skip;
+        Ok(map_batches(rows, move |batch| changes::inserts(batch, skips_changes)))
+    }
+}
+
+fn all_deletes_and_passing_inserts(sql: &Transform, key: &[usize], batch: &RecordBatch) -> Result<RecordBatch> {
+    let deletes = sql.apply_or_delete(&changes::only(batch, &[ChangeType::Delete])?, key)?;
+    let inserts = sql.apply(&changes::only(batch, &[ChangeType::Insert])?)?;
+    Ok(concat_batches(inserts.schema_ref(), [&deletes, &inserts])?)
+}
+
+/// Fails once a version that rewrote files has shown both a delete and an insert that passes `where`.
+struct HiddenUpdateGuard {
+    by_version: BTreeMap<i64, SeenSoFar>,
+}
+
+#[derive(Default)]
+struct SeenSoFar {
+    delete: bool,
+    passing_insert: bool,
+}
+
+impl HiddenUpdateGuard {
+    fn new(rewrites: &[Version]) -> Self {
+        Self { by_version: rewrites.iter().map(|version| (version.0 as i64, SeenSoFar::default())).collect() }
+    }
+
+    fn check(&mut self, all: &RecordBatch, passing: &RecordBatch) -> Result<()> {
+        if self.by_version.is_empty() {
+            return Ok(());
+        }
+        self.note(all, ChangeType::Delete, |seen| seen.delete = true)?;
+        self.note(passing, ChangeType::Insert, |seen| seen.passing_insert = true)
+    }
+
+    /// Calls `mark` on the version of each change of the type `wanted`.
+    fn note(&mut self, batch: &RecordBatch, wanted: ChangeType, mark: fn(&mut SeenSoFar)) -> Result<()> {
+        let changes = Changes::of(batch);
+        for (change, version) in changes.types()?.into_iter().zip(changes.versions().values()) {
+            let Some(seen) = self.by_version.get_mut(version).filter(|_| change == wanted) else { continue };
+            mark(seen);
+            if seen.delete && seen.passing_insert {
+                return Err(ambiguous());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn ambiguous() -> Error {
+    Error::data("rows were both removed and added, and with no change feed an update looks like an insert")
+        .among_rows()
+        .help(
+            "to append only new rows, set `mode: append`, `on_change: skip` and the `key` that identifies a row; or \
+             deliver to a new target as a mirror or with `mode: changes`",
+        )
+}

@@ -1,0 +1,211 @@
+//! Adds rows up by group, in bounded memory, so that the sink gets each group about once.
+//!
+//! Once memory is full, the rows of new groups are sorted instead, and added up after the others have been sent.
+
+use std::{ops::Range, sync::Arc};
+
+use arrow::{
+    array::{ArrayRef, AsArray, BooleanArray, Int64Array, RecordBatch},
+    compute::filter,
+    datatypes::{DataType, Field, Float32Type, Float64Type, Schema},
+};
+use deltatap_core::{Error, Layout, Result, change::Changes};
+use deltatap_sort::{Numbering, Regroup, RowBuffer, RowCodec, Sorted, Sorter};
+
+use super::tallies::Tallies;
+
+const SENT_AT_ONCE: usize = 4096;
+
+pub(crate) struct Groups {
+    key_width: usize,
+    key_codec: RowCodec,
+    /// For a row's key and arguments. Its record ends in whether it was added.
+    row_codec: RowCodec,
+    memory: usize,
+    keys: Numbering,
+    /// By group number.
+    gained: Vec<i64>,
+    tallies: Vec<Tallies>,
+    sent: usize,
+}
+
+impl Groups {
+    /// `rows` is the schema of the keys and arguments.
+    pub(crate) fn new(layout: &Layout, rows: &Schema, memory: usize) -> Result<Self> {
+        let fields = layout.schema.fields();
+        Ok(Self {
+            key_width: layout.key.len(),
+            key_codec: RowCodec::new(&fields[..layout.key.len()])?,
+            row_codec: RowCodec::new(rows.fields())?,
+            memory,
+            keys: Numbering::default(),
+            gained: Vec::new(),
+            tallies: fields.iter().filter_map(Tallies::new).collect::<Result<_>>()?,
+            sent: 0,
+        })
+    }
+
+    fn is_full(&self) -> bool {
+        let tallies: usize = self.tallies.iter().map(Tallies::memory).sum();
+        self.keys.memory() + size_of_val(&self.gained[..]) + tallies > self.memory
+    }
+
+    fn add(&mut self, columns: &[ArrayRef], signs: &[i64]) -> Result<()> {
+        let (keys, arguments) = columns.split_at(self.key_width);
+        let groups = self.keys.assign(&self.key_codec.encode(keys)?, signs.len());
+        self.tally(arguments, &groups, signs)
+    }
+
+    fn tally(&mut self, arguments: &[ArrayRef], groups: &[u32], signs: &[i64]) -> Result<()> {
+        self.gained.resize(self.keys.count(), 0);
+        groups.iter().zip(signs).for_each(|(&group, sign)| self.gained[group as usize] += sign);
+        let mut aggregates = self.tallies.iter_mut().zip(arguments);
+        aggregates.try_for_each(|(tallies, argument)| tallies.add(argument, groups, signs, self.gained.len()))
+    }
+
+    fn add_to_known_groups(&mut self, columns: &[ArrayRef], signs: &[i64], sorter: &mut Sorter) -> Result<()> {
+        let keys = self.key_codec.encode(&columns[..self.key_width])?;
+        let found: Vec<_> = (0..signs.len()).map(|row| self.keys.find(keys.row(row))).collect();
+        let part = |columns: &[ArrayRef], is_known: bool| {
+            let mask: BooleanArray = found.iter().map(|group| group.is_some() == is_known).collect();
+            let signs: Vec<_> = mask.values().set_indices().map(|row| signs[row]).collect();
+            let columns = columns.iter().map(|column| filter(column, &mask)).collect::<Result<Vec<_>, _>>();
+            columns.map(|columns| (columns, signs))
+        };
+        let ((arguments, known_signs), (others, other_signs)) =
+            (part(&columns[self.key_width..], true)?, part(columns, false)?);
+        let others = self.row_codec.encode(&others)?;
+        for (row, sign) in other_signs.into_iter().enumerate() {
+            sorter.push(&[others.row(row), &[u8::from(sign > 0)]])?;
+        }
+        self.tally(&arguments, &Vec::from_iter(found.into_iter().flatten()), &known_signs)
+    }
+
+    /// Starts again with the next sorted rows. Says whether there were any.
+    fn refill(&mut self, sorted: &mut Sorted) -> Result<bool> {
+        (self.keys, self.gained, self.sent) = Default::default();
+        self.tallies.iter_mut().for_each(Tallies::clear);
+        let (mut rows, mut signs) = (RowBuffer::default(), Vec::new());
+        while !self.is_full() {
+            while !rows.is_full()
+                && let Some((adds, row)) = sorted.next_record()?.and_then(<[u8]>::split_last)
+            {
+                rows.push(&[row]);
+                signs.push(if *adds == 1 { 1 } else { -1 });
+            }
+            if rows.is_empty() {
+                break;
+            }
+            let columns = self.row_codec.decode(&mut rows)?;
+            self.add(&columns, &std::mem::take(&mut signs))?;
+        }
+        Ok(!self.gained.is_empty())
+    }
+
+    /// Those of `groups` that changed.
+    fn deltas(&self, groups: Range<usize>) -> Result<RecordBatch> {
+        let changes = |&group: &usize| self.gained[group] != 0 || self.tallies.iter().any(|one| one.changes(group));
+        let (changed, mut keys) = (Vec::from_iter(groups.filter(changes)), RowBuffer::default());
+        changed.iter().for_each(|&group| keys.push(&[self.keys.key(group)]));
+        let mut columns = self.key_codec.decode(&mut keys)?;
+        columns.push(Arc::new(Int64Array::from_iter_values(changed.iter().map(|&group| self.gained[group]))));
+        for tallies in &self.tallies {
+            columns.extend(tallies.columns(&changed)?);
+        }
+        let field = |(n, column): (usize, &ArrayRef)| Field::new(format!("{n}"), column.data_type().clone(), true);
+        let schema = Schema::new(columns.iter().enumerate().map(field).collect::<Vec<_>>());
+        Ok(RecordBatch::try_new(schema.into(), columns)?)
+    }
+}
+
+impl Regroup for Groups {
+    fn encode(&mut self, batch: &RecordBatch, sorter: &mut Sorter) -> Result<()> {
+        let changes = Changes::of(batch);
+        let signs: Vec<i64> = changes.types()?.iter().map(|change| if change.retracts() { -1 } else { 1 }).collect();
+        if !self.tallies.iter().all(Tallies::can_retract) && signs.contains(&-1) {
+            return Err(Error::history_lost(
+                "rows were updated or deleted, and a rollup with `min` or `max` can follow only inserts",
+            ));
+        }
+        let columns: Vec<_> = changes.data()?.columns().iter().map(canonical).collect();
+        if self.is_full() { self.add_to_known_groups(&columns, &signs, sorter) } else { self.add(&columns, &signs) }
+    }
+
+    fn decode(&mut self, sorted: &mut Sorted) -> Result<Option<RecordBatch>> {
+        while self.sent < self.gained.len() || self.refill(sorted)? {
+            let groups = self.sent..self.gained.len().min(self.sent + SENT_AT_ONCE);
+            self.sent = groups.end;
+            let deltas = self.deltas(groups)?;
+            if deltas.num_rows() > 0 {
+                return Ok(Some(deltas));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// In SQL all NaNs are equal and greater than any number, whatever their bits.
+fn canonical(column: &ArrayRef) -> ArrayRef {
+    match column.data_type() {
+        DataType::Float32 => {
+            let floats = column.as_primitive::<Float32Type>();
+            Arc::new(floats.unary::<_, Float32Type>(|value| if value.is_nan() { f32::NAN } else { value }))
+        }
+        DataType::Float64 => {
+            let floats = column.as_primitive::<Float64Type>();
+            Arc::new(floats.unary::<_, Float64Type>(|value| if value.is_nan() { f64::NAN } else { value }))
+        }
+        _ => column.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeMap;
+
+    use arrow::{
+        array::{AsArray, StringArray, TimestampMicrosecondArray},
+        datatypes::{DataType, Int64Type},
+    };
+    use deltatap_core::{
+        Aggregate,
+        change::{UTC, change_schema},
+    };
+    use deltatap_sort::regroup;
+    use futures::{StreamExt, TryStreamExt, stream};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn groups_that_outgrow_memory_add_up_the_same_and_are_sent_about_once() {
+        const GROUPS: i64 = 20_000;
+        let rows = Schema::new(["group", "total"].map(|name| Field::new(name, DataType::Int64, true)).to_vec());
+        let layout = super::super::Rollup::new(&Arc::new(rows.clone()), &[Aggregate::Sum]).unwrap().layout;
+        let change = |kind: &str, round: i64| {
+            let (groups, count) = (Int64Array::from_iter_values(0..GROUPS), GROUPS as usize);
+            let columns: Vec<ArrayRef> = vec![
+                Arc::new(groups.clone()),
+                Arc::new(groups.unary::<_, Int64Type>(|group| group * round)),
+                Arc::new(StringArray::new_repeated(kind, count)),
+                Arc::new(Int64Array::from_value(round, count)),
+                Arc::new(TimestampMicrosecondArray::new_null(count).with_timezone(UTC)),
+            ];
+            let all = RecordBatch::try_new(change_schema(&rows), columns).unwrap();
+            (0..count).step_by(1000).map(move |first| Ok(all.slice(first, 1000)))
+        };
+        let changes = [("insert", 1), ("insert", 2), ("insert", 4), ("delete", 2)];
+        let changes = stream::iter(Vec::from_iter(changes.into_iter().flat_map(|(kind, round)| change(kind, round))));
+        let groups = Groups::new(&layout, &rows, 100_000).unwrap();
+        let deltas: Vec<_> = regroup(changes.boxed(), groups, 100_000).try_collect().await.unwrap();
+
+        let mut found = BTreeMap::<i64, (i64, f64)>::new();
+        for (batch, row) in deltas.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row))) {
+            let number = |column: usize| batch.column(column).as_primitive::<Int64Type>().value(row);
+            let (gained, total) = found.entry(number(0)).or_default();
+            *gained += number(1);
+            *total += batch.column(3).as_string::<i32>().value(row).parse::<f64>().unwrap();
+        }
+        assert_eq!(found, (0..GROUPS).map(|group| (group, (2, group as f64 * 5.0))).collect());
+        assert!(deltas.iter().map(RecordBatch::num_rows).sum::<usize>() < GROUPS as usize + 20);
+    }
+}

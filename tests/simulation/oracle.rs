@@ -1,0 +1,166 @@
+//! What a reader must see, worked out from the history alone. It shares no code with the runtime.
+
+use std::collections::BTreeMap;
+
+use deltatap_core::{
+    ChangeType::{Delete, Insert, UpdatePostimage, UpdatePreimage},
+    Position, Start,
+};
+use deltatap_transform::OnChange;
+
+use crate::{
+    checkpoint::Record,
+    history::{Change, Row},
+    scenario::Job,
+    source::TableCursor,
+    world::{State, World},
+};
+
+pub(crate) const WRONG_ROWS: &str = "wrong rows";
+
+pub(crate) type Verdict = Result<(), String>;
+
+pub(crate) fn require(holds: bool, otherwise: impl FnOnce() -> String) -> Verdict {
+    if holds { Ok(()) } else { Err(otherwise()) }
+}
+
+/// The rows of `all` that `some` lacks, counting repeats.
+fn without(all: &[Change], some: &[Change]) -> Vec<Change> {
+    let mut spare = BTreeMap::<_, i64>::new();
+    some.iter().for_each(|change| *spare.entry(*change).or_default() += 1);
+    let is_lacking = |change: &&Change| spare.get_mut(*change).is_none_or(|n| std::mem::replace(n, *n - 1) <= 0);
+    all.iter().filter(is_lacking).copied().collect()
+}
+
+/// Whether `rows` has all of `least`, and nothing beyond `most`.
+fn between(least: &[Change], rows: &[Change], most: &[Change]) -> Verdict {
+    let (lost, surplus) = (without(least, rows), without(rows, most));
+    require(lost.is_empty() && surplus.is_empty(), || format!("{WRONG_ROWS}: lost {lost:?}, surplus {surplus:?}"))
+}
+
+/// The snapshot, if there was one, and each version's changes, after `where`.
+fn read(world: &World, place: TableCursor) -> Vec<Vec<Change>> {
+    let mut snapshot = if place.has_snapshot { world.history.snapshot(place.first - 1) } else { Vec::new() };
+    snapshot.truncate(place.loaded.unwrap_or(usize::MAX));
+    let mut read = vec![snapshot];
+    read.extend_from_slice(&world.history.changes[place.first as usize..place.next as usize]);
+    read.iter_mut().for_each(|changes| changes.retain(|change| world.scenario.keeps(&change.row)));
+    read
+}
+
+fn paired(changes: &[Change]) -> Vec<Change> {
+    let relabel = |change: &Change| {
+        let retracts = change.kind.retracts();
+        let kind = match changes.iter().find(|it| it.row.key == change.row.key && it.kind.retracts() != retracts) {
+            Some(other) if other.row == change.row => return None,
+            Some(_) if retracts => UpdatePreimage,
+            Some(_) => UpdatePostimage,
+            None if retracts => Delete,
+            None => Insert,
+        };
+        Some(Change { kind, ..*change })
+    };
+    changes.iter().filter_map(relabel).collect()
+}
+
+/// The source's rows at `place`. A stream with no snapshot knows only those that were added since it began.
+fn live(read: &[Vec<Change>]) -> Vec<Change> {
+    let mut live = Vec::new();
+    for changes in read {
+        let rows = |retracts| changes.iter().filter(move |it| it.kind.retracts() == retracts);
+        live = without(&live, &rows(true).map(|it| Change::plain(it.row)).collect::<Vec<_>>());
+        live.extend(rows(false).map(|it| Change::plain(it.row)));
+    }
+    live
+}
+
+/// What the target holds at `place`. For a ranked mirror, all the rows that compete.
+pub(crate) fn expected(world: &World, place: TableCursor) -> Vec<Change> {
+    let read = read(world, place);
+    match world.scenario.job {
+        Job::Mirror | Job::Ranked | Job::Rollup => live(&read),
+        Job::Append(_) => read.concat().iter().filter(|it| it.kind == Insert).map(|it| Change::plain(it.row)).collect(),
+        Job::Changes => read.concat(),
+        Job::Paired => read.iter().flat_map(|changes| paired(changes)).collect(),
+    }
+}
+
+/// The first version before `place` that an `append` stream must stop at.
+pub(crate) fn bad_version(world: &World, place: TableCursor) -> Option<u64> {
+    let stops = world.scenario.job == Job::Append(OnChange::Stop);
+    read(world, place).concat().iter().find(|change| stops && change.kind != Insert).map(|change| change.version)
+}
+
+/// Among rows of equal rank, a mirror may hold any: it never kept the runner-up.
+fn has_winners(rows: &[Change], competing: &[Change]) -> Verdict {
+    let ranks = |rows: &[Change]| {
+        let mut rows: Vec<Row> = rows.iter().map(|change| change.row).collect();
+        rows.sort();
+        rows.into_iter().map(|row| (row.key, row.rank)).collect::<BTreeMap<_, _>>()
+    };
+    between(&[], rows, competing)?;
+    require(ranks(rows) == ranks(competing), || format!("{WRONG_ROWS}: {rows:?} do not win among {competing:?}"))
+}
+
+fn is_in_order(world: &World, rows: &[Change]) -> Verdict {
+    let mut last = BTreeMap::new();
+    let falls_back = |change: &&Change| {
+        let moment = (change.version, !change.kind.retracts());
+        last.insert(change.row.key, moment) > Some(moment)
+    };
+    let early = rows.iter().filter(|_| world.scenario.sink.ordered).find(falls_back);
+    require(early.is_none(), || format!("{early:?} came out of order"))
+}
+
+fn began_as_asked(world: &World, state: &State, place: TableCursor) -> Verdict {
+    let was_reloaded = world.scenario.job.mode().holds_current_state() && place.has_snapshot;
+    let is_right = match world.scenario.start {
+        Start::Snapshot => place.has_snapshot,
+        Start::Version(first) => !place.has_snapshot && place.first == first,
+        _ => {
+            let in_time = state.head_at_first_open.is_some_and(|head| place.first <= head + 1);
+            !place.has_snapshot && (in_time || state.checkpoint_disturbed) && place.resets >= state.server.target.resets
+        }
+    };
+    require(is_right || was_reloaded, || format!("the stream began at the wrong point: {place:?}"))?;
+    require(bad_version(world, place).is_none(), || format!("the stream went past a bad row: {place:?}"))
+}
+
+/// Judges a target that holds its position.
+pub(crate) fn after_commit(world: &World, state: &State, position: &Position) -> Verdict {
+    let Some(place) = position.cursor.as_ref().map(TableCursor::of) else { return Ok(()) };
+    let (target, whole) = (&state.server.target, expected(world, place));
+    let rows = &target.rows[if world.scenario.job.mode().holds_current_state() { 0 } else { target.rows_at_reset }..];
+    match (&position.partial_batch, world.scenario.job) {
+        (_, Job::Ranked) => has_winners(rows, &whole)?,
+        (None, _) => between(&whole, rows, &whole)?,
+        (Some(within), job) => {
+            require(job != Job::Mirror || place.loaded.is_some(), || "a mirror shows half a version".into())?;
+            between(&whole, rows, &expected(world, TableCursor::of(&within.end)))?;
+            require(rows.len() == whole.len() + within.rows as usize, || format!("{WRONG_ROWS}: not {within:?}"))?;
+        }
+    }
+    is_in_order(world, rows)?;
+    began_as_asked(world, state, place)
+}
+
+/// Judges an at-least-once sink: nothing is lost, and a receiver that drops repeated ids has each row once.
+pub(crate) fn after_checkpoint(world: &World, state: &State, record: &Record) -> Verdict {
+    let Some(place) = record.position.as_ref().and_then(|at| at.cursor.as_ref()).map(TableCursor::of) else {
+        return Ok(());
+    };
+    let [whole, attempts] = [&state.inbox.whole, &state.inbox.attempts].map(|by_id| by_id.values().flatten().copied());
+    let (whole, expected): (Vec<_>, _) = (whole.collect(), expected(world, place));
+    between(&expected, &whole, &whole)?;
+    // Narrowing a bad row down gives up the batch that was announced.
+    if !state.checkpoint_disturbed && record.delivering.is_none() && world.scenario.job != Job::Append(OnChange::Stop) {
+        between(&[], &attempts.collect::<Vec<_>>(), &expected)?;
+    }
+    state.inbox.whole.values().try_for_each(|rows| is_in_order(world, rows))?;
+    began_as_asked(world, state, place)
+}
+
+pub(crate) fn replay(world: &World, earlier: &[Change], again: &[Change]) -> Verdict {
+    between(earlier, again, earlier)?;
+    require(earlier == again || !world.scenario.sink.ordered, || "a replay came in another order".into())
+}

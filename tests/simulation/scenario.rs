@@ -1,0 +1,132 @@
+//! What a seed chooses before its schedule starts. Each kind of trouble is on in some schedules and off in others,
+//! which reaches deeper states than having all of them on at once.
+
+use deltatap_core::{Mode, Start};
+use deltatap_transform::{OnChange, StageSettings, sql::Query};
+use fastrand::Rng;
+
+use crate::history::Row;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Job {
+    Mirror,
+    /// A mirror with `order_by`.
+    Ranked,
+    Append(OnChange),
+    Changes,
+    /// Changes with a `key`.
+    Paired,
+    /// A count of each distinct row, so that the target stands for the rows themselves.
+    Rollup,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct SinkKind {
+    pub(crate) holds_position: bool,
+    pub(crate) ordered: bool,
+    pub(crate) parallelism: usize,
+    pub(crate) commit_limit: Option<usize>,
+    pub(crate) checks_loaded_keys: bool,
+    /// Whether it blames every failure to stage or commit on the size of the batch.
+    pub(crate) blames_size: bool,
+    /// Whether it says how much of a batch it has sent, if it holds no position.
+    pub(crate) gives_receipts: bool,
+}
+
+/// The chance of each fault at every step of a process.
+#[derive(Debug, Clone, Copy, Default)]
+pub(crate) struct Faults {
+    pub(crate) crash: f64,
+    pub(crate) error: f64,
+    pub(crate) pause: f64,
+    /// A write reports a failure, and lands afterwards.
+    pub(crate) late: f64,
+}
+
+/// What happens around the processes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Event {
+    /// A new process starts beside those that run.
+    Overlap,
+    Terminate,
+    LoseCheckpoint,
+    Restore,
+    Vacuum,
+    Reset,
+    Rename,
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Scenario {
+    pub(crate) job: Job,
+    pub(crate) filtered: bool,
+    pub(crate) start: Start,
+    pub(crate) resync: bool,
+    pub(crate) sink: SinkKind,
+    pub(crate) faults: Faults,
+    pub(crate) events: Vec<Event>,
+}
+
+impl Scenario {
+    pub(crate) fn random(random: &mut Rng) -> Self {
+        let on_change = if random.u8(..3) == 0 { OnChange::Stop } else { OnChange::Skip };
+        let jobs = [Job::Mirror, Job::Ranked, Job::Append(on_change), Job::Changes, Job::Paired, Job::Rollup];
+        let job = jobs[random.usize(..jobs.len())];
+        let holds_position = job.mode().holds_current_state() || random.u8(..3) > 0;
+        let sink = SinkKind {
+            holds_position,
+            ordered: random.bool(),
+            parallelism: random.usize(1..4),
+            commit_limit: (holds_position && random.u8(..3) == 0).then(|| random.usize(1..2000)),
+            checks_loaded_keys: random.u8(..3) > 0,
+            blames_size: random.u8(..3) == 0,
+            gives_receipts: random.bool(),
+        };
+        let start = match random.u8(..4) {
+            _ if matches!(job, Job::Ranked | Job::Rollup) => Start::Snapshot,
+            0 => Start::Latest,
+            1 => Start::Version(random.u64(..2)),
+            _ => Start::Snapshot,
+        };
+        let mut chance = |greatest: f64| if random.u8(..4) == 0 { 0.0 } else { random.f64() * greatest };
+        let faults = Faults { crash: chance(0.03), error: chance(0.05), pause: chance(0.03), late: chance(0.1) };
+        let mut events = vec![Event::Overlap, Event::Terminate, Event::LoseCheckpoint];
+        events.push(if random.bool() { Event::Reset } else { Event::Rename });
+        events.extend(holds_position.then_some(Event::Restore));
+        events.extend((job.mode().holds_current_state() || random.u8(..4) == 0).then_some(Event::Vacuum));
+        events.retain(|_| random.bool());
+        let resync = job == Job::Ranked || (job.mode().holds_current_state() && random.u8(..5) > 0);
+        Self { job, filtered: random.u8(..5) == 0, start, resync, sink, faults, events }
+    }
+
+    pub(crate) fn stages(&self) -> StageSettings {
+        let column = |name: &str, is_used: bool| Vec::from_iter(is_used.then(|| name.to_owned()));
+        let filter = self.filtered.then(|| Query::parse(Some("value > 1"), &[]).unwrap());
+        let counting = || Query::grouping(&["key, rank, value".into()], &["count(*)".into()]).unwrap();
+        let (grouping, aggregates) = (self.job == Job::Rollup).then(counting).unzip();
+        StageSettings {
+            queries: filter.into_iter().chain(grouping).collect(),
+            aggregates: aggregates.unwrap_or_default(),
+            key: column("key", matches!(self.job, Job::Mirror | Job::Ranked | Job::Paired)),
+            order_by: column("rank", self.job == Job::Ranked),
+            on_change: if self.job == Job::Append(OnChange::Skip) { OnChange::Skip } else { OnChange::Stop },
+            ..StageSettings::new(self.job.mode())
+        }
+    }
+
+    /// The pipeline's `where`.
+    pub(crate) fn keeps(&self, row: &Row) -> bool {
+        !self.filtered || row.value > 1
+    }
+}
+
+impl Job {
+    pub(crate) fn mode(self) -> Mode {
+        match self {
+            Self::Mirror | Self::Ranked => Mode::Mirror,
+            Self::Append(_) => Mode::Append,
+            Self::Changes | Self::Paired => Mode::Changes,
+            Self::Rollup => Mode::Rollup,
+        }
+    }
+}
