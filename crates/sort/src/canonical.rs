@@ -14,7 +14,8 @@ use deltatap_variant::is_variant;
 
 use crate::{RowCodec, canonical_json};
 
-/// `array` with 0 for -0, one NaN, each map in key order, and each variant as its JSON. `None` if it is like that already.
+/// Rewrites `array` in the usual spelling: 0 for -0, one kind of NaN, each map in key order, and each variant as its
+/// JSON. `None` if nothing needs rewriting.
 pub(crate) fn canonical(array: &ArrayRef) -> Result<Option<ArrayRef>> {
     match array.data_type() {
         DataType::Float32 => Ok(floats::<Float32Type>(array, f32::NAN)),
@@ -43,7 +44,8 @@ fn floats<T: ArrowPrimitiveType>(array: &ArrayRef, nan: T::Native) -> Option<Arr
     (!is_usual).then(|| Arc::new(values.unary::<_, T>(usual)) as ArrayRef)
 }
 
-/// The result has a variant's type, but its bytes are only for comparing. One value has many encodings as a variant.
+/// Replaces each variant by its canonical JSON, because one value has many encodings as a variant. The result still has
+/// a variant's type, but its bytes are only for comparing.
 fn variants(array: &ArrayRef) -> Result<ArrayRef> {
     let json = JsonValues::new(array)?;
     let values = (0..array.len()).map(|row| {
@@ -56,10 +58,11 @@ fn variants(array: &ArrayRef) -> Result<ArrayRef> {
     Ok(Arc::new(StructArray::try_new(array.as_struct().fields().clone(), columns, array.nulls().cloned())?))
 }
 
-/// The same struct, list or map, around canonical values.
+/// Rewrites the values inside a struct, list or map.
 fn children(array: &ArrayRef) -> Result<Option<ArrayRef>> {
     let data = array.to_data();
-    let (mut children, mut is_respelt) = (Vec::new(), false);
+    let mut children = Vec::new();
+    let mut is_respelt = false;
     for child in data.child_data() {
         let respelt = canonical(&make_array(child.clone()))?;
         is_respelt |= respelt.is_some();
@@ -71,7 +74,7 @@ fn children(array: &ArrayRef) -> Result<Option<ArrayRef>> {
     Ok(Some(make_array(data.into_builder().child_data(children).build()?)))
 }
 
-/// Of a key that a map repeats, the last entry stays, as it does in JSON.
+/// Sorts each map's entries by key. If a map repeats a key, the last entry stays, as it does in JSON.
 fn in_key_order(maps: &MapArray) -> Result<Option<ArrayRef>> {
     let keys = RowCodec::encode_any(std::slice::from_ref(maps.keys()))?;
     let key = |entry: u32| keys.row(entry as usize);
@@ -79,7 +82,8 @@ fn in_key_order(maps: &MapArray) -> Result<Option<ArrayRef>> {
     if each_map().all(|entries| entries.is_sorted_by(|&a, &b| key(a) < key(b))) {
         return Ok(None);
     }
-    let (mut order, mut lengths) = (Vec::new(), Vec::new());
+    let mut order = Vec::new();
+    let mut lengths = Vec::new();
     for entries in each_map() {
         let mut entries: Vec<u32> = entries.rev().collect();
         entries.sort_by_key(|&entry| key(entry));

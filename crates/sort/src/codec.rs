@@ -1,5 +1,7 @@
-//! Rows as bytes that compare as the rows do: column by column, nulls lowest. No encoding is a prefix of another, so
-//! encodings can be joined into longer records.
+//! Encodes rows as bytes that compare as the rows do: column by column, with nulls lowest.
+//!
+//! Invariant: no row's encoding is a prefix of another's. So encodings can be joined into a longer record, which sorts
+//! by the first of them and then by the next.
 
 use std::cmp::Ordering;
 
@@ -13,30 +15,31 @@ use deltatap_core::Result;
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 2 << 20;
 
+/// Encodes and decodes rows of fixed column types.
 pub struct RowCodec(RowConverter);
 
 /// The encoded rows of one batch.
 pub struct Encoded(Option<Rows>);
 
-/// Encoded rows on their way back to columns.
+/// Collects encoded rows, until [`RowCodec::decode`] turns them back into columns.
 #[derive(Default)]
 pub struct RowBuffer {
     bytes: Vec<u8>,
     ends: Vec<usize>,
 }
 
-/// As `a.cmp(b)`. Most keys are short, and a call to `memcmp` costs several times as much as comparing them.
+/// Gives the same answer as `a.cmp(b)`. Most keys are short, and a call to `memcmp` costs several times as much as comparing them.
 #[inline]
 pub fn compare(a: &[u8], b: &[u8]) -> Ordering {
-    let shared = a.len().min(b.len());
-    match shared {
+    let common_length = a.len().min(b.len());
+    match common_length {
         ..8 => return a.iter().cmp(b),
         33.. => return a.cmp(b),
         _ => {}
     }
     let word = |bytes: &[u8], at: usize| u64::from_be_bytes(*bytes[at..].first_chunk().expect("it has eight more"));
-    // The last words may overlap.
-    for at in [0, 8, 16, 24].map(|at: usize| at.min(shared - 8)) {
+    // Compares eight bytes at a time. Below 32 bytes the last words overlap, which does no harm.
+    for at in [0, 8, 16, 24].map(|at: usize| at.min(common_length - 8)) {
         if word(a, at) != word(b, at) {
             return word(a, at).cmp(&word(b, at));
         }
@@ -50,7 +53,7 @@ impl RowCodec {
         Ok(Self(RowConverter::new(fields.collect())?))
     }
 
-    /// Encodes columns that need not be decoded by the same codec.
+    /// Encodes `columns` with a codec that is made for their types and then dropped.
     pub(crate) fn encode_any(columns: &[ArrayRef]) -> Result<Encoded> {
         let fields = columns.iter().map(|column| SortField::new(column.data_type().clone()));
         Self(RowConverter::new(fields.collect())?).encode(columns)
@@ -60,7 +63,7 @@ impl RowCodec {
         Ok(Encoded((!columns.is_empty()).then(|| self.0.convert_columns(columns)).transpose()?))
     }
 
-    /// Empties `rows` into columns.
+    /// Turns `rows` into columns, and leaves the buffer empty.
     pub fn decode(&self, rows: &mut RowBuffer) -> Result<Vec<ArrayRef>> {
         let parser = self.0.parser();
         let starts = std::iter::once(&0).chain(&rows.ends);
@@ -104,7 +107,7 @@ impl RowBuffer {
         self.ends.is_empty()
     }
 
-    /// Whether this is enough for one batch.
+    /// Whether the buffer holds enough rows for one batch.
     pub fn is_full(&self) -> bool {
         self.ends.len() >= BATCH_ROWS || self.bytes.len() >= BATCH_BYTES
     }
@@ -118,7 +121,8 @@ mod tests {
         let mut bytes =
             || Vec::from_iter((0..random.usize(..40)).map(|_| if random.u8(..) < 8 { random.u8(..) } else { 0 }));
         for _ in 0..20_000 {
-            let (a, b) = (bytes(), bytes());
+            let a = bytes();
+            let b = bytes();
             assert_eq!(super::compare(&a, &b), a.cmp(&b), "{a:?} {b:?}");
         }
     }

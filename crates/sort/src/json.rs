@@ -1,4 +1,4 @@
-//! One spelling for each JSON value.
+//! Gives each JSON value one spelling, so that `{"b":1.0,"a":2}` and `{"a": 2, "b": 1}` have the same bytes.
 
 use std::{collections::BTreeMap, io::Write};
 
@@ -6,22 +6,23 @@ use serde_json::value::RawValue;
 
 const DEEPEST: usize = 128;
 
-/// Bytes that are equal just when two JSON texts mean the same. `None` if `text` is not JSON, or nests too deeply.
+/// Returns bytes that are equal exactly when two JSON texts mean the same. The bytes are only for comparing, and are not
+/// JSON. `None` if `text` is not JSON, or nests too deeply.
 pub fn canonical_json(text: &[u8]) -> Option<Vec<u8>> {
     let mut out = Vec::new();
-    json(serde_json::from_slice(text).ok()?, 0, &mut out)?;
+    write_value(serde_json::from_slice(text).ok()?, 0, &mut out)?;
     Some(out)
 }
 
-/// With sorted keys, the last of any that repeat, and one spelling of each string and number.
-fn json(value: &RawValue, depth: usize, out: &mut Vec<u8>) -> Option<()> {
+/// Writes an object's keys in sorted order. If a key repeats, its last value counts.
+fn write_value(value: &RawValue, depth: usize, out: &mut Vec<u8>) -> Option<()> {
     let text = value.get();
     match text.as_bytes().first().filter(|_| depth < DEEPEST)? {
         b'{' => {
             out.push(b'{');
             for (name, value) in serde_json::from_str::<BTreeMap<String, &RawValue>>(text).ok()? {
                 write!(out, "{name:?}").ok()?;
-                json(value, depth + 1, out)?;
+                write_value(value, depth + 1, out)?;
             }
         }
         b'[' => {
@@ -29,17 +30,18 @@ fn json(value: &RawValue, depth: usize, out: &mut Vec<u8>) -> Option<()> {
             serde_json::from_str::<Vec<&RawValue>>(text)
                 .ok()?
                 .iter()
-                .try_for_each(|item| json(item, depth + 1, out))?;
+                .try_for_each(|item| write_value(item, depth + 1, out))?;
         }
         b'"' => write!(out, "{:?}", serde_json::from_str::<String>(text).ok()?).ok()?,
         b't' | b'f' | b'n' => out.extend_from_slice(text.as_bytes()),
-        _ => number(text, out)?,
+        _ => write_number(text, out)?,
     }
     out.push(b';');
     Some(())
 }
 
-fn number(text: &str, out: &mut Vec<u8>) -> Option<()> {
+/// Writes the significant digits and an exponent. Both `1500` and `1.5e3` become `.15e4`.
+fn write_number(text: &str, out: &mut Vec<u8>) -> Option<()> {
     let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
     let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
     let digits = format!("{whole}{fraction}");

@@ -1,14 +1,15 @@
-//! Sorts more rows than fit in memory.
+//! Sorts more rows than fit in memory, and defines the order of `order_by`.
 //!
-//! Netting, pairing and differencing all have one shape: encode each row as a record whose bytes sort the way the job
-//! needs, sort the records, and make one pass over the result. [`Regroup`] is that shape.
+//! Several jobs need to bring related rows together: netting a key's changes, pairing an update's two halves, and
+//! comparing two versions of a table. Each one encodes its rows as *records*, which are byte strings that sort the way
+//! the job needs. It then makes one pass over the sorted records. A job implements [`Regroup`], and [`regroup`] runs it.
 
 mod canonical;
 mod codec;
 mod json;
 mod numbering;
 mod rank;
-mod run;
+mod record_buffer;
 mod sorter;
 
 use arrow::array::RecordBatch;
@@ -22,13 +23,14 @@ pub use self::{
     codec::{Encoded, RowBuffer, RowCodec, compare},
     json::canonical_json,
     numbering::Numbering,
-    rank::{Ranked, Ranks, Standing},
+    rank::{Precedence, Ranked, Ranks, Winner},
     sorter::{Sorted, Sorter},
 };
 
-/// What one sort holds in memory before it spills to the temporary folder.
+/// How many bytes one sort holds in memory before it spills to the temporary folder.
 pub const SORT_MEMORY: usize = 24 << 20;
 
+/// A job that turns batches into records, and the sorted records back into batches.
 pub trait Regroup: Send + 'static {
     /// Pushes the records of one input batch.
     fn encode(&mut self, batch: &RecordBatch, sorter: &mut Sorter) -> Result<()>;
@@ -45,7 +47,9 @@ pub trait Regroup: Send + 'static {
 /// Runs `job` over all of `input`, off the async threads.
 pub fn regroup(input: Rows, job: impl Regroup, memory: usize) -> Rows {
     async_stream::try_stream! {
-        let (mut input, mut job, mut sorter) = (read_ahead(input), job, Sorter::new(memory));
+        let mut input = read_ahead(input);
+        let mut job = job;
+        let mut sorter = Sorter::new(memory);
         while let Some(batch) = input.try_next().await? {
             (job, sorter) = blocking(move || job.encode(&batch, &mut sorter).map(|()| (job, sorter))).await?;
         }
@@ -64,7 +68,7 @@ pub fn regroup(input: Rows, job: impl Regroup, memory: usize) -> Rows {
     .boxed()
 }
 
-/// It starts at once, and so runs while the batch before is in use.
+/// Decodes the next batch. The work starts before the future is polled, so it overlaps with the use of the last batch.
 fn decode<J: Regroup>(
     mut job: J,
     mut sorted: Sorted,

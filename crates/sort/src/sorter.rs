@@ -1,4 +1,7 @@
-//! An external merge sort of byte strings. Sorted runs go to one unnamed temporary file, so a crash leaves nothing.
+//! An external merge sort of byte strings.
+//!
+//! When memory is full, the records in it are sorted and written out as one *run*. At the end the runs are merged. All
+//! runs go to one unnamed temporary file, so a crash leaves nothing behind.
 
 use std::{
     collections::{BinaryHeap, binary_heap::PeekMut},
@@ -10,39 +13,42 @@ use std::{
 
 use deltatap_core::{Error, Result};
 
-use crate::{compare, run::Run};
+use crate::{compare, record_buffer::RecordBuffer};
 
+/// The least and the most bytes that are buffered to read or write one run.
 const RUN_BUFFER: Range<usize> = 4 << 10..128 << 10;
 
+/// Takes records in any order, and gives them back as [`Sorted`].
 pub struct Sorter {
     memory: usize,
-    run: Run,
-    spill: Option<Spill>,
+    records: RecordBuffer,
+    spill: Option<SpillFile>,
 }
 
 /// Records in ascending order.
-pub struct Sorted(Source);
+pub struct Sorted(SortedRecords);
 
-enum Source {
-    Memory { run: Run, next: usize },
-    Disk { runs: BinaryHeap<SpilledRun>, started: bool },
+enum SortedRecords {
+    InMemory { records: RecordBuffer, next: usize },
+    OnDisk { runs: BinaryHeap<SpilledRun>, started: bool },
 }
 
-struct Spill {
+struct SpillFile {
     file: BufWriter<File>,
+    /// Where each run lies in the file.
     runs: Vec<Range<u64>>,
 }
 
 impl Sorter {
     pub fn new(memory: usize) -> Self {
-        Self { memory: memory.min(u32::MAX as usize / 2), run: Run::default(), spill: None }
+        Self { memory: memory.min(u32::MAX as usize / 2), records: RecordBuffer::default(), spill: None }
     }
 
     /// Adds one record, given as consecutive pieces.
     #[inline]
     pub fn push(&mut self, pieces: &[&[u8]]) -> Result<()> {
-        self.run.push(pieces, self.memory)?;
-        if self.run.memory() >= self.memory {
+        self.records.push(pieces, self.memory)?;
+        if self.records.memory() >= self.memory {
             self.spill_run().map_err(spill_failed)?;
         }
         Ok(())
@@ -50,8 +56,8 @@ impl Sorter {
 
     pub fn finish(mut self) -> Result<Sorted> {
         if self.spill.is_none() {
-            self.run.sort();
-            return Ok(Sorted(Source::Memory { run: self.run, next: 0 }));
+            self.records.sort();
+            return Ok(Sorted(SortedRecords::InMemory { records: self.records, next: 0 }));
         }
         self.merge().map_err(spill_failed)
     }
@@ -61,47 +67,47 @@ impl Sorter {
             Some(spill) => spill,
             empty => {
                 let file = BufWriter::with_capacity(RUN_BUFFER.end, tempfile::tempfile()?);
-                empty.insert(Spill { file, runs: Vec::new() })
+                empty.insert(SpillFile { file, runs: Vec::new() })
             }
         };
-        self.run.sort();
+        self.records.sort();
         let start = spill.runs.last().map_or(0, |run| run.end);
-        for record in (0..).map_while(|index| self.run.get(index)) {
+        for record in (0..).map_while(|index| self.records.get(index)) {
             spill.file.write_all(&(record.len() as u32).to_le_bytes())?;
             spill.file.write_all(record)?;
         }
         spill.runs.push(start..spill.file.stream_position()?);
-        self.run.clear();
+        self.records.clear();
         Ok(())
     }
 
     fn merge(mut self) -> io::Result<Sorted> {
         self.spill_run()?;
-        drop(self.run);
-        let Spill { file, runs: ranges } = self.spill.expect("a run was just spilled");
+        drop(self.records);
+        let SpillFile { file, runs: ranges } = self.spill.expect("a run was just spilled");
         let file = Arc::new(file.into_inner()?);
         let buffer = (self.memory / ranges.len()).clamp(RUN_BUFFER.start, RUN_BUFFER.end);
         let mut runs = BinaryHeap::new();
         for range in ranges {
-            let left = range.end - range.start;
-            let reader = BufReader::with_capacity(buffer, FileFrom { file: file.clone(), offset: range.start });
-            let mut run = SpilledRun { reader, left, record: Vec::new() };
+            let bytes_left = range.end - range.start;
+            let reader = BufReader::with_capacity(buffer, SpillReader { file: file.clone(), offset: range.start });
+            let mut run = SpilledRun { reader, bytes_left, record: Vec::new() };
             if run.advance()? {
                 runs.push(run);
             }
         }
-        Ok(Sorted(Source::Disk { runs, started: false }))
+        Ok(Sorted(SortedRecords::OnDisk { runs, started: false }))
     }
 }
 
 impl Sorted {
     pub fn next_record(&mut self) -> Result<Option<&[u8]>> {
         match &mut self.0 {
-            Source::Memory { run, next } => {
+            SortedRecords::InMemory { records, next } => {
                 *next += 1;
-                Ok(run.get(*next - 1))
+                Ok(records.get(*next - 1))
             }
-            Source::Disk { runs, started } => {
+            SortedRecords::OnDisk { runs, started } => {
                 if std::mem::replace(started, true)
                     && let Some(mut least) = runs.peek_mut()
                     && !least.advance().map_err(spill_failed)?
@@ -115,12 +121,12 @@ impl Sorted {
 }
 
 /// One of many readers of the spill file, each at its own offset.
-struct FileFrom {
+struct SpillReader {
     file: Arc<File>,
     offset: u64,
 }
 
-impl Read for FileFrom {
+impl Read for SpillReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.file.seek(SeekFrom::Start(self.offset))?;
         let read = self.file.read(buffer)?;
@@ -130,21 +136,22 @@ impl Read for FileFrom {
 }
 
 struct SpilledRun {
-    reader: BufReader<FileFrom>,
-    left: u64,
+    reader: BufReader<SpillReader>,
+    bytes_left: u64,
     record: Vec<u8>,
 }
 
 impl SpilledRun {
+    /// Reads the next record into `record`. Returns false at the end of the run.
     fn advance(&mut self) -> io::Result<bool> {
-        if self.left == 0 {
+        if self.bytes_left == 0 {
             return Ok(false);
         }
         let mut len = [0; 4];
         self.reader.read_exact(&mut len)?;
         self.record.resize(u32::from_le_bytes(len) as usize, 0);
         self.reader.read_exact(&mut self.record)?;
-        self.left -= (len.len() + self.record.len()) as u64;
+        self.bytes_left -= (len.len() + self.record.len()) as u64;
         Ok(true)
     }
 }
@@ -186,8 +193,10 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let sizes = [(0, 100), (1, 1), (2000, 500), (2000, 20_000), (2000, 1 << 20)];
         // The shortest record, and how rare a byte other than 0 is.
-        let shapes = [(0, 12), (3, 2), (20, 12), (70, 100), (300, 400)];
-        for ((count, memory), (shortest, rarity)) in sizes.into_iter().flat_map(|size| shapes.map(|s| (size, s))) {
+        let patterns = [(0, 12), (3, 2), (20, 12), (70, 100), (300, 400)];
+        for ((count, memory), (shortest, rarity)) in
+            sizes.into_iter().flat_map(|size| patterns.map(|each| (size, each)))
+        {
             let mut record = || {
                 let length = shortest + random.usize(0..40);
                 (0..length).map(|_| if random.u32(..rarity) == 0 { random.u8(..3) } else { 0 }).collect::<Vec<_>>()

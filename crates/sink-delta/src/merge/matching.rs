@@ -90,7 +90,7 @@ fn judge(target: &Target, chunk: &Chunk, contests: &[Contest], live: &RecordBatc
         let row = rows.end - 1;
         let (mut is_retracted, mut offer) = (false, None);
         for (row, rival) in rows.clone().zip(&mut rivals) {
-            let standing = rival_ranks.standing(rival, &live_ranks, index);
+            let standing = rival_ranks.precedence(rival, &live_ranks, index);
             match chunk.op(row) {
                 MergeOp::Retract => is_retracted |= standing.is_same(),
                 _ => offer = Some(standing),

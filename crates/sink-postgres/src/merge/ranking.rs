@@ -6,7 +6,7 @@
 //! In the statements, `t` is the live row, `s` a staged row, and `o` another staged row of the same key.
 
 use deltatap_core::{Error, MergeOp, Result};
-use deltatap_sort::{Ranks, Standing};
+use deltatap_sort::{Precedence, Ranks};
 
 use super::{
     held,
@@ -20,7 +20,7 @@ use crate::{
     types::{Kind, natural},
 };
 
-/// The staged column for a [`Standing`] that was worked out here.
+/// The staged column for a [`Precedence`] that was worked out here.
 pub(super) const STANDING: &str = "_deltatap_standing";
 const TIES_AT_ONCE: usize = 1024;
 
@@ -29,23 +29,23 @@ pub(super) async fn winning_offers(transaction: &Transaction, stage: &Stage<'_>)
     let target = stage.target;
     let leading = leading_columns(target);
     rank_ties(transaction, stage, &leading).await?;
-    let stands = |row: &str, op, test: fn(Standing) -> bool| {
-        let passing = Standing::ALL.into_iter().filter(|&standing| test(standing));
+    let stands = |row: &str, op, test: fn(Precedence) -> bool| {
+        let passing = Precedence::ALL.into_iter().filter(|&standing| test(standing));
         let passing = join(", ", passing.map(|standing| (standing as u8).to_string()));
         format!("{} AND {} IN ({passing})", is(row, &[op]), standing(&leading, row))
     };
-    let succeeded = sibling(stage, &stands("o", MergeOp::Offer, Standing::may_succeed));
-    let lost = format!("{} AND NOT {succeeded}", stands("s", MergeOp::Retract, Standing::is_same));
+    let succeeded = sibling(stage, &stands("o", MergeOp::Offer, Precedence::may_succeed));
+    let lost = format!("{} AND NOT {succeeded}", stands("s", MergeOp::Retract, Precedence::is_same));
     if let Some(key) = stage.first_key(transaction, &lost).await? {
         return Err(Error::history_lost(format!(
             "the source removed the latest row of the key {key}, and the mirror does not have the one before it"
         ))
         .help("set `on_history_lost: resync` to reload the mirror when this happens"));
     }
-    let is_retracted = sibling(stage, &stands("o", MergeOp::Retract, Standing::is_same));
+    let is_retracted = sibling(stage, &stands("o", MergeOp::Retract, Precedence::is_same));
     Ok(format!(
         "({}) OR ({} AND {is_retracted})",
-        stands("s", MergeOp::Offer, Standing::wins),
+        stands("s", MergeOp::Offer, Precedence::wins),
         is("s", &[MergeOp::Offer])
     ))
 }
@@ -73,9 +73,10 @@ fn value(column: &Bound, row: &str) -> String {
     }
 }
 
-/// SQL for the [`Standing`] of `row`. A tie that was not ranked counts as the same row.
+/// SQL for the [`Precedence`] of `row`. A tie that was not ranked counts as the same row.
 fn standing(leading: &[&Bound], row: &str) -> String {
-    let [lower, same, greater] = [Standing::Lower, Standing::Same, Standing::Greater].map(|standing| standing as u8);
+    let [lower, same, greater] =
+        [Precedence::Lower, Precedence::Same, Precedence::Greater].map(|standing| standing as u8);
     let differences = leading.iter().map(|column| {
         let (ours, live) = (value(column, row), value(column, "t"));
         format!(
@@ -113,12 +114,12 @@ async fn rank_ties(transaction: &Transaction, stage: &Stage<'_>, leading: &[&Bou
         if !ties.is_empty() {
             let records: Vec<&[u8]> = ties.iter().flat_map(|tie| [tie.get(1), tie.get(2)]).collect();
             let standings = standings(target, &records)?;
-            let store = |standing: Standing| {
+            let store = |standing: Precedence| {
                 let places = ties.iter().zip(&standings).filter(|(_, found)| **found == standing);
                 let places = join(",", places.map(|(tie, _)| format!("\"{}\"", tie.get::<_, &str>(0))));
                 format!("UPDATE {name} SET {STANDING} = {} WHERE ctid = ANY('{{{places}}}'::tid[])", standing as u8)
             };
-            let found = Standing::ALL.into_iter().filter(|standing| standings.contains(standing));
+            let found = Precedence::ALL.into_iter().filter(|standing| standings.contains(standing));
             transaction.run(&join("; ", found.map(store))).await?;
         }
         // The cursor closes with the transaction.
@@ -129,8 +130,8 @@ async fn rank_ties(transaction: &Transaction, stage: &Stage<'_>, leading: &[&Bou
 }
 
 /// `records` are pairs of a staged row and its live one.
-fn standings(target: &Target, records: &[&[u8]]) -> Result<Vec<Standing>> {
+fn standings(target: &Target, records: &[&[u8]]) -> Result<Vec<Precedence>> {
     let rows = held::decode(target, records)?;
     let ranks = Ranks::new(&rows, &target.layout.order_by, &Vec::from_iter(0..rows.num_columns()))?;
-    Ok((0..records.len()).step_by(2).map(|staged| ranks.standing(staged, &ranks, staged + 1)).collect())
+    Ok((0..records.len()).step_by(2).map(|staged| ranks.precedence(staged, &ranks, staged + 1)).collect())
 }

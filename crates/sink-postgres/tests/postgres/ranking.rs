@@ -53,7 +53,7 @@ async fn assert_same_winners(database: &Database, name: &str, values: &ArrayRef)
     }
     let [live, offered] = [&first, &second].map(|rows| Ranks::new(rows, &[0], &[0, 1, 2]).unwrap());
     let winner =
-        |id: i64| if offered.standing(id as usize, &live, id as usize).wins() { id % count } else { id / count };
+        |id: i64| if offered.precedence(id as usize, &live, id as usize).wins() { id % count } else { id / count };
     let expected: Vec<_> = (0..count * count).map(|id| winner(id).to_string()).collect();
     let held = database.rows(&format!("SELECT picked FROM {name} ORDER BY id")).await;
     assert_eq!(held, expected, "{name}: {}", values.data_type());
