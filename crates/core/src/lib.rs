@@ -13,7 +13,6 @@ pub mod nested;
 mod options;
 mod position;
 pub mod rollup;
-mod secret;
 mod sink;
 mod source;
 pub mod tasks;
@@ -21,13 +20,13 @@ mod units;
 
 pub use cast::strict_cast;
 pub use change::{ChangeType, Rows};
+pub use deltatap_secret::Secret;
 pub use error::{Error, ErrorKind, Result};
 pub use mode::Mode;
 pub use names::{TablePattern, find_column, find_field, nearest, same_name};
 pub use options::{Context, Options, shown_key};
 pub use position::{Cursor, Epoch, PartialBatch, Position, Recipe, StreamId, read_stored};
 pub use rollup::{Aggregate, Tally};
-pub use secret::Secret;
 pub use sink::{
     Accepted, Advance, Appender, AppenderState, Capabilities, Fence, Layout, MergeOp, MicroBatch, Outlet,
     ProgressUpdate, Reader, Receipt, Sink, SinkFactory, Staged, StoredRows, TargetState, ToStoredForm, Write, Writer,

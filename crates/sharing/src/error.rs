@@ -3,7 +3,7 @@ use std::{fmt, time::Duration};
 use deltatap_net::{is_untrusted, root_cause};
 use serde_json::Value;
 
-use crate::{Secret, secret::scrub};
+use crate::{Secret, scrub::scrub};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 

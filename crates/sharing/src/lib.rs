@@ -26,12 +26,13 @@ mod pager;
 mod profile;
 mod query;
 mod reply;
-mod secret;
+mod scrub;
 mod table;
 mod transport;
 pub mod wire;
 
 pub use client::{Client, ClientBuilder};
+pub use deltatap_secret::Secret;
 pub use error::{Error, ErrorKind, Result};
 pub use hints::{Predicate, ValueType};
 pub use limits::MAX_LINE_BYTES;
@@ -39,7 +40,6 @@ pub use name::{TableName, split_address};
 pub use profile::Profile;
 pub use query::{At, Query};
 pub use reply::{FileAction, FileKind, Reply, Versioned};
-pub use secret::Secret;
 pub use transport::RetryPolicy;
 pub use wire::{
     DeletionVector, Format, Metadata, PartitionValues, Protocol, Schema, Share, Table, TemporaryCredentials,

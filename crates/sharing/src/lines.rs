@@ -7,7 +7,7 @@ use crate::{
     Error, ErrorKind, FileAction, FileKind, Format, Metadata, Protocol, Reply, Result, Secret, Versioned,
     client::SERVER,
     limits::{MAX_LINE_BYTES, Taken},
-    secret::scrub,
+    scrub::scrub,
     transport::{Answer, parse_json},
     wire::{self, Capabilities, EndOfStream, Line, MetadataLine, ProtocolLine, QueryStatus},
 };

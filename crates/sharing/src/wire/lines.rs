@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use super::{message, or_default};
+use super::{expose, expose_optional, message, or_default};
 use crate::Secret;
 
 /// A file's partition values by column, or by physical name where columns are mapped.
@@ -105,6 +105,7 @@ message! {
     #[derive(Default)]
     FileLine {
         id: String;
+        #[serde(serialize_with = "expose_optional")]
         url: Secret,
         partition_values: PartitionValues,
         size: u64,
@@ -130,6 +131,7 @@ message! {
 message! {
     DeltaFile {
         /// A signed URL, to be used as it is and never percent-decoded.
+        #[serde(serialize_with = "expose")]
         path: Secret,
         #[serde(default)]
         data_change: bool;
@@ -148,6 +150,7 @@ message! {
         /// `p` for a URL, or `i` for an inline vector.
         storage_type: String,
         /// A signed URL, or the vector in Z85.
+        #[serde(serialize_with = "expose")]
         path_or_inline_dv: Secret,
         size_in_bytes: u32,
         cardinality: u64;
@@ -174,6 +177,7 @@ message! {
     EndOfStream {
         ;
         next_page_token: String,
+        #[serde(serialize_with = "expose_optional")]
         refresh_token: Secret,
         min_url_expiration_timestamp: i64,
         error_message: String,

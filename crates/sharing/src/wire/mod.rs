@@ -1,6 +1,8 @@
 //! The protocol's messages as they travel, for servers as well as this client.
 //!
 //! Unknown fields are ignored, and absent ones are left out instead of being sent as null.
+//!
+//! A [`Secret`] cannot be serialised by itself. Each field that sends one says so, with `serialize_with = "expose"`.
 
 mod capabilities;
 mod lines;
@@ -11,6 +13,9 @@ pub use capabilities::*;
 pub use lines::*;
 pub use listing::*;
 pub use requests::*;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::Secret;
 
 /// Defines a message: fields in camel case, with the optional ones after `;` and without their `Option`.
 macro_rules! message {
@@ -37,6 +42,15 @@ macro_rules! message {
 use message;
 
 /// Reads a null as the type's empty value.
-fn or_default<'de, D: serde::Deserializer<'de>, T: serde::Deserialize<'de> + Default>(json: D) -> Result<T, D::Error> {
-    <Option<T> as serde::Deserialize>::deserialize(json).map(Option::unwrap_or_default)
+fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(json: D) -> Result<T, D::Error> {
+    Option::<T>::deserialize(json).map(Option::unwrap_or_default)
+}
+
+/// Writes a secret's own text, for a field that must carry it to the other side.
+fn expose<S: Serializer>(secret: &Secret, serializer: S) -> Result<S::Ok, S::Error> {
+    secret.expose().serialize(serializer)
+}
+
+fn expose_optional<S: Serializer>(secret: &Option<Secret>, serializer: S) -> Result<S::Ok, S::Error> {
+    secret.as_ref().map(Secret::expose).serialize(serializer)
 }

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Deserializer};
 
-use super::message;
+use super::{expose, expose_optional, message};
 use crate::Secret;
 
 message! {
@@ -19,6 +19,7 @@ message! {
         max_files: u32,
         page_token: String,
         include_refresh_token: bool,
+        #[serde(serialize_with = "expose_optional")]
         refresh_token: Secret,
         idempotency_key: String,
     }
@@ -71,13 +72,25 @@ message! {
 }
 
 message! {
-    AwsCredentials { access_key_id: String, secret_access_key: Secret, session_token: Secret; }
+    AwsCredentials {
+        access_key_id: String,
+        #[serde(serialize_with = "expose")]
+        secret_access_key: Secret,
+        #[serde(serialize_with = "expose")]
+        session_token: Secret;
+    }
 }
 
 message! {
-    AzureSas { sas_token: Secret; }
+    AzureSas {
+        #[serde(serialize_with = "expose")]
+        sas_token: Secret;
+    }
 }
 
 message! {
-    GcpToken { oauth_token: Secret; }
+    GcpToken {
+        #[serde(serialize_with = "expose")]
+        oauth_token: Secret;
+    }
 }

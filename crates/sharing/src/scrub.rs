@@ -1,33 +1,9 @@
-use std::fmt;
+//! Removes secrets from text that a server sent, before the text goes into an error.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use serde::{Deserialize, Serialize};
+use deltatap_secret::{REDACTED, Secret};
 
-const REDACTED: &str = "[redacted]";
 const LONGEST_MESSAGE: usize = 1000;
-
-/// A token or a signed URL. It prints redacted, but serialises as it is, because it must cross the wire.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl<T: Into<String>> From<T> for Secret {
-    fn from(text: T) -> Self {
-        Self(text.into())
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(REDACTED)
-    }
-}
 
 /// Makes a server's text fit for a log: one short line, without `secrets`, logins or the query of any URL.
 pub(crate) fn scrub(text: &str, secrets: &[Secret]) -> String {
