@@ -1,9 +1,11 @@
+//! How long to wait before trying again.
+
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use reqwest::header::{HeaderMap, RETRY_AFTER};
 
-/// A wrong `Retry-After` must not park a stream for days.
+/// The longest `Retry-After` that is obeyed. A wrong one must not stop a stream for days.
 const LONGEST_REQUESTED_WAIT: Duration = Duration::from_secs(15 * 60);
 
 /// Delays that double, with jitter so that clients that failed together do not return together.
@@ -19,7 +21,7 @@ impl Backoff {
         Self { first, longest, failures: 0 }
     }
 
-    /// Counts a failure and says how long to wait, which is at least what the server `requested`.
+    /// Counts a failure and says how long to wait. That is at least what the server `requested`, up to 15 minutes.
     pub fn next_delay(&mut self, requested: Option<Duration>) -> Duration {
         let ceiling = self.first.saturating_mul(2u32.saturating_pow(self.failures)).min(self.longest);
         self.failures = self.failures.saturating_add(1);

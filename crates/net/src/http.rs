@@ -1,3 +1,5 @@
+//! Builds HTTP clients with deltatap's timeouts, proxies and trusted certificates.
+
 use std::{path::Path, sync::Mutex, time::Duration};
 
 use reqwest::{Client, ClientBuilder};
@@ -11,12 +13,13 @@ pub const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The connections kept open to one host may take this fraction of the process's descriptors.
+/// The idle connections to one host may take one in this many of the process's descriptors.
 const IDLE_SHARE: u64 = 16;
 
-/// What callers must have in common to share a client. A connection lives on the runtime that opened it.
+/// Callers with equal keys share a client. The runtime is part of the key, because a connection works only while the
+/// runtime that opened it is running.
 #[derive(PartialEq)]
-struct Sharing {
+struct ClientKey {
     runtime: runtime::Id,
     authorities: Vec<TrustAnchor<'static>>,
 }
@@ -25,17 +28,17 @@ struct Sharing {
 ///
 /// Callers share its connections, so a thousand tables in one bucket do not each keep their own.
 pub fn http_client(ca_file: Option<&Path>) -> Result<Client, SetupError> {
-    static CLIENTS: Mutex<Vec<(Sharing, Client)>> = Mutex::new(Vec::new());
+    static CLIENTS: Mutex<Vec<(ClientKey, Client)>> = Mutex::new(Vec::new());
     let build = || Result::<_, SetupError>::Ok(http_client_builder(ca_file)?.build()?);
     let Ok(runtime) = Handle::try_current() else { return build() };
     let authorities = ca_file.map(read_certificates).transpose()?.map(|store| store.roots).unwrap_or_default();
-    let wanted = Sharing { runtime: runtime.id(), authorities };
+    let key = ClientKey { runtime: runtime.id(), authorities };
     let mut clients = CLIENTS.lock().expect("no panic holds the lock");
-    if let Some((_, client)) = clients.iter().find(|(sharing, _)| *sharing == wanted) {
+    if let Some((_, client)) = clients.iter().find(|(existing, _)| *existing == key) {
         return Ok(client.clone());
     }
     let client = build()?;
-    clients.push((wanted, client.clone()));
+    clients.push((key, client.clone()));
     Ok(client)
 }
 

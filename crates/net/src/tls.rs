@@ -1,3 +1,5 @@
+//! The certificate authorities that TLS clients trust.
+
 use std::{
     fs::File,
     io::Read,

@@ -1,6 +1,7 @@
 //! Builds the S3, Azure and Google stores.
 //!
-//! Credentials in the options are never mixed with those in the environment, which may be another account's.
+//! Invariant: credentials in the options are never mixed with those in the environment, which may belong to another
+//! account. If the options have credentials, the environment may still say where to connect, such as the region.
 
 use std::{env, str::FromStr, sync::Arc, time::Duration};
 
@@ -31,39 +32,41 @@ const AZURE_NAMES: &[&str] = &[
 ];
 const GOOGLE_NAMES: &[&str] = &["service_account", "service_account_key", "application_credentials", "bearer_token"];
 
-/// Short, because the runtime retries whatever still fails.
+/// A store retries only briefly, because the runtime retries whatever still fails.
 const RETRY: RetryConfig = RetryConfig {
     backoff: BackoffConfig { init_backoff: Duration::from_millis(100), max_backoff: Duration::from_secs(2), base: 2.0 },
     max_retries: 3,
     retry_timeout: Duration::from_secs(20),
 };
 
-pub(crate) type Stores = (Arc<dyn ObjectStore>, Arc<dyn Signer>);
+/// One store, seen through both of its traits.
+pub(crate) type StoreAndSigner = (Arc<dyn ObjectStore>, Arc<dyn Signer>);
 
+/// Makes a store use deltatap's HTTP client, instead of building its own.
 #[derive(Debug)]
-struct OurClient(HttpClient);
+struct FixedConnector(HttpClient);
 
-impl HttpConnector for OurClient {
+impl HttpConnector for FixedConnector {
     fn connect(&self, _: &ClientOptions) -> object_store::Result<HttpClient> {
         Ok(self.0.clone())
     }
 }
 
-pub(crate) fn open(url: &Url, options: &StorageOptions, context: &Context) -> Result<Stores> {
+pub(crate) fn open(url: &Url, options: &StorageOptions, context: &Context) -> Result<StoreAndSigner> {
     let client = deltatap_net::http_client(context.ca_file.as_deref())
         .map_err(|cause| Error::config("cannot set up HTTPS").caused_by(cause).help("check `tls.ca_file`"))?;
-    let client = OurClient(HttpClient::new(client));
+    let client = FixedConnector(HttpClient::new(client));
     let built = match url.scheme() {
-        "s3" => s3(url, options)?.with_retry(RETRY).with_http_connector(client).build().map(both),
-        "gs" => google(url, options, context)?.with_retry(RETRY).with_http_connector(client).build().map(both),
-        _ => azure(url, options)?.with_retry(RETRY).with_http_connector(client).build().map(both),
+        "s3" => s3(url, options)?.with_retry(RETRY).with_http_connector(client).build().map(with_signer),
+        "gs" => google(url, options, context)?.with_retry(RETRY).with_http_connector(client).build().map(with_signer),
+        _ => azure(url, options)?.with_retry(RETRY).with_http_connector(client).build().map(with_signer),
     };
     built.map_err(|cause| {
         Error::config(format!("cannot open {url}: {}", safe_text(&cause))).help("check the URL and `storage`")
     })
 }
 
-fn both<S: ObjectStore + Signer>(store: S) -> Stores {
+fn with_signer<S: ObjectStore + Signer>(store: S) -> StoreAndSigner {
     let store = Arc::new(store);
     (store.clone(), store)
 }
@@ -80,8 +83,8 @@ fn s3(url: &Url, options: &StorageOptions) -> Result<AmazonS3Builder> {
     }
     let mut builder = AmazonS3Builder::from_env();
     if settings.iter().any(|(key, _)| *key == S3Key::AccessKeyId) {
-        let place = [S3Key::Region, S3Key::Endpoint, S3Key::S3Endpoint];
-        settings.splice(..0, place.into_iter().filter_map(|key| Some((key, builder.get_config_value(&key)?))));
+        let kept_from_env = [S3Key::Region, S3Key::Endpoint, S3Key::S3Endpoint];
+        settings.splice(..0, kept_from_env.into_iter().filter_map(|key| Some((key, builder.get_config_value(&key)?))));
         builder = AmazonS3Builder::new();
     }
     let builder = settings.into_iter().fold(builder, |builder, (key, value)| builder.with_config(key, value));
@@ -106,49 +109,50 @@ fn google(url: &Url, options: &StorageOptions, context: &Context) -> Result<Goog
 fn azure(url: &Url, options: &StorageOptions) -> Result<MicrosoftAzureBuilder> {
     use AzureKey::{AccessKey, AccountName, ClientSecret, Endpoint, SasKey, Token, UseEmulator};
     let mut settings = Vec::new();
-    let mut connected = None;
+    let mut connection_account = None;
     for (name, value) in options.entries() {
         if matches!(name.as_str(), "connection_string" | "azure_storage_connection_string") {
             let connection = connection_string(value).map_err(|error| error.at(name).at("storage"))?;
             settings.splice(..0, connection.settings);
-            connected = connection.account;
+            connection_account = connection.account;
         } else {
             settings.push((parse_key(&name, AZURE_NAMES)?, value.to_owned()));
         }
     }
     let mut builder = MicrosoftAzureBuilder::from_env();
     if settings.iter().any(|(key, _)| matches!(key, AccessKey | SasKey | Token | ClientSecret | UseEmulator)) {
-        let place = [AccountName, Endpoint, AzureKey::ClientId, AzureKey::AuthorityId, AzureKey::AuthorityHost];
-        settings.splice(..0, place.into_iter().filter_map(|key| Some((key, builder.get_config_value(&key)?))));
+        let kept_from_env = [AccountName, Endpoint, AzureKey::ClientId, AzureKey::AuthorityId, AzureKey::AuthorityHost];
+        settings.splice(..0, kept_from_env.into_iter().filter_map(|key| Some((key, builder.get_config_value(&key)?))));
         builder = MicrosoftAzureBuilder::new();
     } else if let Ok(text) = env::var("AZURE_STORAGE_CONNECTION_STRING") {
         let connection = connection_string(&text).map_err(|error| error.about("AZURE_STORAGE_CONNECTION_STRING"))?;
         settings.splice(..0, connection.settings);
-        connected = connection.account;
+        connection_account = connection.account;
     }
     let builder = settings.into_iter().fold(builder, |builder, (key, value)| builder.with_config(key, value));
-    destination::check_azure(url, &builder, connected)?;
+    destination::check_azure(url, &builder, connection_account)?;
     Ok(builder.with_url(url.as_str()))
 }
 
-struct Connection {
-    /// The account, if the string says for certain.
+/// What an Azure connection string says.
+struct ConnectionString {
+    /// The account, if the string names it or its endpoint shows it. This is never a guess from a custom domain.
     account: Option<String>,
     settings: Vec<(AzureKey, String)>,
 }
 
-fn connection_string(text: &str) -> Result<Connection> {
-    let get = |wanted: &str| {
+fn connection_string(text: &str) -> Result<ConnectionString> {
+    let get = |field: &str| {
         let mut pairs = text.split(';').filter_map(|pair| pair.split_once('='));
-        pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case(wanted)).map(|(_, value)| value.trim().to_owned())
+        pairs.find(|(name, _)| name.trim().eq_ignore_ascii_case(field)).map(|(_, value)| value.trim().to_owned())
     };
     let endpoint = get("BlobEndpoint").map(|url| url.trim_end_matches('/').to_owned()).or_else(|| {
         let protocol = get("DefaultEndpointsProtocol").unwrap_or("https".into());
         Some(format!("{protocol}://{}.blob.{}", get("AccountName")?, get("EndpointSuffix")?))
     });
     // A string with a shared access signature names its account only in the endpoint.
-    let certain = get("AccountName").or_else(|| destination::account_at(endpoint.as_ref()?));
-    let account = certain
+    let certain_account = get("AccountName").or_else(|| destination::account_at(endpoint.as_ref()?));
+    let account = certain_account
         .clone()
         .or_else(|| Some(Url::parse(endpoint.as_ref()?).ok()?.host_str()?.split('.').next()?.to_owned()));
     let emulator = get("UseDevelopmentStorage");
@@ -164,7 +168,7 @@ fn connection_string(text: &str) -> Result<Connection> {
         (AzureKey::UseEmulator, emulator),
     ];
     let settings = settings.into_iter().filter_map(|(key, value)| Some((key, value?))).collect();
-    Ok(Connection { account: certain, settings })
+    Ok(ConnectionString { account: certain_account, settings })
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Refuses settings that would send requests somewhere else than the location says.
+//! Refuses settings that would send requests to another account or bucket than the location names.
 //!
 //! An endpoint overrules the account or the bucket in a URL. `abfss://lake@prod.dfs.core.windows.net` with the endpoint
 //! of the account `dev` would read and write `dev`, while every message said `prod`.
@@ -10,42 +10,50 @@ use object_store::{
 };
 use url::{Host, Url};
 
-/// Its hosts name a region or a workspace, and never a storage account.
+/// Microsoft Fabric's hosts name a region or a workspace, and never a storage account.
 const FABRIC: &str = ".fabric.microsoft.com";
 const EMULATOR_PORT: u16 = 10_000;
 const EMULATOR_ACCOUNT: &str = "devstoreaccount1";
 
-/// `connected` is the account that a connection string is for.
-pub(crate) fn check_azure(url: &Url, builder: &MicrosoftAzureBuilder, connected: Option<String>) -> Result<()> {
+/// Fails if the connection string or the endpoint is for another account than the URL or `account_name` gives.
+/// `connection_account` is the account of the connection string.
+pub(crate) fn check_azure(
+    url: &Url,
+    builder: &MicrosoftAzureBuilder,
+    connection_account: Option<String>,
+) -> Result<()> {
     let setting = |key| builder.get_config_value(&key);
     let host = url.host_str().filter(|_| !url.username().is_empty()).map(str::to_lowercase);
     let endpoint = setting(AzureKey::Endpoint);
-    if host.iter().chain(&endpoint).all(|place| place.contains(FABRIC)) && connected.is_none() {
+    if host.iter().chain(&endpoint).all(|address| address.contains(FABRIC)) && connection_account.is_none() {
         return Ok(());
     }
     let named = host.as_deref().and_then(|host| host.split('.').next()).map(str::to_owned);
     let configured = setting(AzureKey::AccountName);
     let reached = match endpoint {
         _ if is_on(setting(AzureKey::UseEmulator)) => configured.clone().or(Some(EMULATOR_ACCOUNT.into())),
-        Some(endpoint) => account_at(&endpoint).or_else(|| configured.clone().filter(|name| !is_host(name, &endpoint))),
+        Some(endpoint) => {
+            account_at(&endpoint).or_else(|| configured.clone().filter(|name| !is_first_label(name, &endpoint)))
+        }
         None => None,
     };
-    let Some(wanted) = named.or(configured) else { return Ok(()) };
-    match [connected, reached].into_iter().flatten().find(|other| !other.eq_ignore_ascii_case(&wanted)) {
+    let Some(intended) = named.or(configured) else { return Ok(()) };
+    match [connection_account, reached].into_iter().flatten().find(|other| !other.eq_ignore_ascii_case(&intended)) {
         None => Ok(()),
         Some(other) => Err(Error::config(format!(
-            "{url} is in the account `{wanted}`, but the connection string or the endpoint is for `{other}`"
+            "{url} is in the account `{intended}`, but the connection string or the endpoint is for `{other}`"
         ))
         .help("correct the URL, `storage`, or AZURE_STORAGE_CONNECTION_STRING and the other AZURE_* variables")),
     }
 }
 
-/// A connection string with a custom domain names no account, so the first word of its host stands in for one.
-fn is_host(account: &str, endpoint: &str) -> bool {
+/// Whether `account` is the first label of the endpoint's host. A connection string with a custom domain names no
+/// account, so that label was used as one. It says nothing about which account is reached.
+fn is_first_label(account: &str, endpoint: &str) -> bool {
     endpoint.contains(&format!("://{account}."))
 }
 
-/// The account that an endpoint leads to, unless it is a custom domain or a proxy, which do not say.
+/// The account that an endpoint leads to. It is `None` for a custom domain or a proxy, whose URLs do not show one.
 pub(crate) fn account_at(endpoint: &str) -> Option<String> {
     let endpoint = Url::parse(endpoint).ok()?;
     match endpoint.host()? {
@@ -68,12 +76,14 @@ fn is_local(host: &Host<&str>) -> bool {
     }
 }
 
-/// With `virtual_hosted_style_request`, the endpoint alone picks the bucket.
+/// Fails if the endpoint is for another bucket than the URL names. That can happen with
+/// `virtual_hosted_style_request`, where the endpoint alone picks the bucket.
 pub(crate) fn check_s3(url: &Url, builder: &AmazonS3Builder) -> Result<()> {
     let setting = |key| builder.get_config_value(&key);
     let endpoint = setting(S3Key::S3Endpoint).or(setting(S3Key::Endpoint)).and_then(|text| Url::parse(&text).ok());
     let Some(endpoint) = endpoint.filter(|_| is_on(setting(S3Key::VirtualHostedStyleRequest))) else { return Ok(()) };
-    let (bucket, host) = (url.host_str().unwrap_or_default(), endpoint.host_str().unwrap_or_default());
+    let bucket = url.host_str().unwrap_or_default();
+    let host = endpoint.host_str().unwrap_or_default();
     let is_in_host = format!("{host}.").starts_with(&format!("{bucket}."));
     // An access point's host does not say which bucket is behind it.
     if is_in_host || endpoint.path().trim_matches('/') == bucket || host.contains(".s3-accesspoint") {
@@ -83,7 +93,7 @@ pub(crate) fn check_s3(url: &Url, builder: &AmazonS3Builder) -> Result<()> {
         .help("begin the endpoint's host with the bucket's name, or remove `virtual_hosted_style_request`"))
 }
 
-/// As object_store reads a switch.
+/// Whether a boolean option is on, by the same rule that object_store uses.
 fn is_on(setting: Option<String>) -> bool {
     setting.is_some_and(|text| matches!(text.to_lowercase().as_str(), "1" | "true" | "on" | "yes" | "y"))
 }
@@ -97,7 +107,7 @@ mod tests {
     const PROD: &str = "abfss://lake@prod.dfs.core.windows.net/t";
     const KEY: (&str, &str) = ("account_key", "a2V5");
 
-    /// Nothing is contacted.
+    /// The error from opening a location, if any. Nothing is contacted.
     fn refusal(url: &str, options: &[(&str, &str)]) -> Option<String> {
         let options = StorageOptions::from_iter(options.iter().copied());
         Location::open(url, &options, &Context::default()).err().map(|error| error.to_string())

@@ -1,3 +1,7 @@
+//! Turns the errors of object stores into deltatap's, which say whether to retry.
+//!
+//! Invariant: an error never shows a signature or a session token.
+
 use std::{error::Error as StdError, fmt::Display, io};
 
 use deltatap_core::{Error, Result};
@@ -7,16 +11,16 @@ use object_store::{
     client::{HttpError, HttpErrorKind},
 };
 
-/// `None` if `subject` does not exist.
+/// Turns "not found" into `None`, and passes any other error to [`classify`].
 pub fn if_found<T>(subject: impl Display, result: object_store::Result<T>) -> Result<Option<T>> {
     match result {
-        Ok(found) => Ok(Some(found)),
+        Ok(value) => Ok(Some(value)),
         Err(object_store::Error::NotFound { .. }) => Ok(None),
         Err(error) => Err(classify(subject, error)),
     }
 }
 
-/// Turns a store's error about `subject` into ours. The cause is kept only as text, with anything signed cut out.
+/// Turns a store's error about `subject` into ours. The cause is kept only as text, without any signature.
 pub fn classify(subject: impl Display, error: object_store::Error) -> Error {
     let reply = cause::<RetryError>(&error);
     let status = reply.and_then(RetryError::status).map(|status| status.as_u16());
@@ -64,7 +68,8 @@ fn error_code(body: &str) -> Option<&str> {
 
 /// The error and its root cause, without the query string of any URL.
 pub(crate) fn safe_text(error: &object_store::Error) -> String {
-    let (text, root) = (error.to_string(), root_cause(error).to_string());
+    let text = error.to_string();
+    let root = root_cause(error).to_string();
     let text = if text.contains(&root) { text } else { format!("{text}: {root}") };
     text.split_whitespace().filter_map(|word| word.split('?').next()).collect::<Vec<_>>().join(" ")
 }

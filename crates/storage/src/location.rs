@@ -1,3 +1,5 @@
+//! A folder or a file, on the local disk or in an object store.
+
 use std::{fmt, path::PathBuf, sync::Arc};
 
 use deltatap_core::{Context, Error, Result};
@@ -10,11 +12,12 @@ use crate::{StorageOptions, cloud};
 /// A folder or a file: a store, and a prefix within it. It displays without secrets, and is cheap to clone.
 #[derive(Clone)]
 pub struct Location {
-    root: Arc<Root>,
+    root: Arc<StoreRoot>,
     prefix: Path,
 }
 
-struct Root {
+/// A bucket or the local disk, with the options that it was opened with.
+struct StoreRoot {
     /// Such as `s3://bucket`. Empty for the local disk.
     bucket: String,
     store: Arc<dyn ObjectStore>,
@@ -41,19 +44,24 @@ impl Location {
             (true, false) => local_prefix(context.path(text))?,
             (false, _) => parse(path)?,
         };
-        Ok(Self { root: Root::open(bucket, options, context)?, prefix })
+        Ok(Self { root: StoreRoot::open(bucket, options, context)?, prefix })
     }
 
     /// A local folder or file.
     pub fn local(path: impl Into<PathBuf>) -> Result<Self> {
-        let root = Root::open(String::new(), &StorageOptions::default(), &Context::default())?;
+        let root = StoreRoot::open(String::new(), &StorageOptions::default(), &Context::default())?;
         Ok(Self { root, prefix: local_prefix(path.into())? })
     }
 
     /// The top of a store that the caller made, such as one in memory.
     pub fn in_store(store: Arc<dyn ObjectStore>) -> Self {
-        let (options, context) = Default::default();
-        let root = Root { bucket: store.to_string(), store, signer: None, options, context };
+        let root = StoreRoot {
+            bucket: store.to_string(),
+            store,
+            signer: None,
+            options: StorageOptions::default(),
+            context: Context::default(),
+        };
         Self { root: Arc::new(root), prefix: Path::default() }
     }
 
@@ -76,13 +84,14 @@ impl Location {
         self.root.bucket.is_empty().then(|| format!("/{}", self.prefix).into())
     }
 
-    /// What lies at `relative`, which is taken literally and may have several segments.
+    /// The location at `relative` below this one. `relative` may have several segments, and is not percent-decoded.
     pub fn join(&self, relative: &str) -> Result<Self> {
         Ok(Self { root: self.root.clone(), prefix: self.prefix.parts().chain(parse(relative)?.parts()).collect() })
     }
 
-    /// What a percent-encoded URI names, as in a Delta log: a path below this one, or an absolute one. Another bucket
-    /// is opened with the same options, but a cloud location never leads to the local disk.
+    /// The location that a percent-encoded URI names, as in a Delta log. The URI is absolute, or relative to this one.
+    ///
+    /// A URI in another bucket is opened with the same options. A cloud location never leads to the local disk.
     pub fn resolve(&self, uri: &str) -> Result<Self> {
         if !has_scheme(uri) {
             let path = decode(uri)?;
@@ -95,7 +104,7 @@ impl Location {
         let root = match bucket {
             bucket if bucket == self.root.bucket => self.root.clone(),
             bucket if bucket.is_empty() => return Err(Error::failed(format!("{self} refers to a local file, {uri}"))),
-            bucket => Root::open(bucket, &self.root.options, &self.root.context)?,
+            bucket => StoreRoot::open(bucket, &self.root.options, &self.root.context)?,
         };
         Ok(Self { root, prefix: parse(&decode(path)?)? })
     }
@@ -106,7 +115,7 @@ impl Location {
     }
 }
 
-impl Root {
+impl StoreRoot {
     fn open(bucket: String, options: &StorageOptions, context: &Context) -> Result<Arc<Self>> {
         let (store, signer) = if bucket.is_empty() {
             (Arc::new(LocalFileSystem::new().with_fsync(true)) as _, None)
@@ -124,7 +133,7 @@ fn has_scheme(text: &str) -> bool {
         .is_some_and(|(scheme, _)| scheme.len() > 1 && scheme.bytes().all(|b| b.is_ascii_alphanumeric()))
 }
 
-/// The bucket's URL, which is empty for the local disk, and the path.
+/// Splits `s3a://lake/sales` into the bucket `s3://lake` and the path `/sales`. The local disk has an empty bucket.
 fn split(text: &str) -> Result<(String, &str)> {
     let Some((scheme, rest)) = text.split_once(':').filter(|_| has_scheme(text)) else {
         return Ok((String::new(), text));
@@ -167,7 +176,8 @@ fn local_prefix(path: PathBuf) -> Result<Path> {
     let mut resolved = PathBuf::new();
     for component in std::path::absolute(std::path::Path::new(".").join(&path)).map_err(invalid)?.components() {
         if component == std::path::Component::ParentDir {
-            // Stores refuse `..`. A folder that exists may be a link, whose parent is elsewhere.
+            // Stores refuse `..`, so it is resolved here. Links are followed first, because `..` after a link means
+            // the parent of the link's target.
             resolved = resolved.canonicalize().unwrap_or(resolved);
             resolved.pop();
         } else {

@@ -1,3 +1,5 @@
+//! The `storage` section of a pipeline file.
+
 use std::{collections::BTreeMap, str::FromStr};
 
 use deltatap_core::{Error, Result, Secret, nearest, shown_key};
@@ -5,9 +7,9 @@ use object_store::ClientConfigKey;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-/// How to reach a cloud store: object_store's option names, such as `region`, `endpoint`, `access_key_id`,
-/// `account_name` and `service_account`, or an Azure `connection_string`. The usual `AWS_*`, `AZURE_*` and `GOOGLE_*`
-/// environment variables supply the rest.
+/// How to reach a cloud store. The keys are object_store's option names, such as `region`, `endpoint`, `access_key_id`,
+/// `account_name` and `service_account`. Azure also takes a `connection_string`. The usual `AWS_*`, `AZURE_*` and
+/// `GOOGLE_*` environment variables supply the rest.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(transparent)]
 pub struct StorageOptions(BTreeMap<String, Secret>);
@@ -36,7 +38,7 @@ impl<N: Into<String>, V: Into<Secret>> FromIterator<(N, V)> for StorageOptions {
     }
 }
 
-/// Reads an option's name as a key of one kind of store, whose `common` names are offered for a misspelt one.
+/// Reads an option's name as a key of one kind of store. If the name is unknown, the error suggests from `common`.
 pub(crate) fn parse_key<K: FromStr>(name: &str, common: &[&str]) -> Result<K> {
     let refuse = |message: String, help: String| Error::config(message).help(help).at(name).at("storage");
     let bare = ["aws_", "azure_", "google_"].iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(name);

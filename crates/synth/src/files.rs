@@ -41,7 +41,8 @@ pub(crate) fn write_changes(root: &Path, changes: &[Change], extras: usize) -> i
 pub(crate) fn write_deletion_vector(root: &Path, deleted: &RoaringTreemap) -> io::Result<DeletionVector> {
     let mut vector = DELETION_VECTOR_MAGIC.to_le_bytes().to_vec();
     deleted.serialize_into(&mut vector)?;
-    let (id, size) = (Uuid::new_v4(), vector.len() as u32);
+    let id = Uuid::new_v4();
+    let size = vector.len() as u32;
     let stored = [&[1][..], &size.to_be_bytes(), &vector, &crc32fast::hash(&vector).to_be_bytes()].concat();
     fs::write(root.join(format!("deletion_vector_{id}.bin")), stored)?;
     Ok(DeletionVector {

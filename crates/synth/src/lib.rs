@@ -5,6 +5,6 @@ mod order;
 mod table;
 
 pub use self::{
-    order::Order,
-    table::{Change, Features, Orders},
+    order::{Change, Order},
+    table::{Features, Orders},
 };

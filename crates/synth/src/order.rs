@@ -1,7 +1,9 @@
+//! The table's rows, and their Delta schema and Arrow columns.
+
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Decimal128Array, Int64Array, StringArray, TimestampMicrosecondArray};
-use deltatap_core::change::UTC;
+use deltatap_core::{ChangeType, change::UTC};
 use serde_json::json;
 
 const STATUSES: [&str; 4] = ["draft", "placed", "paid", "shipped"];
@@ -16,6 +18,14 @@ pub struct Order {
     pub updated_at: i64,
     /// The value of every added column that existed when the row was written.
     pub extras: Vec<i64>,
+}
+
+/// One row of the change data feed.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Change {
+    pub version: u64,
+    pub kind: ChangeType,
+    pub order: Order,
 }
 
 impl Order {

@@ -10,12 +10,12 @@ use deltatap_core::ChangeType;
 use deltatap_delta_log::{Action, Add, Metadata, Protocol, Remove};
 use roaring::RoaringTreemap;
 
-use crate::{Order, files, order};
+use crate::{Change, Order, files, order};
 
 #[derive(Debug, Clone, Copy)]
 pub struct Features {
     pub change_feed: bool,
-    /// Whether updates and deletes mask rows, rather than rewrite their files.
+    /// Whether updates and deletes mark rows in a deletion vector. Otherwise they rewrite the files.
     pub deletion_vectors: bool,
 }
 
@@ -23,14 +23,9 @@ impl Features {
     pub const CHANGE_FEED: Self = Self { change_feed: true, deletion_vectors: false };
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Change {
-    pub version: u64,
-    pub kind: ChangeType,
-    pub order: Order,
-}
-
-/// A clone is a backup, for [`restore`](Self::restore).
+/// A Delta table of orders on the local disk, with a record of the rows and changes that it should hold.
+///
+/// A clone serves as a backup for [`restore`](Self::restore).
 #[derive(Clone)]
 pub struct Orders {
     root: PathBuf,
@@ -95,8 +90,17 @@ impl Orders {
             Protocol { min_reader_version: 1, min_writer_version: 4, ..Protocol::default() }
         };
         files::write_commit(&root, 0, &[Action::Protocol(protocol), Action::Metadata(metadata.clone())])?;
-        let (random, files, changes) = (fastrand::Rng::with_seed(seed), Vec::new(), Vec::new());
-        Ok(Self { root, features, random, metadata, version: 0, extras: 0, last_id: 0, files, changes })
+        Ok(Self {
+            root,
+            features,
+            random: fastrand::Rng::with_seed(seed),
+            metadata,
+            version: 0,
+            extras: 0,
+            last_id: 0,
+            files: Vec::new(),
+            changes: Vec::new(),
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -129,14 +133,17 @@ impl Orders {
         self.insert(orders)
     }
 
-    /// Appends these very rows, even if their ids are taken.
+    /// Appends exactly these rows, even if other rows have their ids.
     pub fn insert(&mut self, orders: Vec<Order>) -> io::Result<()> {
         self.apply(Vec::new(), orders, Vec::new())
     }
 
     pub fn update(&mut self, count: usize) -> io::Result<()> {
-        let updates = self.pick(count).into_iter().map(|old| (self.order(old.id), old)).map(|(new, old)| (old, new));
-        let updates = updates.collect();
+        let mut updates = Vec::new();
+        for old in self.pick(count) {
+            let new = self.order(old.id);
+            updates.push((old, new));
+        }
         self.apply(Vec::new(), Vec::new(), updates)
     }
 
@@ -145,7 +152,7 @@ impl Orders {
         self.apply(deleted, Vec::new(), Vec::new())
     }
 
-    /// Gives each of some rows the id of the next, and the last a new one.
+    /// Picks `count` rows and shifts their ids along. For example, ids 4, 9 and 2 become 9, 2 and a new id.
     pub fn change_keys(&mut self, count: usize) -> io::Result<()> {
         let old = self.pick(count);
         self.last_id += 1;
