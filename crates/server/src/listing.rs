@@ -1,7 +1,7 @@
 use axum::{Json, extract::Path};
 use deltatap_sharing::{
     Schema, Share, Table,
-    wire::{Listing, ShareReply},
+    wire::{ListPage, ShareReply},
 };
 use serde::Deserialize;
 
@@ -13,7 +13,7 @@ use crate::{
 
 const LARGEST_PAGE: usize = 500;
 
-type Page<T> = Result<Json<Listing<T>>, Failure>;
+type Page<T> = Result<Json<ListPage<T>>, Failure>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -68,7 +68,7 @@ fn list<T>(
     let size = paging.max_results.unwrap_or(usize::MAX).min(LARGEST_PAGE);
     let mut groups = caller.tables(parent)?.chunk_by(|a, b| a.key[..depth] == b.key[..depth]).skip(skipped);
     let items = groups.by_ref().take(size).map(|group| describe(&group[0])).collect();
-    Ok(Json(Listing { items, next_page_token: groups.next().map(|_| (skipped + size).to_string()) }))
+    Ok(Json(ListPage { items, next_page_token: groups.next().map(|_| (skipped + size).to_string()) }))
 }
 
 fn share_of(table: &ServedTable) -> Share {

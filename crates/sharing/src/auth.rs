@@ -1,4 +1,4 @@
-//! Turns a profile into an `Authorization` header, following the file and renewing OAuth tokens.
+//! Turns a profile into an `Authorization` header. It follows changes to the profile's file, and renews OAuth tokens.
 
 use std::{
     sync::{Arc, Mutex},
@@ -13,36 +13,38 @@ use url::Url;
 
 use crate::{
     Error, ErrorKind, Profile, Result, Secret,
-    profile::{Credentials, Grant},
+    profile::{Credentials, OAuthGrant},
     transport::Transport,
 };
 
 const EXPIRY_NOTICE: TimeDelta = TimeDelta::days(7);
 const RENEWAL_MARGIN: Duration = Duration::from_secs(600);
 
-/// The session of the profile as it is now.
-pub(crate) struct Sessions(Mutex<Arc<Session>>);
+/// Reads the profile's file again for every request, and makes a new [`Authenticator`] when it has changed.
+pub(crate) struct ProfileFollower(Mutex<Arc<Authenticator>>);
 
-impl Sessions {
+impl ProfileFollower {
     pub(crate) fn new(profile: Profile) -> Self {
-        Self(Mutex::new(Session::new(profile)))
+        Self(Mutex::new(Authenticator::new(profile)))
     }
 
-    pub(crate) fn current(&self) -> Arc<Session> {
-        let mut session = self.0.lock().expect("no holder panics");
-        // A pipe can be read only once, and a file that is being rewritten leaves the last good profile in use.
-        if let Some(file) = session.profile.file.as_ref().filter(|file| file.is_file())
+    pub(crate) fn current(&self) -> Arc<Authenticator> {
+        let mut current = self.0.lock().expect("no holder panics");
+        // Only a regular file is read again, because a pipe can be read only once. While the file is not valid, as when
+        // it is being rewritten, the last good profile stays in use.
+        if let Some(file) = current.profile.file.as_ref().filter(|file| file.is_file())
             && let Ok(profile) = Profile::from_file(file)
-            && profile != session.profile
+            && profile != current.profile
         {
             tracing::info!(profile = %file.display(), "the profile has changed; using its new contents");
-            *session = Session::new(profile);
+            *current = Authenticator::new(profile);
         }
-        session.clone()
+        current.clone()
     }
 }
 
-pub(crate) struct Session {
+/// Makes the headers for one version of a profile, and caches its OAuth token.
+pub(crate) struct Authenticator {
     pub profile: Profile,
     expiry_warning: std::sync::Once,
     access_token: tokio::sync::Mutex<Option<AccessToken>>,
@@ -56,7 +58,7 @@ struct AccessToken {
 
 pub(crate) struct Authorization {
     pub header: HeaderValue,
-    /// What a server's error message must not repeat.
+    /// The secrets in the header. They are removed from any error message that the server sends back.
     pub secrets: Vec<Secret>,
 }
 
@@ -78,7 +80,7 @@ impl Authorization {
     }
 }
 
-impl Session {
+impl Authenticator {
     fn new(profile: Profile) -> Arc<Self> {
         Arc::new(Self { profile, expiry_warning: std::sync::Once::new(), access_token: Default::default() })
     }
@@ -89,7 +91,7 @@ impl Session {
             Credentials::Bearer(token) => Authorization::bearer(token),
             Credentials::Basic { username, password } => Authorization::basic(username, password),
             Credentials::OAuth { token_endpoint, grant } => {
-                // Held across the exchange, so that concurrent calls share one.
+                // The lock is held while a token is fetched, so concurrent calls wait for that token and share it.
                 let mut cached = self.access_token.lock().await;
                 let access = match cached.take() {
                     Some(access) if access.obtained.elapsed() < access.usable_for => access,
@@ -100,13 +102,13 @@ impl Session {
         }
     }
 
-    /// Drops an OAuth token that the server refused. Returns whether another can be had.
+    /// Drops an OAuth token that the server refused. Returns whether the profile can fetch another.
     pub(crate) async fn forget(&self, refused: &Authorization) -> bool {
         self.access_token.lock().await.take_if(|access| refused.secrets.contains(&access.token));
         matches!(self.profile.credentials, Credentials::OAuth { .. })
     }
 
-    /// Puts the likely reason before a refusal.
+    /// If the server refused the credentials, adds the likely reason to the front of the error's message.
     pub(crate) fn explain(&self, error: Error) -> Error {
         match self.profile.expires_at() {
             Some(expiry) if error.kind() == ErrorKind::Unauthorized && expiry <= Utc::now() => {
@@ -128,15 +130,16 @@ impl Session {
     }
 }
 
-async fn exchange(transport: &Transport, endpoint: &Url, grant: &Grant) -> Result<AccessToken> {
+/// Fetches an access token from the OAuth token endpoint.
+async fn exchange(transport: &Transport, endpoint: &Url, grant: &OAuthGrant) -> Result<AccessToken> {
     let request = transport.http.post(endpoint.clone()).header(ACCEPT, "application/json");
     let (request, secrets) = match grant {
-        Grant::ClientSecret { client_id, secret, scope } => {
+        OAuthGrant::ClientSecret { client_id, secret, scope } => {
             let Authorization { header, secrets } = Authorization::basic(client_id, secret)?;
             let form = [("grant_type", Some("client_credentials")), ("scope", scope.as_deref())];
             (request.header(AUTHORIZATION, header).form(&form), secrets)
         }
-        Grant::Jwt(grant) => {
+        OAuthGrant::Jwt(grant) => {
             let assertion = grant.assertion()?;
             let form =
                 [("grant_type", "urn:ietf:params:oauth:grant-type:jwt-bearer"), ("assertion", assertion.expose())];

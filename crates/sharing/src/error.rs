@@ -1,3 +1,7 @@
+//! The client's errors.
+//!
+//! Invariant: text from a server passes through [`scrub`] before it goes into an error.
+
 use std::{fmt, time::Duration};
 
 use deltatap_net::{is_untrusted, root_cause};
@@ -11,7 +15,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum ErrorKind {
     /// The profile, a table name or another input of the caller's is not valid.
     Invalid,
-    /// The credentials were refused, have expired or do not reach the object.
+    /// The credentials were refused or have expired, or they do not grant what was asked for.
     Unauthorized,
     /// The server answered with any other error: see [`Error::status`] and [`Error::code`].
     Server,
@@ -19,11 +23,11 @@ pub enum ErrorKind {
     Transport,
     /// The server's certificate is not trusted.
     Certificate,
-    /// The server's answer breaks the protocol, or passes a limit of size.
+    /// The server's answer breaks the protocol, or is too large.
     Protocol,
     /// A file's URL has expired or was refused. Repeat the query for a fresh one.
     UrlRefused,
-    /// A file's URL leads nowhere, as it does once the file is vacuumed.
+    /// The file behind a URL does not exist, for example because it was vacuumed.
     FileNotFound,
 }
 
@@ -59,12 +63,12 @@ impl Error {
         self.retry_after
     }
 
-    /// What to do about it, where the kind does not say.
+    /// What the user can do about it. Only some errors have this.
     pub fn remedy(&self) -> Option<&'static str> {
         self.remedy
     }
 
-    /// Whether the server, or a gateway before it, took too long or gave up.
+    /// Whether the server, or a gateway in front of it, took too long or gave up.
     pub(crate) fn took_too_long(&self) -> bool {
         self.timed_out || matches!(self.status, Some(408 | 503 | 504))
     }

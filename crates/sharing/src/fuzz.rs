@@ -1,11 +1,11 @@
-//! Mutated profiles and replies. Nothing is connected to.
+//! Parses mutated profiles and replies, and looks for panics and leaked secrets. No connection is made.
 
 use deltatap_testkit::fuzz::{self, SECRET, accepted};
 use serde_json::json;
 
 use crate::{
     Profile, lines,
-    transport::Answer,
+    transport::IncomingResponse,
     wire::{CAPABILITIES_HEADER, VERSION_HEADER},
 };
 
@@ -21,7 +21,8 @@ fn no_profile_panics_or_shows_its_secret() {
         json!({"type": "oauth_jwt_bearer_private_key_jwt", "auth": auth}),
     ];
     let samples = samples.map(|mut profile| {
-        (profile["shareCredentialsVersion"], profile["endpoint"]) = (2.into(), endpoint.into());
+        profile["shareCredentialsVersion"] = 2.into();
+        profile["endpoint"] = endpoint.into();
         profile.to_string()
     });
     fuzz::text(&samples, 3000, |text| accepted(Profile::from_json_or_file(text, "no-such-folder".as_ref())));
@@ -57,7 +58,7 @@ fn no_reply_panics_or_shows_a_signed_url() {
     fuzz::bytes(&samples, 3000, move |body| {
         let response = axum::http::Response::builder().header(VERSION_HEADER, "3");
         let response = response.header(CAPABILITIES_HEADER, "includeEndStreamAction=true").body(body.to_vec()).unwrap();
-        let answer = Answer { response: response.into() };
+        let answer = IncomingResponse { response: response.into() };
         accepted(runtime.block_on(lines::read(answer, Vec::new(), Default::default())))
     });
 }

@@ -1,3 +1,5 @@
+//! Filters that are sent with a query, as `jsonPredicateHints`.
+
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -37,7 +39,7 @@ impl Predicate {
         match self {
             Self::Column(name, kind) => json!({"op": "column", "name": name, "valueType": kind}),
             Self::Literal(value, kind) => json!({"op": "literal", "value": value, "valueType": kind}),
-            // The protocol wants at least two operands.
+            // The protocol needs at least two operands, so a single one is sent by itself.
             Self::And(operands) | Self::Or(operands) if operands.len() == 1 => operands[0].to_json(),
             Self::And(operands) => node("and", operands),
             Self::Or(operands) => node("or", operands),

@@ -12,7 +12,7 @@ use rustls::pki_types::{PrivateKeyDer, pem::PemObject};
 use serde_json::json;
 use uuid::Uuid;
 
-use crate::{Error, Result, Secret, profile::read_small};
+use crate::{Error, Result, Secret, small_file};
 
 const LIFETIME_SECONDS: i64 = 120;
 
@@ -31,7 +31,8 @@ impl JwtGrant {
     pub(crate) fn assertion(&self) -> Result<Secret> {
         let now = Utc::now().timestamp();
         let header = json!({"alg": self.algorithm, "kid": self.key_id, "typ": "JWT"});
-        // The profile names things from the authorisation server's side: its issuer is this assertion's audience.
+        // The profile's `issuer` is the authorisation server, which issues access tokens. This assertion is addressed
+        // to that server, so `issuer` goes in `aud`.
         let mut claims = json!({
             "iss": self.client_id,
             "aud": self.issuer,
@@ -51,7 +52,7 @@ impl JwtGrant {
     }
 
     fn sign(&self, message: &[u8]) -> Result<Vec<u8>, String> {
-        let pem = read_small(&self.key_file).map_err(|error| error.to_string())?;
+        let pem = small_file::read(&self.key_file).map_err(|error| error.to_string())?;
         let key = PrivateKeyDer::from_pem_slice(&pem).map_err(|_| "it holds no unencrypted PEM key")?;
         let key = key.secret_der();
         match self.algorithm.as_str() {

@@ -3,13 +3,14 @@
 //! A [`Client`] lists what a [`Profile`] grants, answers a [`Query`] with the table's files, and downloads them. Both
 //! response formats arrive as the same [`FileAction`]. Decoding Parquet is left to the caller.
 //!
-//! Passing faults are retried, a reply that was cut short is never taken for a whole one, and neither errors nor
+//! Transient failures are retried. A reply that was cut short is never taken for a whole one. Neither errors nor
 //! `Debug` output hold a token or a signed URL.
 //!
 //! ```no_run
 #![doc = include_str!("../examples/download.rs")]
 //! ```
 
+mod api;
 mod auth;
 mod client;
 mod download;
@@ -22,12 +23,13 @@ mod limits;
 mod lines;
 mod listing;
 mod name;
+mod negotiation;
 mod pager;
 mod profile;
 mod query;
 mod reply;
 mod scrub;
-mod table;
+mod small_file;
 mod transport;
 pub mod wire;
 

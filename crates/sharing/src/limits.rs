@@ -1,24 +1,24 @@
-//! How large a reply may be. It is held in memory whole, so one that never ends must be refused.
+//! How large a reply may be. A whole reply is held in memory, so one that never ends must be refused.
 
 use crate::{Error, ErrorKind, Result};
 
 /// The longest line of a reply, and the longest page of a listing. A schema of 100,000 columns fits.
 pub const MAX_LINE_BYTES: usize = 64 << 20;
 
-/// A line is a file. Two million files of the usual size are hundreds of terabytes.
+/// A reply has a line for each file. Two million files of the usual size are hundreds of terabytes.
 const MAX_LINES: u64 = 2_000_000;
 const MAX_BYTES: u64 = 4 << 30;
 const MAX_PAGES: u64 = 10_000;
 
-/// What a reply has taken so far, over all its pages. A listing's items count as lines.
+/// The size of a reply so far, over all its pages. A listing's items count as lines.
 #[derive(Debug, Clone, Copy, Default)]
-pub(crate) struct Taken {
+pub(crate) struct ReplySize {
     pages: u64,
     lines: u64,
     bytes: u64,
 }
 
-impl Taken {
+impl ReplySize {
     pub(crate) fn add(&mut self, lines: usize, bytes: usize) -> Result<()> {
         self.lines += lines as u64;
         self.bytes += bytes as u64;
@@ -31,7 +31,8 @@ impl Taken {
         Ok(())
     }
 
-    /// Ends the page that was fetched with the token `sent`, and gives the token of the next, if there is one.
+    /// Counts a page that was fetched with the token `sent`, and that ended with the token `received`. Returns the
+    /// token for the next page, if there is one.
     pub(crate) fn next_page(&mut self, sent: Option<String>, received: Option<String>) -> Result<Option<String>> {
         self.pages += 1;
         match received.filter(|token| !token.is_empty()) {
@@ -60,8 +61,9 @@ mod tests {
         for (lines, bytes, whole_pages, limit) in
             [(500_000, 0, 4, "2 million lines"), (1, 1 << 30, 4, "4 GiB"), (0, 0, 9_999, "10000 pages")]
         {
-            let mut taken = Taken::default();
-            let mut page = || taken.add(lines, bytes).and_then(|()| taken.next_page(None, Some("more".into())));
+            let mut reply_size = ReplySize::default();
+            let mut page =
+                || reply_size.add(lines, bytes).and_then(|()| reply_size.next_page(None, Some("more".into())));
             assert!((0..whole_pages).all(|_| page().is_ok()));
             assert!(page().unwrap_err().to_string().contains(limit));
         }

@@ -1,27 +1,33 @@
 //! Reads a reply of JSON lines.
 //!
-//! Invariant: a page is returned only if it is whole, as far as the server lets that be known. A missing file line
-//! would be missing rows.
+//! Invariant: a page that is known to be cut short is never returned, because a missing line would mean missing rows.
+//! If the server gives no way to tell, the page is marked `may_be_cut`.
 
 use crate::{
     Error, ErrorKind, FileAction, FileKind, Format, Metadata, Protocol, Reply, Result, Secret, Versioned,
-    client::SERVER,
-    limits::{MAX_LINE_BYTES, Taken},
+    api::SERVER,
+    limits::{MAX_LINE_BYTES, ReplySize},
     scrub::scrub,
-    transport::{Answer, parse_json},
+    transport::{IncomingResponse, parse_json},
     wire::{self, Capabilities, EndOfStream, Line, MetadataLine, ProtocolLine, QueryStatus},
 };
 
-pub(crate) enum Outcome {
+/// What one response to a query holds.
+pub(crate) enum QueryOutcome {
     /// `may_be_cut` is set if neither a closing line nor a `Content-Length` shows that the page is whole.
-    Page { may_be_cut: bool, reply: Box<Reply>, next_page_token: Option<String>, taken: Taken },
-    /// `is_echoed` says whether the reply's capabilities name `asyncquery`, as the protocol asks.
+    Page { may_be_cut: bool, reply: Box<Reply>, next_page_token: Option<String>, reply_size: ReplySize },
+    /// The server is working on an asynchronous query. `is_echoed` says whether the reply's capabilities name
+    /// `asyncquery`, as the protocol asks.
     Pending { query_id: Option<String>, is_echoed: bool },
 }
 
-/// `taken` is by the pages before this one.
-pub(crate) async fn read(mut answer: Answer, secrets: Vec<Secret>, taken: Taken) -> Result<Outcome> {
-    let mut lines = Lines { taken, ..Lines::default() };
+/// Reads one page. `reply_size` is the size of the pages before it.
+pub(crate) async fn read(
+    mut answer: IncomingResponse,
+    secrets: Vec<Secret>,
+    reply_size: ReplySize,
+) -> Result<QueryOutcome> {
+    let mut page = PageReader { reply_size, ..PageReader::default() };
     let mut partial = Vec::new();
     while let Some(chunk) = answer.chunk().await? {
         for piece in chunk.split_inclusive(|&byte| byte == b'\n') {
@@ -30,35 +36,36 @@ pub(crate) async fn read(mut answer: Answer, secrets: Vec<Secret>, taken: Taken)
                 return Err(Error::protocol(format!("a line is longer than {} MiB", MAX_LINE_BYTES >> 20)));
             }
             if let Some(line) = partial.strip_suffix(b"\n") {
-                lines.push(line)?;
+                page.push(line)?;
                 partial.clear();
             }
         }
     }
     if !partial.is_empty() {
-        lines.push(&partial)?;
+        page.push(&partial)?;
     }
-    lines.finish(&answer, &secrets)
+    page.finish(&answer, &secrets)
 }
 
-pub(crate) fn table_version(answer: &Answer) -> Result<u64> {
+pub(crate) fn table_version(answer: &IncomingResponse) -> Result<u64> {
     let version = answer.header(wire::VERSION_HEADER).and_then(|version| version.parse().ok());
     version.ok_or_else(|| Error::protocol("it has no Delta-Table-Version header"))
 }
 
+/// The lines of a page that have been read so far, by kind.
 #[derive(Default)]
-struct Lines {
+struct PageReader {
     protocols: Vec<ProtocolLine>,
     metadata: Vec<MetadataLine>,
     files: Vec<FileAction>,
     status: Option<QueryStatus>,
     end: Option<EndOfStream>,
-    taken: Taken,
+    reply_size: ReplySize,
 }
 
-impl Lines {
+impl PageReader {
     fn push(&mut self, text: &[u8]) -> Result<()> {
-        self.taken.add(1, text.len())?;
+        self.reply_size.add(1, text.len())?;
         if text.trim_ascii().is_empty() {
             return Ok(());
         }
@@ -81,7 +88,7 @@ impl Lines {
         Ok(())
     }
 
-    fn finish(self, answer: &Answer, secrets: &[Secret]) -> Result<Outcome> {
+    fn finish(self, answer: &IncomingResponse, secrets: &[Secret]) -> Result<QueryOutcome> {
         if let Some(EndOfStream { error_message: Some(message), http_status_error_code, .. }) = &self.end {
             return Err(Error::answered(SERVER, http_status_error_code.unwrap_or(500), message, secrets));
         }
@@ -89,10 +96,10 @@ impl Lines {
         if let Some(status) = self.status {
             return pending(status, capabilities.asynchronous, secrets);
         }
-        let (mut protocols, mut metadata) = (self.protocols.into_iter(), self.metadata.into_iter());
-        let (Some(first_protocol), Some(first)) = (protocols.next(), metadata.next()) else {
-            return Err(Error::cut_short());
-        };
+        let mut protocols = self.protocols.into_iter();
+        let mut metadata = self.metadata.into_iter();
+        let first_protocol = protocols.next().ok_or_else(Error::cut_short)?;
+        let first_metadata = metadata.next().ok_or_else(Error::cut_short)?;
         if capabilities.end_stream_action && self.end.is_none() {
             return Err(Error::cut_short());
         }
@@ -102,12 +109,12 @@ impl Lines {
             version: table_version(answer)?,
             format: if first_protocol.delta_protocol.is_some() { Format::Delta } else { Format::Parquet },
             id_scheme: answer.header(wire::FILE_ID_HEADER).and_then(Format::parse),
-            metadata_version: first.version,
-            size: first.size,
-            num_files: first.num_files,
-            location: first.location.clone(),
+            metadata_version: first_metadata.version,
+            size: first_metadata.size,
+            num_files: first_metadata.num_files,
+            location: first_metadata.location.clone(),
             protocol: protocol_of(first_protocol),
-            metadata: metadata_of(first)?,
+            metadata: metadata_of(first_metadata)?,
             protocol_changes: protocols
                 .map(|line| versioned(line.version, protocol_of(line)))
                 .collect::<Result<_>>()?,
@@ -118,21 +125,21 @@ impl Lines {
             refresh_token: end.refresh_token,
         };
         reply.sort_changes();
-        Ok(Outcome::Page {
+        Ok(QueryOutcome::Page {
             may_be_cut,
             reply: Box::new(reply),
             next_page_token: end.next_page_token,
-            taken: self.taken,
+            reply_size: self.reply_size,
         })
     }
 }
 
-fn pending(status: QueryStatus, is_echoed: bool, secrets: &[Secret]) -> Result<Outcome> {
+fn pending(status: QueryStatus, is_echoed: bool, secrets: &[Secret]) -> Result<QueryOutcome> {
     if status.status.is_some_and(|status| status.eq_ignore_ascii_case("failed")) {
         let reason = scrub(status.message.as_deref().unwrap_or("no reason was given"), secrets);
         return Err(Error::new(ErrorKind::Server, format!("the query failed on {SERVER}: {reason}")));
     }
-    Ok(Outcome::Pending { query_id: status.query_id, is_echoed })
+    Ok(QueryOutcome::Pending { query_id: status.query_id, is_echoed })
 }
 
 fn protocol_of(line: ProtocolLine) -> Protocol {

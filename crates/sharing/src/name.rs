@@ -1,3 +1,5 @@
+//! The names and addresses of shared tables.
+
 use std::{fmt, str::FromStr};
 
 use crate::{Error, Result};
@@ -13,6 +15,11 @@ pub struct TableName {
 impl TableName {
     pub fn new(share: impl Into<String>, schema: impl Into<String>, table: impl Into<String>) -> Self {
         Self { share: share.into(), schema: schema.into(), table: table.into() }
+    }
+
+    /// The path of one of the table's endpoints, as segments that are not yet escaped.
+    pub(crate) fn path<'a>(&'a self, endpoint: &[&'a str]) -> Vec<&'a str> {
+        [&["shares", &self.share, "schemas", &self.schema, "tables", &self.table], endpoint].concat()
     }
 }
 

@@ -1,19 +1,16 @@
-//! Profile files. They are read field by field, because a deserialiser's errors would quote the values.
+//! Reads profiles.
+//!
+//! Invariant: an error never quotes a credential. That is why a profile is read field by field: a deserialiser's errors
+//! would quote the values.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::{Path, PathBuf},
-};
+use std::path::{Path, PathBuf};
 
 use chrono::{DateTime, NaiveDateTime, Utc};
 use serde_json::Value;
 use url::Url;
 
-use crate::{Error, Result, Secret, jwt::JwtGrant};
+use crate::{Error, Result, Secret, jwt::JwtGrant, small_file};
 
-const MAX_PROFILE_BYTES: u64 = 1 << 20;
-const TOO_LARGE: &str = "it is larger than 1 MiB";
 /// The keys whose values are text.
 const TEXT_KEYS: [&str; 15] = [
     "endpoint",
@@ -46,11 +43,11 @@ pub struct Profile {
 pub(crate) enum Credentials {
     Bearer(Secret),
     Basic { username: String, password: Secret },
-    OAuth { token_endpoint: Url, grant: Grant },
+    OAuth { token_endpoint: Url, grant: OAuthGrant },
 }
 
 #[derive(Debug, Clone, PartialEq)]
-pub(crate) enum Grant {
+pub(crate) enum OAuthGrant {
     ClientSecret { client_id: String, secret: Secret, scope: Option<String> },
     Jwt(Box<JwtGrant>),
 }
@@ -59,8 +56,9 @@ impl Profile {
     /// Reads a profile file. A client made from it follows the file when the credentials in it are replaced.
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
-        let bytes = read_small(path).map_err(|error| {
-            // What neither exists nor ends like a file's name may be a token that was put in the path's place.
+        let bytes = small_file::read(path).map_err(|error| {
+            // The path is shown only if it exists or has a short extension. Otherwise it may be a token that someone
+            // gave by mistake.
             if path.exists() || path.extension().is_some_and(|extension| extension.len() <= "share".len()) {
                 return Error::invalid(format!("cannot read the profile {}: {error}", path.display()));
             }
@@ -85,8 +83,8 @@ impl Profile {
         }
     }
 
-    /// Whether `text` was meant as JSON, even if a shell took its quotes. Errors would show it if it passed
-    /// for a path.
+    /// Whether `text` was meant as JSON, even if a shell has removed its quotes. JSON must not be mistaken for a path,
+    /// because errors show paths.
     pub fn is_inline(text: &str) -> bool {
         ['{', '"', ':'].into_iter().filter(|&mark| text.contains(mark)).count() >= 2
     }
@@ -95,13 +93,14 @@ impl Profile {
         &self.endpoint
     }
 
-    /// When the profile says that its bearer token ends. The server has the last word: providers can extend a token.
+    /// When the bearer token expires, according to the profile. It may work for longer: providers can extend a token.
     pub fn expires_at(&self) -> Option<DateTime<Utc>> {
         self.expires_at
     }
 }
 
-/// A value without quotes is the usual fault of a profile that was typed from a manual, so it is named.
+/// The error for `fault`. If a value lacks its quotes, the error says that instead: it is the usual mistake in a
+/// profile that was typed from a manual.
 fn explained(text: &str, fault: String, invalid: impl Fn(String) -> Error) -> Error {
     let is_json = serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}')).is_ok();
     match unquoted_value(text).filter(|_| !is_json) {
@@ -126,14 +125,7 @@ fn unquoted_value(text: &str) -> Option<(&'static str, usize)> {
     Some((key, lowered[..at].lines().count()))
 }
 
-/// Reads a profile or a key.
-pub(crate) fn read_small(path: &Path) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_PROFILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_PROFILE_BYTES { Err(io::Error::other(TOO_LARGE)) } else { Ok(bytes) }
-}
-
-/// Windows PowerShell saves redirected text as UTF-16.
+/// Reads UTF-8, or the UTF-16 in which Windows PowerShell saves redirected text.
 fn decode(bytes: &[u8]) -> Result<String, String> {
     let text = match bytes.strip_prefix(b"\xff\xfe") {
         Some(wide) => char::decode_utf16(wide.as_chunks().0.iter().map(|&pair| u16::from_le_bytes(pair)))
@@ -145,12 +137,12 @@ fn decode(bytes: &[u8]) -> Result<String, String> {
 }
 
 fn parse(text: &str, file: Option<&Path>) -> Result<Profile, String> {
-    if text.len() as u64 > MAX_PROFILE_BYTES {
-        return Err(TOO_LARGE.into());
+    if text.len() as u64 > small_file::MAX_BYTES {
+        return Err(small_file::TOO_LARGE.into());
     }
     let json: Value = serde_json::from_str(text.trim_start_matches('\u{feff}'))
         .map_err(|error| format!("it is not JSON: {error}"))?;
-    let fields = Fields(&json);
+    let fields = ProfileFields(&json);
     match fields.required("shareCredentialsVersion")?.parse::<u32>() {
         Ok(1 | 2) => {}
         Ok(newer @ 3..) => return Err(format!("its version is {newer}, and this release reads 1 and 2; upgrade")),
@@ -162,7 +154,7 @@ fn parse(text: &str, file: Option<&Path>) -> Result<Profile, String> {
     Ok(Profile { endpoint, expires_at, credentials: credentials(fields, folder)?, file: file.map(Path::to_owned) })
 }
 
-fn credentials(fields: Fields, folder: &Path) -> Result<Credentials, String> {
+fn credentials(fields: ProfileFields, folder: &Path) -> Result<Credentials, String> {
     Ok(match fields.optional("type").map(|kind| kind.to_lowercase()).as_deref() {
         None | Some("bearer_token") => Credentials::Bearer(fields.required("bearerToken")?.trim().into()),
         Some("basic") => {
@@ -170,7 +162,7 @@ fn credentials(fields: Fields, folder: &Path) -> Result<Credentials, String> {
         }
         Some("oauth_client_credentials") => Credentials::OAuth {
             token_endpoint: fields.url("tokenEndpoint")?,
-            grant: Grant::ClientSecret {
+            grant: OAuthGrant::ClientSecret {
                 client_id: fields.required("clientId")?,
                 secret: fields.required("clientSecret")?.into(),
                 scope: fields.optional("scope"),
@@ -181,7 +173,7 @@ fn credentials(fields: Fields, folder: &Path) -> Result<Credentials, String> {
             let key = auth.object("privateKey").or_else(|_| fields.object("privateKey"))?;
             Credentials::OAuth {
                 token_endpoint: auth.url("tokenEndpoint")?,
-                grant: Grant::Jwt(Box::new(JwtGrant {
+                grant: OAuthGrant::Jwt(Box::new(JwtGrant {
                     client_id: auth.required("clientId")?,
                     issuer: auth.required("issuer")?,
                     audience: auth.required("audience")?,
@@ -206,16 +198,17 @@ fn parse_time(text: &str) -> Result<DateTime<Utc>, String> {
         .map_err(|_| "`expirationTime` must be a time such as 2030-01-31T00:00:00Z".into())
 }
 
+/// A JSON object of the profile. Its keys match in any letter case.
 #[derive(Clone, Copy)]
-struct Fields<'a>(&'a Value);
+struct ProfileFields<'a>(&'a Value);
 
-impl Fields<'_> {
+impl ProfileFields<'_> {
     fn get(&self, name: &str) -> Option<&Value> {
         self.0.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
 
-    fn object(&self, name: &str) -> Result<Fields<'_>, String> {
-        self.get(name).map(Fields).ok_or_else(|| format!("it has no `{name}`"))
+    fn object(&self, name: &str) -> Result<ProfileFields<'_>, String> {
+        self.get(name).map(ProfileFields).ok_or_else(|| format!("it has no `{name}`"))
     }
 
     fn optional(&self, name: &str) -> Option<String> {

@@ -1,3 +1,5 @@
+//! Describes which files of a table to list, and turns that into a request.
+
 use chrono::{DateTime, SecondsFormat, Utc};
 
 use crate::{
@@ -5,7 +7,7 @@ use crate::{
     wire::{ChangesRequest, QueryRequest},
 };
 
-/// A point in a table's history. All but the latest need a share that includes history.
+/// A point in a table's history. Anything but the latest needs a table that is shared with its history.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum At {
     Latest,
@@ -24,7 +26,7 @@ impl At {
 }
 
 #[derive(Debug, Clone, Copy)]
-pub(crate) enum Scope {
+pub(crate) enum QueryScope {
     Snapshot(At),
     Range { first: u64, last: Option<u64> },
     Changes { first: At, last: At },
@@ -34,7 +36,7 @@ pub(crate) enum Scope {
 #[derive(Debug, Clone)]
 #[must_use]
 pub struct Query {
-    pub(crate) scope: Scope,
+    pub(crate) scope: QueryScope,
     pub(crate) format: Option<Format>,
     pub(crate) id_scheme: Option<Format>,
     pub(crate) fails_fast: bool,
@@ -48,20 +50,21 @@ pub struct Query {
 impl Query {
     /// The files that hold the table's rows.
     pub fn snapshot(at: At) -> Self {
-        Self::new(Scope::Snapshot(at))
+        Self::new(QueryScope::Snapshot(at))
     }
 
-    /// The files that versions `first` to `last` added and removed, compactions aside. Needs no change feed.
+    /// The files that versions `first` to `last` added and removed. Compactions are left out. The table needs no change
+    /// feed.
     pub fn range(first: u64, last: Option<u64>) -> Self {
-        Self::new(Scope::Range { first, last })
+        Self::new(QueryScope::Range { first, last })
     }
 
     /// The change data feed, both ends included. `first` is a version or a timestamp.
     pub fn changes(first: At, last: At) -> Self {
-        Self::new(Scope::Changes { first, last })
+        Self::new(QueryScope::Changes { first, last })
     }
 
-    fn new(scope: Scope) -> Self {
+    fn new(scope: QueryScope) -> Self {
         Self {
             scope,
             format: None,
@@ -90,7 +93,8 @@ impl Query {
         Self { max_files: Some(files), ..self }
     }
 
-    /// Gives up at the first passing fault but a 429, for a caller that would rather ask for less than ask again.
+    /// Does not retry the first request, except after a 429. This suits a caller that would rather try a smaller query
+    /// than the same one again.
     pub fn fail_fast(self) -> Self {
         Self { fails_fast: true, ..self }
     }
@@ -101,12 +105,13 @@ impl Query {
     }
 
     /// Asks for the file ids of this format, whichever format the reply has. [`crate::Reply::id_scheme`] tells whether
-    /// the server knew how.
+    /// the server did so.
     pub fn id_scheme(self, scheme: Format) -> Self {
         Self { id_scheme: Some(scheme), ..self }
     }
 
-    /// Asks for a [`crate::Reply::refresh_token`]. Only a snapshot at [`At::Latest`] has one; repeat any other query.
+    /// Asks for a [`crate::Reply::refresh_token`]. Only a snapshot at [`At::Latest`] has one. To get fresh URLs for
+    /// any other query, repeat it.
     pub fn refreshable(self) -> Self {
         Self { refreshable: true, ..self }
     }
@@ -117,21 +122,21 @@ impl Query {
         Self { refreshable: true, refresh_token: Some(token), ..self }
     }
 
-    /// The last version wanted, where that is known.
+    /// The last version of a range, if the query gives it as a number.
     pub(crate) fn last_version(&self) -> Option<u64> {
         match self.scope {
-            Scope::Snapshot(_) => None,
-            Scope::Range { last, .. } => last,
-            Scope::Changes { last, .. } => last.version(),
+            QueryScope::Snapshot(_) => None,
+            QueryScope::Range { last, .. } => last,
+            QueryScope::Changes { last, .. } => last.version(),
         }
     }
 
-    pub(crate) fn request(&self, page_token: Option<String>) -> Request {
+    pub(crate) fn request(&self, page_token: Option<String>) -> WireRequest {
         let paged = QueryRequest { max_files: self.max_files, page_token, ..Default::default() };
         match self.scope {
-            Scope::Snapshot(at) => {
+            QueryScope::Snapshot(at) => {
                 let refreshable = self.refreshable && at == At::Latest && paged.page_token.is_none();
-                Request::Query(QueryRequest {
+                WireRequest::Query(QueryRequest {
                     version: at.version(),
                     timestamp: at.timestamp(),
                     json_predicate_hints: self.predicate.as_ref().map(|predicate| predicate.to_json().to_string()),
@@ -141,13 +146,13 @@ impl Query {
                     ..paged
                 })
             }
-            Scope::Range { first, last } => Request::Query(QueryRequest {
+            QueryScope::Range { first, last } => WireRequest::Query(QueryRequest {
                 starting_version: Some(first),
                 ending_version: last,
                 include_historical_protocol: Some(true),
                 ..paged
             }),
-            Scope::Changes { first, last } => Request::Changes(ChangesRequest {
+            QueryScope::Changes { first, last } => WireRequest::Changes(ChangesRequest {
                 starting_version: first.version(),
                 starting_timestamp: first.timestamp(),
                 ending_version: last.version(),
@@ -161,7 +166,7 @@ impl Query {
     }
 }
 
-pub(crate) enum Request {
+pub(crate) enum WireRequest {
     Query(QueryRequest),
     Changes(ChangesRequest),
 }

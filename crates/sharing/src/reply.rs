@@ -1,4 +1,4 @@
-//! One shape for the replies of both response formats.
+//! A reply as the caller sees it, which is the same for both response formats.
 
 use crate::{
     DeletionVector, Error, Format, Metadata, PartitionValues, Protocol, Result, Secret,
@@ -17,7 +17,8 @@ pub struct Reply {
     pub protocol: Protocol,
     /// The metadata at `version`.
     pub metadata: Metadata,
-    /// The version that the server says `metadata` is of. It is later than `version` if the server gave its latest.
+    /// The version that `metadata` belongs to, if the server says. It is later than `version` if the server ignored
+    /// the request and gave its latest metadata.
     pub metadata_version: Option<u64>,
     /// Protocol changes in a range, by rising version. Older servers leave them out.
     pub protocol_changes: Vec<Versioned<Protocol>>,
@@ -52,12 +53,12 @@ pub enum FileKind {
 #[derive(Debug, Clone, PartialEq)]
 pub struct FileAction {
     pub kind: FileKind,
-    /// Names the data file, not the action: an add and a remove of one file share it.
+    /// Identifies the data file. An add and a remove of one file have the same id.
     pub id: String,
     pub url: Secret,
     /// In bytes. Only a remove may lack it: see [`crate::Client::file_size`].
     pub size: Option<u64>,
-    /// A null or an empty string is a null. A remove may have none at all, though the table is partitioned.
+    /// An empty string means null. A remove may have no values at all, even in a partitioned table.
     pub partition_values: PartitionValues,
     /// JSON with `numRecords`, `minValues`, `maxValues` and `nullCount`, any of which may be missing.
     pub stats: Option<String>,
@@ -71,31 +72,36 @@ pub struct FileAction {
 }
 
 impl FileAction {
-    /// `kind` is what the line's key says, which a delta-format action overrides.
+    /// In the parquet format, the line's key gives the `kind`. In the delta format, the action inside the line does.
     pub(crate) fn from_line(kind: FileKind, line: FileLine) -> Result<Self> {
-        let (kind, url, size, partition_values, stats, deletion_vector) = match line.delta_single_action {
-            Some(action) => {
-                let (kind, file) = match action {
-                    DeltaAction { add: Some(file), .. } => (FileKind::Add, file),
-                    DeltaAction { remove: Some(file), .. } => (FileKind::Remove, file),
-                    DeltaAction { cdc: Some(file), .. } => (FileKind::Cdc, file),
-                    _ => return Err(Error::protocol("a file is neither added, removed nor a change file")),
-                };
-                (kind, file.path, file.size, file.partition_values, file.stats, file.deletion_vector)
-            }
-            None => {
-                let url = line.url.ok_or_else(|| Error::protocol("a file has no URL"))?;
-                (kind, url, line.size, line.partition_values, line.stats, None)
-            }
+        let Some(action) = line.delta_single_action else {
+            return Ok(Self {
+                kind,
+                id: line.id,
+                url: line.url.ok_or_else(|| Error::protocol("a file has no URL"))?,
+                size: line.size,
+                partition_values: line.partition_values.unwrap_or_default(),
+                stats: line.stats,
+                deletion_vector: None,
+                version: line.version,
+                timestamp: line.timestamp,
+                expires_at: line.expiration_timestamp,
+            });
+        };
+        let (kind, file) = match action {
+            DeltaAction { add: Some(file), .. } => (FileKind::Add, file),
+            DeltaAction { remove: Some(file), .. } => (FileKind::Remove, file),
+            DeltaAction { cdc: Some(file), .. } => (FileKind::Cdc, file),
+            _ => return Err(Error::protocol("a file is neither added, removed nor a change file")),
         };
         Ok(Self {
             kind,
             id: line.id,
-            url,
-            size,
-            partition_values: partition_values.unwrap_or_default(),
-            stats,
-            deletion_vector,
+            url: file.path,
+            size: file.size,
+            partition_values: file.partition_values.unwrap_or_default(),
+            stats: file.stats,
+            deletion_vector: file.deletion_vector,
             version: line.version,
             timestamp: line.timestamp,
             expires_at: line.expiration_timestamp,
@@ -122,7 +128,7 @@ impl Reply {
         self.metadata_changes.dedup();
     }
 
-    /// Servers may take the end of a range as a hint.
+    /// Drops the versions after `last`. Some servers treat the end of a range as a hint, and send more.
     pub(crate) fn drop_after(&mut self, last: u64) {
         self.files.retain(|file| file.version <= Some(last));
         self.protocol_changes.retain(|change| change.version <= last);

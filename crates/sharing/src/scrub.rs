@@ -5,7 +5,7 @@ use deltatap_secret::{REDACTED, Secret};
 
 const LONGEST_MESSAGE: usize = 1000;
 
-/// Makes a server's text fit for a log: one short line, without `secrets`, logins or the query of any URL.
+/// Turns a server's text into one short line for a log. It redacts `secrets`, basic logins and the query of any URL.
 pub(crate) fn scrub(text: &str, secrets: &[Secret]) -> String {
     let secrets = secrets.iter().map(Secret::expose).filter(|secret| !secret.is_empty());
     let text = secrets.fold(text.to_owned(), |text, secret| text.replace(secret, REDACTED));
@@ -20,7 +20,8 @@ pub(crate) fn scrub(text: &str, secrets: &[Secret]) -> String {
     words.collect::<Vec<_>>().join(" ").chars().take(LONGEST_MESSAGE).collect()
 }
 
-/// The `user:password` in Base64 that `text` starts with. Only the HTTP client knows a proxy's.
+/// The `user:password` in Base64 that `text` starts with, if any. A proxy's login has to be recognised by its form,
+/// because only the HTTP client knows it.
 fn encoded_login(text: &str) -> Option<&str> {
     let encoded = text.split(|c: char| !c.is_ascii_alphanumeric() && !"+/=".contains(c)).next()?;
     BASE64_STANDARD.decode(encoded).ok()?.contains(&b':').then_some(encoded)

@@ -1,4 +1,4 @@
-//! HTTP with retries.
+//! Sends HTTP requests, and retries those that fail for a transient reason.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::{Error, MAX_LINE_BYTES, Result, Secret};
 
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
-/// How a call meets passing faults. Delays double and are jittered, and a longer `Retry-After` is obeyed.
+/// How a call retries transient failures. Delays double and are jittered, and a longer `Retry-After` is obeyed.
 #[derive(Debug, Clone, Copy)]
 pub struct RetryPolicy {
     /// Attempts after the first.
@@ -33,7 +33,7 @@ pub(crate) struct Retries {
 }
 
 impl Retries {
-    /// Waits until the next attempt is due, or gives `error` back if there is to be none.
+    /// Waits until the next attempt is due, or returns `error` if it is not transient or no retries are left.
     pub(crate) async fn wait(&mut self, error: Error) -> Result<()> {
         if !error.is_transient() || self.backoff.failures() >= self.allowed {
             return Err(error);
@@ -65,9 +65,15 @@ impl Transport {
         }
     }
 
-    /// One attempt that must succeed. `secrets` are kept out of the error.
-    pub(crate) async fn send(&self, request: RequestBuilder, peer: &str, secrets: &[Secret]) -> Result<Answer> {
-        let answer = Answer::to(request).await?;
+    /// Sends a request once. A status that is not a success becomes an error, which names `peer` and holds none of
+    /// the `secrets`.
+    pub(crate) async fn send(
+        &self,
+        request: RequestBuilder,
+        peer: &str,
+        secrets: &[Secret],
+    ) -> Result<IncomingResponse> {
+        let answer = IncomingResponse::to(request).await?;
         let status = answer.response.status();
         if status.is_success() {
             return Ok(answer);
@@ -79,12 +85,12 @@ impl Transport {
 }
 
 /// A response whose body is still to be read.
-pub(crate) struct Answer {
+pub(crate) struct IncomingResponse {
     pub response: Response,
 }
 
-impl Answer {
-    /// One attempt, whatever status it gets.
+impl IncomingResponse {
+    /// Sends a request once, and returns the response whatever its status is.
     pub(crate) async fn to(request: RequestBuilder) -> Result<Self> {
         Ok(Self { response: request.send().await.map_err(Error::from_http)? })
     }

@@ -1,3 +1,5 @@
+//! The headers with which a client and a server agree on the form of a reply.
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -32,7 +34,7 @@ impl Format {
 /// What a client accepts, or what a server chose.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Capabilities {
-    /// None means the parquet format.
+    /// An empty list means the parquet format.
     pub formats: Vec<Format>,
     /// In lower case.
     pub reader_features: Vec<String>,

@@ -1,3 +1,5 @@
+//! The lines of a reply to a query, or to a request for metadata or changes.
+
 use std::collections::BTreeMap;
 
 use super::{expose, expose_optional, message, or_default};

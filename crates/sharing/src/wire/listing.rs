@@ -1,3 +1,5 @@
+//! The replies that list shares, schemas and tables.
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +10,7 @@ use crate::TableName;
 /// One page of a listing.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", bound(deserialize = "T: Deserialize<'de>"))]
-pub struct Listing<T> {
+pub struct ListPage<T> {
     #[serde(default = "Vec::new", deserialize_with = "or_default")]
     pub items: Vec<T>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -41,11 +43,12 @@ message! {
         schema: String,
         share: String;
         share_id: String,
-        /// The listing's own id, which may outlive the table. [`crate::Metadata::id`] does not.
+        /// The server's id for this entry. It may stay the same when the table is made again, unlike
+        /// [`crate::Metadata::id`].
         id: String,
         location: String,
         auxiliary_locations: Vec<String>,
-        /// `url` for signed URLs and `dir` for temporary credentials. None means `url` alone.
+        /// `url` for signed URLs and `dir` for temporary credentials. If absent, only `url` is offered.
         access_modes: Vec<String>,
     }
 }

@@ -1,4 +1,4 @@
-//! The protocol's messages as they travel, for servers as well as this client.
+//! The protocol's messages, exactly as they are sent. A server can use them as well as this client.
 //!
 //! Unknown fields are ignored, and absent ones are left out instead of being sent as null.
 //!
@@ -17,7 +17,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::Secret;
 
-/// Defines a message: fields in camel case, with the optional ones after `;` and without their `Option`.
+/// Defines a message, whose fields are sent in camel case. The fields after the `;` are optional, and the macro wraps
+/// their types in `Option`. For example, `Share { name: String; id: String }` has an `id: Option<String>`.
 macro_rules! message {
     (
         $(#[$attribute:meta])*

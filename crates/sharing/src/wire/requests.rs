@@ -1,3 +1,5 @@
+//! The bodies and parameters of requests, error replies, and temporary credentials.
+
 use serde::{Deserialize, Deserializer};
 
 use super::{expose, expose_optional, message};
@@ -42,7 +44,7 @@ message! {
     }
 }
 
-/// The Python client writes `True`.
+/// Reads a boolean in any letter case, because the Python client writes `True`.
 fn flag<'de, D: Deserializer<'de>>(parameter: D) -> Result<bool, D::Error> {
     String::deserialize(parameter)?.to_lowercase().parse().map_err(serde::de::Error::custom)
 }
