@@ -1,79 +1,87 @@
 //! Turns a request's token into what it may read.
 //!
-//! Invariant: a request reaches a table only through a [`Caller`], which takes a live token, or by a signed URL.
+//! Invariant: a request reaches a table in only two ways. One is through a [`Caller`], which needs a token that has
+//! neither expired nor been revoked. The other is by a signed URL.
 
 use std::sync::Arc;
 
 use axum::{
-    extract::{FromRequestParts, Path},
+    extract::{FromRef, FromRequestParts, Path},
     http::{header::AUTHORIZATION, request::Parts},
 };
 
-use crate::{audit::Notes, catalog::Pass, failure::Failure, service::App, signing::expiry, table::ServedTable};
+use crate::{
+    audit::AuditDetails,
+    catalog::{LiveCatalog, TokenHolder},
+    failure::Failure,
+    table::ServedTable,
+};
 
-/// The holder of a live token.
+/// The sender of a request whose token is valid.
 pub(crate) struct Caller {
-    pass: Arc<Pass>,
+    holder: Arc<TokenHolder>,
 }
 
 impl Caller {
-    /// The tables under a share, a schema or a full name, in any letter case. No names mean all tables.
+    /// The caller's tables whose names start with `names`, in any letter case.
+    ///
+    /// For example, `["sales", "eu"]` gives that schema's tables, and fails if the caller has none there. An empty list
+    /// gives all of the caller's tables, and never fails.
     pub(crate) fn tables(&self, names: &[&str]) -> Result<&[Arc<ServedTable>], Failure> {
-        let wanted: Vec<_> = names.iter().map(|name| name.to_lowercase()).collect();
-        let tables = &self.pass.tables;
-        let rest = &tables[tables.partition_point(|table| table.key[..] < wanted[..])..];
-        match rest.partition_point(|table| table.key.starts_with(&wanted)) {
+        let prefix: Vec<_> = names.iter().map(|name| name.to_lowercase()).collect();
+        let tables = &self.holder.tables;
+        let rest = &tables[tables.partition_point(|table| table.key[..] < prefix[..])..];
+        match rest.partition_point(|table| table.key.starts_with(&prefix)) {
             0 if !names.is_empty() => Err(Failure::not_found(names.join("."))),
             count => Ok(&rest[..count]),
         }
     }
 }
 
-impl FromRequestParts<Arc<App>> for Caller {
+impl<S: Sync> FromRequestParts<S> for Caller
+where
+    LiveCatalog: FromRef<S>,
+{
     type Rejection = Failure;
 
-    async fn from_request_parts(request: &mut Parts, app: &Arc<App>) -> Result<Self, Failure> {
-        let catalog = app.catalog()?;
+    async fn from_request_parts(request: &mut Parts, state: &S) -> Result<Self, Failure> {
+        let catalog = LiveCatalog::from_ref(state).current()?;
         let credentials = request.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         let bearer = credentials.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
-        let pass = bearer.and_then(|(_, token)| catalog.pass_for(token));
-        let pass = pass.ok_or_else(|| Failure::unauthenticated("missing or wrong"))?;
-        Notes::of(&request.extensions).caller(&pass);
-        match pass.token.ended() {
+        let holder = bearer.and_then(|(_, token)| catalog.holder_of(token));
+        let holder = holder.ok_or_else(|| Failure::unauthenticated("missing or wrong"))?;
+        AuditDetails::of(&request.extensions).set_holder(&holder);
+        match holder.token.ended() {
             Some(reason) => Err(Failure::unauthenticated(reason)),
-            None => Ok(Self { pass }),
+            None => Ok(Self { holder }),
         }
     }
 }
 
-/// The table in a request's path, which its caller may read.
-#[derive(Clone)]
-pub(crate) struct Granted {
-    pub app: Arc<App>,
-    pub pass: Arc<Pass>,
+/// The table that a request's path names, once it is certain that the caller may read it.
+pub(crate) struct GrantedTable {
+    pub holder: Arc<TokenHolder>,
     pub table: Arc<ServedTable>,
 }
 
-impl Granted {
-    /// What page and refresh tokens are tied to, so that they open nothing for another recipient or table.
-    pub(crate) fn scope(&self) -> (String, String) {
-        (self.pass.recipient.clone(), self.table.id.clone())
-    }
-
-    /// When a URL that is signed now ends, which is never after the token does.
-    pub(crate) fn url_expiry(&self) -> i64 {
-        let token_expiry = self.pass.token.expires_at.map_or(i64::MAX, |time| time.timestamp_millis());
-        expiry(self.app.settings.url_lifetime).min(token_expiry)
+impl GrantedTable {
+    /// The recipient and the table. Page and refresh tokens are signed with these, so they work for no other.
+    pub(crate) fn scope(&self) -> (&str, &str) {
+        (&self.holder.recipient, &self.table.id)
     }
 }
 
-impl FromRequestParts<Arc<App>> for Granted {
+impl<S: Send + Sync> FromRequestParts<S> for GrantedTable
+where
+    LiveCatalog: FromRef<S>,
+{
     type Rejection = Failure;
 
-    async fn from_request_parts(request: &mut Parts, app: &Arc<App>) -> Result<Self, Failure> {
-        let caller = Caller::from_request_parts(request, app).await?;
+    async fn from_request_parts(request: &mut Parts, state: &S) -> Result<Self, Failure> {
+        let caller = Caller::from_request_parts(request, state).await?;
         let Path((share, schema, table)) =
-            Path::<(String, String, String)>::from_request_parts(request, app).await.map_err(Failure::malformed)?;
-        Ok(Self { table: caller.tables(&[&share, &schema, &table])?[0].clone(), app: app.clone(), pass: caller.pass })
+            Path::<(String, String, String)>::from_request_parts(request, state).await.map_err(Failure::malformed)?;
+        let table = caller.tables(&[&share, &schema, &table])?[0].clone();
+        Ok(Self { holder: caller.holder, table })
     }
 }

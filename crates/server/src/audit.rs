@@ -1,7 +1,7 @@
-//! One line of JSON for every request.
+//! The audit log, which has one line of JSON for every request.
 //!
-//! Invariant: no reply leaves before its line is written, and no line holds a header or a URL's query, where tokens
-//! and signatures travel.
+//! Invariant: no reply is sent before its line is written. No line holds a header or a URL's query, because tokens and
+//! signatures travel in those.
 
 use std::{
     fs::OpenOptions,
@@ -24,14 +24,15 @@ use deltatap_sharing::{TableName, wire::VERSION_HEADER};
 use serde_json::{Value, json};
 
 use crate::{
-    catalog::Pass,
+    catalog::TokenHolder,
     failure::{ErrorCode, Failure},
-    service::App,
 };
 
-/// Three names of the protocol's greatest length. Strangers choose them too.
+/// Enough for three names of the protocol's greatest length. A caller with no token chooses these names too, so they
+/// need a limit.
 const LONGEST_OBJECT: usize = 3 * 256;
 
+/// Where the lines go: a file, or standard output.
 #[derive(Debug, Clone)]
 pub struct AuditLog(Option<PathBuf>);
 
@@ -58,49 +59,57 @@ impl AuditLog {
     }
 }
 
-/// What only a request's handler finds out.
+/// The parts of a request's line that only its handler finds out. The handler sets them, and [`record`] reads them.
 #[derive(Default)]
-pub(crate) struct Notes {
-    pass: OnceLock<Arc<Pass>>,
-    download: OnceLock<(String, String)>,
+pub(crate) struct AuditDetails {
+    holder: OnceLock<Arc<TokenHolder>>,
+    download: OnceLock<DownloadedFile>,
 }
 
-impl Notes {
+struct DownloadedFile {
+    table: String,
+    path: String,
+}
+
+impl AuditDetails {
+    /// If the server keeps no audit log, this gives details that nobody reads.
     pub(crate) fn of(request: &Extensions) -> Arc<Self> {
         request.get().cloned().unwrap_or_default()
     }
 
-    pub(crate) fn caller(&self, pass: &Arc<Pass>) {
-        self.pass.get_or_init(|| pass.clone());
+    pub(crate) fn set_holder(&self, holder: &Arc<TokenHolder>) {
+        self.holder.get_or_init(|| holder.clone());
     }
 
-    pub(crate) fn download(&self, table: &TableName, file: &str) {
-        self.download.get_or_init(|| (table.to_string(), file.to_owned()));
+    pub(crate) fn set_download(&self, table: &TableName, path: &str) {
+        self.download.get_or_init(|| DownloadedFile { table: table.to_string(), path: path.to_owned() });
     }
 }
 
+/// Runs a request's handler, and then writes the request's line. If that fails, the client gets an error instead of
+/// the reply.
 pub(crate) async fn record(
-    State((app, action)): State<(Arc<App>, &'static str)>,
+    State((log, action)): State<(AuditLog, &'static str)>,
     ConnectInfo(peer): ConnectInfo<SocketAddr>,
     path: Result<RawPathParams, RawPathParamsRejection>,
     mut request: Request,
     next: Next,
 ) -> Response {
-    let Some(log) = app.settings.audit_log.clone() else { return next.run(request).await };
-    let notes = Arc::new(Notes::default());
-    request.extensions_mut().insert(notes.clone());
+    let details = Arc::new(AuditDetails::default());
+    request.extensions_mut().insert(details.clone());
     let response = next.run(request).await;
 
-    let (pass, (table, file)) = (notes.pass.get(), notes.download.get().cloned().unzip());
+    let holder = details.holder.get();
+    let download = details.download.get();
     let version = response.headers().get(VERSION_HEADER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
     let mut line = json!({
         "time": Utc::now().to_rfc3339_opts(SecondsFormat::Millis, true),
         "client": peer.ip(),
-        "recipient": pass.map(|pass| &pass.recipient),
-        "token_id": pass.map(|pass| &pass.id),
+        "recipient": holder.map(|holder| &holder.recipient),
+        "token_id": holder.map(|holder| &holder.token_id),
         "action": action,
-        "object": table.or_else(|| named_in(&path.ok()?)),
-        "file": file,
+        "object": download.map(|file| file.table.clone()).or_else(|| object_in(&path.ok()?)),
+        "file": download.map(|file| &file.path),
         "version": version,
         "status": response.status().as_u16(),
         "error": response.extensions().get().map(|ErrorCode(code)| code),
@@ -118,8 +127,8 @@ pub(crate) async fn record(
     }
 }
 
-/// The share, schema or table in a request's path.
-fn named_in(path: &RawPathParams) -> Option<String> {
+/// The share, schema or table that a request's path names, such as `sales.eu`.
+fn object_in(path: &RawPathParams) -> Option<String> {
     let names = path.iter().filter(|(part, _)| matches!(*part, "share" | "schema" | "table"));
     let names: Vec<_> = names.map(|(_, name)| name).collect();
     (!names.is_empty()).then(|| names.join(".").chars().take(LONGEST_OBJECT).collect())

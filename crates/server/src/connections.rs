@@ -1,4 +1,4 @@
-//! Accepts connections, and bounds what a slow or silent client can hold.
+//! Accepts connections. It limits how many are open, and how long a slow or silent client can keep one.
 
 use std::{net::SocketAddr, pin::pin, sync::Arc, time::Duration};
 
@@ -31,12 +31,12 @@ pub struct Listener {
     address: SocketAddr,
 }
 
-/// What a [`Listener`] serves, and on what terms.
+/// The routes that a [`Listener`] serves, and the limits on its clients.
 #[derive(Clone)]
 pub struct Site {
     pub router: Router,
     pub tls: Option<Tls>,
-    /// Further clients wait in the system's queue.
+    /// Clients beyond this many wait in the system's queue.
     pub max_connections: usize,
     /// How long a client may take to send a request's head, or may leave a reply unread.
     pub client_timeout: Duration,
@@ -56,21 +56,22 @@ impl Listener {
         self.address
     }
 
-    /// Serves until `stop`, and then until the requests in progress are answered.
+    /// Accepts connections until `stop` is cancelled. Returns once the requests in progress are answered.
     pub async fn serve(mut self, site: Site, stop: CancellationToken) {
-        let (open, places) = (TaskTracker::new(), Arc::new(Semaphore::new(site.max_connections)));
-        while let Some(place) = stop.run_until_cancelled(places.clone().acquire_owned()).await
+        let connections = TaskTracker::new();
+        let permits = Arc::new(Semaphore::new(site.max_connections));
+        while let Some(permit) = stop.run_until_cancelled(permits.clone().acquire_owned()).await
             && let Some((socket, peer)) = stop.run_until_cancelled(serve::Listener::accept(&mut self.socket)).await
         {
             let connection = Connection { peer, site: site.clone(), stop: stop.clone() };
-            open.spawn(async move {
+            connections.spawn(async move {
                 connection.serve(socket).await;
-                drop(place);
+                drop(permit);
             });
         }
         drop(self);
-        open.close();
-        open.wait().await;
+        connections.close();
+        connections.wait().await;
     }
 }
 
@@ -82,14 +83,14 @@ struct Connection {
 
 impl Connection {
     async fn serve(self, socket: TcpStream) {
-        let patience = self.site.client_timeout;
+        let client_timeout = self.site.client_timeout;
         // This fails only for a connection that is already gone.
         drop(socket.set_nodelay(true));
         let mut socket = TimeoutWriter::new(socket);
-        socket.set_timeout(Some(patience));
+        socket.set_timeout(Some(client_timeout));
         let socket = Box::pin(socket);
         let Some(Tls(acceptor)) = &self.site.tls else { return self.answer(socket).await };
-        match self.stop.run_until_cancelled(timeout(patience, acceptor.accept(socket))).await {
+        match self.stop.run_until_cancelled(timeout(client_timeout, acceptor.accept(socket))).await {
             Some(Ok(Ok(secured))) => self.answer(secured).await,
             Some(Ok(Err(error))) => tracing::debug!(%error, peer = %self.peer, "a TLS handshake failed"),
             Some(Err(_)) | None => {}
@@ -97,7 +98,8 @@ impl Connection {
     }
 
     async fn answer(&self, socket: impl AsyncRead + AsyncWrite + Unpin + 'static) {
-        let (router, peer) = (TowerToHyperService::new(self.site.router.clone()), self.peer);
+        let router = TowerToHyperService::new(self.site.router.clone());
+        let peer = self.peer;
         let service = service_fn(move |mut request: Request<_>| {
             request.extensions_mut().insert(ConnectInfo(peer));
             router.call(request)

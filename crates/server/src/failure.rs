@@ -4,14 +4,13 @@ use std::fmt::Display;
 
 use axum::{
     Extension, Json,
-    extract::{FromRequestParts, Query},
-    http::{StatusCode, request::Parts},
+    http::StatusCode,
     response::{IntoResponse, Response},
 };
 use deltatap_core::{Error, ErrorKind};
 use deltatap_sharing::wire::ErrorReply;
-use serde::de::DeserializeOwned;
 
+/// The reply to a request that cannot be answered. The client sees all of it.
 #[derive(Debug)]
 pub(crate) struct Failure {
     status: StatusCode,
@@ -70,7 +69,7 @@ impl Failure {
     }
 }
 
-/// The details go to the provider's log alone, because they tell where tables are stored.
+/// The error's own text goes only to the server's log, because it shows where tables are stored.
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         tracing::warn!(%error, help = error.remedy(), "cannot answer a request");
@@ -82,7 +81,7 @@ impl From<Error> for Failure {
     }
 }
 
-/// Goes with a refusal, for the audit log.
+/// A failure's code. It is attached to the response so that the audit log can read it.
 #[derive(Clone, Copy)]
 pub(crate) struct ErrorCode(pub &'static str);
 
@@ -90,16 +89,5 @@ impl IntoResponse for Failure {
     fn into_response(self) -> Response {
         let reply = ErrorReply { error_code: self.code.into(), message: self.message };
         (self.status, Extension(ErrorCode(self.code)), Json(reply)).into_response()
-    }
-}
-
-/// A request's query parameters, refused in the protocol's own shape if they do not parse.
-pub(crate) struct Parameters<T>(pub T);
-
-impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Parameters<T> {
-    type Rejection = Failure;
-
-    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Failure> {
-        Query::try_from_uri(&request.uri).map(|Query(parameters)| Self(parameters)).map_err(Failure::invalid)
     }
 }

@@ -1,9 +1,6 @@
 //! What a client can read, and the response format that follows from it.
 
-use axum::{
-    extract::FromRequestParts,
-    http::{header::HOST, request::Parts},
-};
+use axum::http::{HeaderMap, header::HOST};
 use deltatap_delta_log::{ColumnMapping, Header};
 use deltatap_sharing::{
     Format,
@@ -13,18 +10,17 @@ use deltatap_sharing::{
 use crate::failure::Failure;
 
 /// What a request's headers ask of the reply.
-pub(crate) struct Wishes {
+pub(crate) struct ClientPreferences {
     pub capabilities: Capabilities,
+    /// The format whose file ids the client wants, whichever format the reply has.
     pub id_scheme: Option<Format>,
     /// The name under which the client reached this server.
     pub host: String,
 }
 
-impl<S: Sync> FromRequestParts<S> for Wishes {
-    type Rejection = Failure;
-
-    async fn from_request_parts(request: &mut Parts, _: &S) -> Result<Self, Failure> {
-        let header = |name: &str| request.headers.get(name).and_then(|value| value.to_str().ok());
+impl ClientPreferences {
+    pub(crate) fn from_headers(headers: &HeaderMap) -> Result<Self, Failure> {
+        let header = |name: &str| headers.get(name).and_then(|value| value.to_str().ok());
         let id_scheme = |name| Format::parse(name).ok_or(Failure::invalid("fileidhash must be parquet or delta"));
         Ok(Self {
             capabilities: Capabilities::parse(header(CAPABILITIES_HEADER).unwrap_or_default()),
@@ -32,17 +28,16 @@ impl<S: Sync> FromRequestParts<S> for Wishes {
             host: header(HOST.as_str()).ok_or(Failure::malformed("there is no Host header"))?.into(),
         })
     }
-}
 
-impl Wishes {
-    /// Given the choice, a table that never needs a reader feature gets the parquet format.
+    /// The format for a reply that describes the table as `headers` do. A client that accepts both formats gets the
+    /// parquet format, unless one of the headers needs a reader version above 1.
     pub(crate) fn format_for(&self, headers: &[&Header]) -> Format {
         let accepts = |format| self.capabilities.formats.contains(&format);
         let plain = headers.iter().all(|header| header.protocol.min_reader_version <= 1);
         if accepts(Format::Delta) && !(plain && accepts(Format::Parquet)) { Format::Delta } else { Format::Parquet }
     }
 
-    /// Refuses a table whose files would give this client wrong rows.
+    /// Refuses a table that uses a feature which this client lacks, because the client would read wrong rows.
     pub(crate) fn check_readable(&self, header: &Header, format: Format) -> Result<(), Failure> {
         let protocol = &header.protocol;
         protocol.check_readable().map_err(Failure::unsupported)?;

@@ -6,9 +6,10 @@ use deltatap_core::{Error, Result, Secret};
 
 use crate::{Catalog, Grant, Recipient, Service, Settings, SharedTable, Token, random_token};
 
+/// What a [`Server`] shares, and under which token.
 #[derive(Debug, Clone)]
 pub struct Config {
-    /// Shares and schemas exist by being named here.
+    /// Shares and schemas are not declared. One exists if a table's name mentions it.
     pub tables: Vec<SharedTable>,
     /// The bearer token that every request must carry.
     pub token: Secret,

@@ -1,43 +1,51 @@
-//! A table at one version: its number, its metadata and its files.
+//! Answers requests about a table at one version: its number, its metadata and its files.
+//!
+//! Invariant: all pages of a query list the same version, because the page token carries it.
 
-use axum::{
-    body::{Body, to_bytes},
-    response::{IntoResponse, Response},
-};
+use std::sync::Arc;
+
+use axum::response::{IntoResponse, Response};
 use deltatap_core::{Error, ErrorKind};
 use deltatap_delta_log::{Add, Snapshot};
 use deltatap_sharing::wire::{EndOfStream, QueryRequest, VERSION_HEADER};
-use serde::Deserialize;
-use tokio::{runtime::Handle, time::timeout};
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
 
 use crate::{
-    access::Granted,
-    failure::{Failure, Parameters},
-    history,
-    negotiation::Wishes,
-    render::{Lines, page_size},
+    access::GrantedTable,
+    continuation::{ContinuationTokens, page_size},
+    failure::Failure,
+    reply::ReplyWriter,
+    request::{TableRequest, UrlParameters},
     table::ServedTable,
 };
 
-/// Clients may send a megabyte of predicate hints, escaped as a string.
-const MAX_BODY_BYTES: usize = 2 << 20;
-
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Since {
+pub(crate) struct VersionParameters {
     starting_timestamp: Option<String>,
 }
 
+/// The version that a request asks for, by number or by time. With neither, it asks for the latest.
 #[derive(Deserialize)]
-pub(crate) struct Point {
+pub(crate) struct RequestedVersion {
     version: Option<u64>,
     timestamp: Option<String>,
 }
 
-pub(crate) async fn version(granted: Granted, Parameters(since): Parameters<Since>) -> Result<Response, Failure> {
-    let table = granted.table;
+/// Where a page starts. A page token carries this.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct SnapshotProgress {
+    version: u64,
+    files_sent: usize,
+}
+
+pub(crate) async fn version(
+    GrantedTable { table, .. }: GrantedTable,
+    UrlParameters(parameters): UrlParameters<VersionParameters>,
+) -> Result<Response, Failure> {
     let mut version = table.latest().await?;
-    if let Some(timestamp) = since.starting_timestamp {
+    if let Some(timestamp) = parameters.starting_timestamp {
         table.require_history()?;
         version = table.first_version_since(&timestamp).await?;
     }
@@ -45,75 +53,90 @@ pub(crate) async fn version(granted: Granted, Parameters(since): Parameters<Sinc
 }
 
 pub(crate) async fn metadata(
-    granted: Granted,
-    wishes: Wishes,
-    Parameters(point): Parameters<Point>,
+    request: TableRequest,
+    UrlParameters(requested): UrlParameters<RequestedVersion>,
 ) -> Result<Response, Failure> {
-    let table = &granted.table;
-    let version = point.resolve(table).await?;
-    // The latest snapshot is about to be queried anyway, but an earlier one is not worth loading for its size.
-    let snapshot = if point.is_latest() { Some(table.snapshot(version).await?) } else { None };
+    let table = &request.granted.table;
+    let version = requested.resolve(table).await?;
+    // A snapshot adds only the table's size to this reply. The latest is loaded because a query for it is about to
+    // follow. An earlier one is not worth loading.
+    let snapshot = if requested.is_latest() { Some(table.snapshot(version).await?) } else { None };
     let header = match &snapshot {
         Some(snapshot) => snapshot.header.clone(),
         None => table.header(version).await.map_err(|error| cannot_load(version, error))?,
     };
-    let mut lines = Lines::new(&granted, &wishes, wishes.format_for(&[&header]));
-    lines.protocol(&header, false)?;
-    lines.metadata(&header, snapshot.as_deref());
-    Ok(lines.finish(version, None))
+    let mut reply = ReplyWriter::new(&request, &[&header]);
+    reply.protocol(&header, false)?;
+    reply.metadata(&header, snapshot.as_deref());
+    Ok(reply.finish(version, None))
 }
 
-pub(crate) async fn query(granted: Granted, wishes: Wishes, body: Body) -> Result<Response, Failure> {
-    let body = timeout(granted.app.settings.client_timeout, to_bytes(body, MAX_BODY_BYTES)).await;
-    let body = body.map_err(|_| Failure::too_slow())?.map_err(|_| Failure::too_large(MAX_BODY_BYTES))?;
-    let body: &[u8] = if body.is_empty() { b"{}" } else { &body };
-    let request: QueryRequest = serde_json::from_slice(body).map_err(Failure::malformed)?;
-    let point = Point { version: request.version, timestamp: request.timestamp.clone() };
-    let refreshable = request.include_refresh_token == Some(true) || request.refresh_token.is_some();
-    if refreshable && (!point.is_latest() || request.starting_version.is_some() || request.page_token.is_some()) {
-        return Err(Failure::invalid("a refresh token goes only with the first page of the latest snapshot"));
-    }
-    match (request.starting_version, request.ending_version) {
-        (Some(first), _) if point.is_latest() => return history::range(granted, wishes, first, request).await,
-        (None, None) => {}
-        _ => return Err(Failure::invalid("give one of version, timestamp and startingVersion")),
-    }
+/// Answers with one page of a snapshot's files.
+pub(crate) async fn files(
+    request: TableRequest,
+    tokens: Arc<ContinuationTokens>,
+    query: QueryRequest,
+) -> Result<Response, Failure> {
+    let granted = &request.granted;
+    let start = page_start(granted, &tokens, &query).await?;
+    let page_size = page_size(query.max_files)?;
+    let snapshot = granted.table.snapshot(start.version).await.map_err(|error| cannot_load(start.version, error))?;
 
-    let (table, signer) = (&granted.table, &granted.app.signer);
-    // A page token may date from when history was shared.
-    point.check_shared(table)?;
-    let refreshing = ("refresh", granted.scope());
-    let paging = ("snapshot", granted.scope(), point.version, point.timestamp.clone(), row_limit(&request));
-    let (version, skipped) = match (&request.page_token, &request.refresh_token) {
-        (Some(token), _) => signer.redeem(&paging, token)?,
-        (_, Some(token)) => (signer.redeem(&refreshing, token.expose())?, 0),
-        _ => (point.resolve(table).await?, 0),
-    };
-    let page_size = page_size(request.max_files)?;
-    let snapshot = table.snapshot(version).await.map_err(|error| cannot_load(version, error))?;
-
-    let render = move || {
-        let (header, signer) = (&snapshot.header, &granted.app.signer);
-        let mut lines = Lines::new(&granted, &wishes, wishes.format_for(&[header]));
-        lines.protocol(header, false)?;
-        lines.metadata(header, Some(&snapshot));
-        let mut files = enough_files(&snapshot, row_limit(&request)).skip(skipped);
+    let write_page = move || {
+        let granted = &request.granted;
+        let header = &snapshot.header;
+        let mut reply = ReplyWriter::new(&request, &[header]);
+        reply.protocol(header, false)?;
+        reply.metadata(header, Some(&snapshot));
+        let mut files = enough_files(&snapshot, row_limit(&query)).skip(start.files_sent);
         let page: Vec<_> = files.by_ref().take(page_size).collect();
-        let paths = page.iter().map(|file| (file.path.as_str(), file.deletion_vector.as_ref())).collect();
-        Handle::current().block_on(lines.urls.presign(paths))?;
-        lines.snapshot_files(&page, header)?;
+        Handle::current().block_on(reply.snapshot_files(&page, header))?;
+
+        let next = files.next().map(|_| SnapshotProgress { files_sent: start.files_sent + page_size, ..start });
+        let refreshable = wants_refresh_token(&query);
         let end = EndOfStream {
-            next_page_token: files.next().map(|_| signer.issue(&paging, &(version, skipped + page_size))),
-            refresh_token: refreshable.then(|| signer.issue(&refreshing, &version).into()),
+            next_page_token: next.map(|next| tokens.issue(&page_token_purpose(granted, &query), &next)),
+            refresh_token: refreshable.then(|| tokens.issue(&refresh_token_purpose(granted), &start.version).into()),
             ..Default::default()
         };
-        let wanted = wishes.capabilities.end_stream_action || request.max_files.is_some() || refreshable;
-        Ok(lines.finish(version, wanted.then_some(end)))
+        let expects_end =
+            request.preferences.capabilities.end_stream_action || query.max_files.is_some() || refreshable;
+        Ok(reply.finish(start.version, expects_end.then_some(end)))
     };
-    tokio::task::spawn_blocking(render).await.map_err(|cause| Error::failed("cannot list files").caused_by(cause))?
+    let page = tokio::task::spawn_blocking(write_page).await;
+    page.map_err(|cause| Error::failed("cannot list files").caused_by(cause))?
 }
 
-impl Point {
+pub(crate) fn wants_refresh_token(query: &QueryRequest) -> bool {
+    query.include_refresh_token == Some(true) || query.refresh_token.is_some()
+}
+
+async fn page_start(
+    granted: &GrantedTable,
+    tokens: &ContinuationTokens,
+    query: &QueryRequest,
+) -> Result<SnapshotProgress, Failure> {
+    let requested = RequestedVersion { version: query.version, timestamp: query.timestamp.clone() };
+    // This is checked for every page, because history may have stopped being shared since a page token was issued.
+    requested.check_shared(&granted.table)?;
+    let version = match (&query.page_token, &query.refresh_token) {
+        (Some(token), _) => return tokens.redeem(&page_token_purpose(granted, query), token),
+        (None, Some(token)) => tokens.redeem(&refresh_token_purpose(granted), token.expose())?,
+        (None, None) => requested.resolve(&granted.table).await?,
+    };
+    Ok(SnapshotProgress { version, files_sent: 0 })
+}
+
+/// A page token works only for the same recipient, table, requested version and limit.
+fn page_token_purpose(granted: &GrantedTable, query: &QueryRequest) -> impl Serialize {
+    ("snapshot", granted.scope(), query.version, &query.timestamp, row_limit(query))
+}
+
+fn refresh_token_purpose(granted: &GrantedTable) -> impl Serialize {
+    ("refresh", granted.scope())
+}
+
+impl RequestedVersion {
     fn is_latest(&self) -> bool {
         self.version.is_none() && self.timestamp.is_none()
     }
@@ -133,7 +156,7 @@ impl Point {
             ))),
             (None, Some(timestamp)) => {
                 let version = table.last_version_until(timestamp).await?;
-                // A time after the last commit has no lasting answer: a commit may yet fall before it.
+                // Refuse a time after the last commit. A new commit could still fall before it and change the answer.
                 if version >= latest {
                     table.first_version_since(timestamp).await?;
                 }
@@ -153,22 +176,24 @@ fn cannot_load(version: u64, error: Error) -> Failure {
     }
 }
 
-/// A limit counts the rows that pass the predicates, and this server does not evaluate those.
-fn row_limit(request: &QueryRequest) -> Option<u64> {
-    let filtered = request.json_predicate_hints.is_some() || request.predicate_hints.iter().flatten().next().is_some();
-    request.limit_hint.filter(|_| !filtered)
+/// The query's limit, unless it has predicates. A limit counts the rows that pass the predicates, and this server does
+/// not evaluate them.
+fn row_limit(query: &QueryRequest) -> Option<u64> {
+    let filtered = query.json_predicate_hints.is_some() || query.predicate_hints.iter().flatten().next().is_some();
+    query.limit_hint.filter(|_| !filtered)
 }
 
-/// The first files that are sure to hold `limit` rows.
+/// The first files that together are sure to hold `limit` rows. A file with no statistics counts as empty.
 fn enough_files(snapshot: &Snapshot, mut limit: Option<u64>) -> impl Iterator<Item = &Add> {
     snapshot.files().take_while(move |file| {
-        let wanted = limit != Some(0);
-        limit = limit.map(|rows| rows.saturating_sub(known_rows(file).unwrap_or(0)));
-        wanted
+        let is_needed = limit != Some(0);
+        limit = limit.map(|rows| rows.saturating_sub(live_rows(file).unwrap_or(0)));
+        is_needed
     })
 }
 
-fn known_rows(file: &Add) -> Option<u64> {
+/// A file's rows that are not deleted, if its statistics tell.
+fn live_rows(file: &Add) -> Option<u64> {
     let stored = serde_json::from_str::<serde_json::Value>(file.stats.as_ref()?).ok()?["numRecords"].as_u64()?;
     stored.checked_sub(file.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality))
 }

@@ -1,39 +1,88 @@
-//! A shared table's log, with enough remembered that a follower's requests read only new commits.
+//! A shared table, and the reading of its log.
+//!
+//! The last snapshot and some recent headers are cached, so a client that follows the table makes the server read only
+//! the new commits.
+//!
+//! Invariant: a cached value is checked against the log before it is used, because the table may have been made again.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
 
 use chrono::{DateTime, Utc};
-use deltatap_core::{ErrorKind, Timestamp, Version};
+use deltatap_core::{Error, ErrorKind, Result, Timestamp, Version};
 use deltatap_delta_log::{DeltaLog, Header, Snapshot};
 use deltatap_sharing::TableName;
+use deltatap_storage::Location;
 use futures::TryStreamExt;
 use tokio::sync::Mutex;
 
-use crate::{SharedTable, catalog::key_of, failure::Failure, signing::hash};
+use crate::{failure::Failure, signing::hash};
 
-const HEADERS_KEPT: usize = 64;
-/// Further than this from a known header, starting at a checkpoint is likely to be quicker.
+const MAX_CACHED_HEADERS: usize = 64;
+/// The most commits to replay on top of a cached header. Beyond that, starting at a checkpoint is likely to be quicker.
 const LONGEST_REPLAY: u64 = 100;
 
+/// A table to share, and the terms on which it is shared.
+#[derive(Debug, Clone)]
+pub struct SharedTable {
+    pub name: TableName,
+    pub location: Location,
+    /// Whether earlier versions and the change data feed are shared. Otherwise only the latest snapshot is.
+    pub history: bool,
+    /// For a table in an object store: whether clients download its files through this server, instead of straight
+    /// from the store.
+    pub relay: bool,
+}
+
+impl SharedTable {
+    /// Shares a table and its history as `share.schema.table`.
+    pub fn new(name: &str, location: Location) -> Result<Self> {
+        let name = name.parse::<TableName>().map_err(|error| Error::config(error.to_string()))?;
+        Ok(Self { name, location, history: true, relay: false })
+    }
+
+    /// As [`new`](Self::new), for a local folder.
+    pub fn local(name: &str, folder: impl Into<PathBuf>) -> Result<Self> {
+        Self::new(name, Location::local(folder)?)
+    }
+
+    #[must_use]
+    pub fn without_history(self) -> Self {
+        Self { history: false, ..self }
+    }
+}
+
+/// The share, the schema and the table, in lower case. Names are compared and sorted by this key.
+pub(crate) fn key_of(name: &TableName) -> [String; 3] {
+    [&name.share, &name.schema, &name.table].map(|part| part.to_lowercase())
+}
+
+/// A [`SharedTable`] with its log and its caches.
 pub(crate) struct ServedTable {
     pub name: TableName,
     /// The parts of the name, in lower case.
     pub key: [String; 3],
-    /// Stands for the name in listings and URLs.
+    /// A hash of the name, which identifies the table in listings and URLs.
     pub id: String,
     pub history: bool,
     pub relay: bool,
     pub log: DeltaLog,
-    snapshot: Mutex<Option<Arc<Snapshot>>>,
-    headers: Mutex<BTreeMap<u64, Header>>,
+    cached_snapshot: Mutex<Option<Arc<Snapshot>>>,
+    cached_headers: Mutex<BTreeMap<u64, Header>>,
 }
 
 impl ServedTable {
     pub(crate) fn new(SharedTable { name, location, history, relay }: SharedTable) -> Self {
         let key = key_of(&name);
-        let id = hex::encode(&hash(&key.join("/"))[..16]);
-        let (snapshot, headers) = Default::default();
-        Self { name, key, id, history, relay, log: DeltaLog::new(location), snapshot, headers }
+        Self {
+            name,
+            id: hex::encode(&hash(&key.join("/"))[..16]),
+            key,
+            history,
+            relay,
+            log: DeltaLog::new(location),
+            cached_snapshot: Mutex::default(),
+            cached_headers: Mutex::default(),
+        }
     }
 
     pub(crate) fn require_history(&self) -> Result<(), Failure> {
@@ -61,9 +110,9 @@ impl ServedTable {
         }
     }
 
-    pub(crate) async fn snapshot(&self, version: u64) -> deltatap_core::Result<Arc<Snapshot>> {
+    pub(crate) async fn snapshot(&self, version: u64) -> Result<Arc<Snapshot>> {
         let version = Version(version);
-        let mut cached = self.snapshot.lock().await;
+        let mut cached = self.cached_snapshot.lock().await;
         let snapshot = match cached.take() {
             Some(same) if same.header.version == version && self.log.still_holds(&same.header).await? => same,
             Some(mut other) => {
@@ -75,10 +124,11 @@ impl ServedTable {
         Ok(cached.insert(snapshot).clone())
     }
 
-    pub(crate) async fn header(&self, version: u64) -> deltatap_core::Result<Header> {
+    /// The table's protocol and metadata at `version`, without its files.
+    pub(crate) async fn header(&self, version: u64) -> Result<Header> {
         let near = version.saturating_sub(LONGEST_REPLAY)..=version;
-        let known = self.headers.lock().await.range(near).next_back().map(|(_, header)| header.clone());
-        let header = match known {
+        let nearest = self.cached_headers.lock().await.range(near).next_back().map(|(_, header)| header.clone());
+        let header = match nearest {
             Some(mut header) if self.log.still_holds(&header).await? => {
                 let mut commits = self.log.commits(Version(header.version.0 + 1)..=Version(version));
                 while let Some(commit) = commits.try_next().await? {
@@ -88,9 +138,9 @@ impl ServedTable {
             }
             _ => self.log.header(Some(Version(version))).await?,
         };
-        let mut headers = self.headers.lock().await;
-        if headers.len() >= HEADERS_KEPT {
-            // The newest serves polls. Of the others, those asked for next are as likely to be old as recent.
+        let mut headers = self.cached_headers.lock().await;
+        if headers.len() >= MAX_CACHED_HEADERS {
+            // Keep only the newest, which clients that poll need. No other is likelier than the rest to be needed next.
             *headers = headers.pop_last().into_iter().collect();
         }
         headers.insert(version, header.clone());

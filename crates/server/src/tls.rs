@@ -15,7 +15,7 @@ use tokio_rustls::TlsAcceptor;
 pub struct Tls(pub(crate) TlsAcceptor);
 
 impl Tls {
-    /// `certificate` holds the server's own first, then any that lead to the authority.
+    /// The `certificate` file holds the server's own certificate first, and then any intermediate ones.
     pub fn from_pem_files(certificate: &Path, key: &Path) -> Result<Self> {
         let chain = CertificateDer::pem_file_iter(certificate)
             .and_then(Iterator::collect::<Result<Vec<_>, _>>)

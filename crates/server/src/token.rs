@@ -1,4 +1,7 @@
-//! Bearer tokens. They are 256 random bits, so a plain hash of one cannot be reversed by guessing.
+//! Bearer tokens, and the profiles that carry them.
+//!
+//! Invariant: a [`Token`] holds only a hash. The tokens that we issue are 256 random bits, so nobody can find one by
+//! guessing at its hash, and a plain SHA-256 is enough.
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
 use chrono::{DateTime, SecondsFormat, Utc};
@@ -14,7 +17,7 @@ const ID_DIGITS: usize = 12;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Token {
-    /// In hexadecimal.
+    /// The token's hash, in hexadecimal.
     sha256: String,
     pub expires_at: Option<DateTime<Utc>>,
     pub revoked: bool,
@@ -30,7 +33,7 @@ impl Token {
         self.sha256.chars().take(ID_DIGITS).collect()
     }
 
-    /// Why the token no longer works, if so: `revoked` or `expired`.
+    /// Why the token no longer works: `revoked` or `expired`. It is `None` while the token works.
     pub fn ended(&self) -> Option<&'static str> {
         let expired = self.expires_at.is_some_and(|expiry| expiry <= Utc::now());
         if self.revoked { Some("revoked") } else { expired.then_some("expired") }

@@ -1,3 +1,5 @@
+//! How the client logs in with each kind of profile, and follows one that expires or is replaced.
+
 use std::{
     collections::HashMap,
     fs,
@@ -19,11 +21,11 @@ type Exchanges = Arc<Mutex<Vec<(Option<String>, HashMap<String, String>)>>>;
 /// Hands out `tokens` in turn, and then the last one again.
 async fn token_endpoint(tokens: &'static [&str], expires_in: Value) -> (String, Exchanges) {
     let exchanges = Exchanges::default();
-    let seen = exchanges.clone();
+    let received = exchanges.clone();
     let issue = async move |headers: HeaderMap, Form(form)| {
-        let mut seen = seen.lock().unwrap();
-        seen.push((headers.get("authorization").map(|value| value.to_str().unwrap().to_owned()), form));
-        Json(json!({"access_token": tokens[seen.len().min(tokens.len()) - 1], "expires_in": expires_in}))
+        let mut received = received.lock().unwrap();
+        received.push((headers.get("authorization").map(|value| value.to_str().unwrap().to_owned()), form));
+        Json(json!({"access_token": tokens[received.len().min(tokens.len()) - 1], "expires_in": expires_in}))
     };
     (serve(Router::new().fallback(issue)).await, exchanges)
 }
@@ -66,7 +68,8 @@ async fn a_private_key_signs_an_assertion_that_its_public_key_verifies() {
         [rsa, (Some("ES256"), &rcgen::PKCS_ECDSA_P256_SHA256, &ECDSA_P256_SHA256_FIXED as _)]
     {
         let (url, exchanges) = token_endpoint(&["right"], json!(3600)).await;
-        let (folder, key) = (tempfile::tempdir().unwrap(), rcgen::KeyPair::generate_for(kind).unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let key = rcgen::KeyPair::generate_for(kind).unwrap();
         let profile = json!({
             "shareCredentialsVersion": 2, "type": "oauth_jwt_bearer_private_key_jwt", "endpoint": rig.server.endpoint(),
             "auth": {

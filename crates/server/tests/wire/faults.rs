@@ -1,3 +1,5 @@
+//! The client behind a proxy that cuts, delays and fails replies.
+
 use std::time::Duration;
 
 use deltatap_sharing::{At, ErrorKind, Query, RetryPolicy};
@@ -101,7 +103,8 @@ async fn a_range_is_exact_under_all_passing_faults_at_once() {
     rig.proxy.set(Faults { expire_urls: Rate::Never, ..Faults::passing(0.2) });
     for _ in 0..10 {
         let query = Query::range(0, Some(3)).max_files(4);
-        let (client, name) = (rig.client.clone(), table());
+        let client = rig.client.clone();
+        let name = table();
         let reply = tokio::spawn(async move { client.query(&name, &query).await }).await.unwrap().unwrap();
         assert_eq!(rig.contents(&reply).await, "0+alpha 0+beta 0+gamma 1+delta 1-alpha 3+omega");
         assert_eq!(Vec::from_iter(reply.metadata_changes.iter().map(|change| change.version)), [3]);

@@ -1,4 +1,4 @@
-//! Private authorities and company proxies.
+//! Private certificate authorities and company proxies.
 
 use std::{
     env,
@@ -60,7 +60,8 @@ async fn an_object_store_that_is_not_trusted_is_a_mistake_and_no_passing_fault()
     assert!(error.kind() == deltatap_core::ErrorKind::Config && format!("{error:#}").contains("ca_file"), "{error:?}");
 }
 
-/// The environment belongs to the whole process, so the client's half runs in a copy of this test.
+/// Environment variables apply to the whole process. So this test starts itself again as a child process, with the
+/// variables set, and the child acts as the client.
 #[tokio::test]
 async fn https_proxy_and_no_proxy_are_obeyed() {
     if let (Ok(profile), Ok(ca_file)) = (env::var("CLIENT_PROFILE"), env::var("CLIENT_CA_FILE")) {
@@ -74,7 +75,8 @@ async fn https_proxy_and_no_proxy_are_obeyed() {
     let opened = tunnels.clone();
     tokio::spawn(async move {
         while let Ok((connection, _)) = listener.accept().await {
-            let (mut connection, mut request) = (BufReader::new(connection), String::new());
+            let mut connection = BufReader::new(connection);
+            let mut request = String::new();
             while connection.read_line(&mut request).await.unwrap() > "\r\n".len() {}
             assert!(request.starts_with(&format!("CONNECT {address} ")), "{request}");
             opened.fetch_add(1, Ordering::SeqCst);

@@ -1,5 +1,5 @@
-//! The `delta-sharing` Python package reads real tables from our server, so that the server does not rest on our own
-//! reading of the protocol.
+//! The `delta-sharing` Python package reads real tables from our server, so that the server is not checked only
+//! against our own reading of the protocol.
 
 use std::fs;
 
@@ -26,7 +26,8 @@ const LEFT_OUT: &[(&str, &str, &str)] = &[
 async fn the_official_python_client_reads_the_corpus() {
     let entries = corpus::index();
     let unpacked: Vec<_> = entries.iter().map(|entry| corpus::unpack(&entry.name)).collect();
-    let (mut tables, mut reads) = (Vec::new(), Vec::new());
+    let mut tables = Vec::new();
+    let mut reads = Vec::new();
     for (number, (entry, files)) in entries.iter().zip(&unpacked).enumerate() {
         let table = format!("corpus.default.t{number}");
         tables.push(SharedTable::local(&table, files.table()).unwrap());
@@ -44,7 +45,8 @@ async fn the_official_python_client_reads_the_corpus() {
     }
     let server = Server::bind("127.0.0.1:0", Config::new(tables)).await.unwrap();
     let folder = tempfile::tempdir().unwrap();
-    let (profile, plan) = (folder.path().join("config.share"), folder.path().join("reads.json"));
+    let profile = folder.path().join("config.share");
+    let plan = folder.path().join("reads.json");
     fs::write(&profile, server.profile()).unwrap();
     fs::write(&plan, json!(reads).to_string()).unwrap();
 

@@ -1,3 +1,5 @@
+//! Listings, queries and downloads that succeed.
+
 use std::fs;
 
 use chrono::DateTime;

@@ -1,3 +1,5 @@
+//! What the server refuses, and the errors that the client then gives.
+
 use std::{fs, time::Duration};
 
 use deltatap_server::{Config, Server, SharedTable};

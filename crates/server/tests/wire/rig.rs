@@ -1,3 +1,5 @@
+//! A small table, a server for it, a proxy that can inject faults, and a client that reads through the proxy.
+
 use std::{
     fs::{self, File},
     time::{Duration, UNIX_EPOCH},
@@ -15,12 +17,12 @@ use tokio::net::TcpListener;
 /// A table written action by action. A data file holds its own name, and version N is committed at minute N.
 pub(crate) struct Log {
     pub folder: TempDir,
-    next: u64,
+    next_version: u64,
 }
 
 impl Log {
     pub(crate) fn new() -> Self {
-        Self { folder: TempDir::new().unwrap(), next: 0 }
+        Self { folder: TempDir::new().unwrap(), next_version: 0 }
     }
 
     pub(crate) fn commit(&mut self, actions: impl IntoIterator<Item = Value>) {
@@ -33,11 +35,11 @@ impl Log {
             }
             text += &format!("{action}\n");
         }
-        let path = self.folder.path().join(format!("_delta_log/{:020}.json", self.next));
+        let path = self.folder.path().join(format!("_delta_log/{:020}.json", self.next_version));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&path, text).unwrap();
-        File::open(path).unwrap().set_modified(UNIX_EPOCH + Duration::from_secs(60 * self.next)).unwrap();
-        self.next += 1;
+        File::open(path).unwrap().set_modified(UNIX_EPOCH + Duration::from_secs(60 * self.next_version)).unwrap();
+        self.next_version += 1;
     }
 }
 
@@ -84,7 +86,8 @@ impl Rig {
         Self::start_with(|_| {}).await
     }
 
-    /// Version 0 adds three files, 1 replaces one and has a change file, 2 compacts, and 3 sets metadata and adds.
+    /// Serves a table with four versions. Version 0 adds three files. Version 1 replaces one, and has a change file.
+    /// Version 2 compacts. Version 3 sets the metadata and adds a file.
     pub(crate) async fn start_with(adjust: impl FnOnce(&mut Config)) -> Self {
         let mut log = Log::new();
         log.commit([
@@ -95,8 +98,10 @@ impl Rig {
             file("add", "gamma"),
         ]);
         log.commit([file("remove", "alpha"), file("add", "delta"), file("cdc", "change")]);
-        let (mut removed, mut added) = (file("remove", "beta"), file("add", "packed"));
-        (removed["remove"]["dataChange"], added["add"]["dataChange"]) = (json!(false), json!(false));
+        let mut removed = file("remove", "beta");
+        removed["remove"]["dataChange"] = json!(false);
+        let mut added = file("add", "packed");
+        added["add"]["dataChange"] = json!(false);
         log.commit([removed, added]);
         log.commit([metadata("t", true), file("add", "omega")]);
 
@@ -108,7 +113,8 @@ impl Rig {
         Self { log, server, proxy, client }
     }
 
-    /// Each file's version, kind and downloaded contents, sorted.
+    /// Each file's version, kind and downloaded contents, sorted. For example, `1+delta 1-alpha 1~change` is an add, a
+    /// remove and a change file of version 1.
     pub(crate) async fn contents(&self, reply: &Reply) -> String {
         let mut files = Vec::new();
         for file in &reply.files {

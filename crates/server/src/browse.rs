@@ -1,3 +1,5 @@
+//! The handlers that list shares, schemas and tables. A caller sees only what its token grants.
+
 use axum::{Json, extract::Path};
 use deltatap_sharing::{
     Schema, Share, Table,
@@ -5,25 +7,21 @@ use deltatap_sharing::{
 };
 use serde::Deserialize;
 
-use crate::{
-    access::Caller,
-    failure::{Failure, Parameters},
-    table::ServedTable,
-};
+use crate::{access::Caller, failure::Failure, request::UrlParameters, table::ServedTable};
 
 const LARGEST_PAGE: usize = 500;
 
-type Page<T> = Result<Json<ListPage<T>>, Failure>;
+type PageReply<T> = Result<Json<ListPage<T>>, Failure>;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Paging {
+pub(crate) struct PageParameters {
     max_results: Option<usize>,
-    /// How many items came before.
+    /// How many items the earlier pages held.
     page_token: Option<usize>,
 }
 
-pub(crate) async fn shares(caller: Caller, Parameters(paging): Parameters<Paging>) -> Page<Share> {
+pub(crate) async fn shares(caller: Caller, UrlParameters(paging): UrlParameters<PageParameters>) -> PageReply<Share> {
     list(&caller, &[], 1, paging, share_of)
 }
 
@@ -34,8 +32,8 @@ pub(crate) async fn share(caller: Caller, Path(share): Path<String>) -> Result<J
 pub(crate) async fn schemas(
     caller: Caller,
     Path(share): Path<String>,
-    Parameters(paging): Parameters<Paging>,
-) -> Page<Schema> {
+    UrlParameters(paging): UrlParameters<PageParameters>,
+) -> PageReply<Schema> {
     let schema_of = |table: &ServedTable| Schema { name: table.name.schema.clone(), share: table.name.share.clone() };
     list(&caller, &[&share], 2, paging, schema_of)
 }
@@ -43,27 +41,28 @@ pub(crate) async fn schemas(
 pub(crate) async fn tables(
     caller: Caller,
     Path((share, schema)): Path<(String, String)>,
-    Parameters(paging): Parameters<Paging>,
-) -> Page<Table> {
+    UrlParameters(paging): UrlParameters<PageParameters>,
+) -> PageReply<Table> {
     list(&caller, &[&share, &schema], 3, paging, table_of)
 }
 
 pub(crate) async fn all_tables(
     caller: Caller,
     Path(share): Path<String>,
-    Parameters(paging): Parameters<Paging>,
-) -> Page<Table> {
+    UrlParameters(paging): UrlParameters<PageParameters>,
+) -> PageReply<Table> {
     list(&caller, &[&share], 3, paging, table_of)
 }
 
-/// One item for each distinct name of `depth` parts under `parent`.
+/// Groups the caller's tables under `parent` by the first `depth` parts of their names, and gives an item for each
+/// group. So a depth of 1 lists shares, 2 schemas and 3 tables.
 fn list<T>(
     caller: &Caller,
     parent: &[&str],
     depth: usize,
-    paging: Paging,
+    paging: PageParameters,
     describe: impl Fn(&ServedTable) -> T,
-) -> Page<T> {
+) -> PageReply<T> {
     let skipped = paging.page_token.unwrap_or(0);
     let size = paging.max_results.unwrap_or(usize::MAX).min(LARGEST_PAGE);
     let mut groups = caller.tables(parent)?.chunk_by(|a, b| a.key[..depth] == b.key[..depth]).skip(skipped);

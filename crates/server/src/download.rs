@@ -1,4 +1,6 @@
-//! The files behind this server's own signed URLs.
+//! Answers the URLs that this server signed, with a file from the local disk or from an object store.
+//!
+//! Invariant: on the local disk, no symbolic link inside a table's folder is followed.
 
 use std::{
     fs::File,
@@ -28,22 +30,20 @@ use rustix::{
     io::Errno,
 };
 
-use crate::{
-    audit::Notes,
-    failure::Failure,
-    service::App,
-    urls::{FilePath, Signature},
-};
+use crate::{audit::AuditDetails, catalog::LiveCatalog, failure::Failure, file_path::FilePath, url_signer::UrlSigner};
 
 const CHUNK_BYTES: u64 = 1 << 20;
 
-pub(crate) async fn serve(
-    State(app): State<Arc<App>>,
-    Path((table, path)): Path<(String, String)>,
+pub(crate) async fn file(
+    State(catalog): State<LiveCatalog>,
+    State(url_signer): State<Arc<UrlSigner>>,
+    Path((table_id, encoded_path)): Path<(String, String)>,
     request: Parts,
 ) -> Result<Response, Failure> {
-    let Query(signature) = Query::<Signature>::try_from_uri(&request.uri).map_err(|_| Failure::bad_url())?;
-    let (table, path) = signature.open(&app, &table, &path, &Notes::of(&request.extensions))?;
+    let Query(signature) = Query::try_from_uri(&request.uri).map_err(|_| Failure::bad_url())?;
+    let audit = AuditDetails::of(&request.extensions);
+    let verified = url_signer.verify(&*catalog.current()?, &table_id, &encoded_path, &signature, &audit);
+    let (table, path) = verified.ok_or_else(Failure::bad_url)?;
     let range = request.headers.get(RANGE).and_then(|range| parse_range(range.to_str().ok()?));
     let root = table.log.location();
     let file = root.join(path.as_str())?;
@@ -71,9 +71,12 @@ async fn from_disk(folder: PathBuf, path: FilePath, range: Option<GetRange>) -> 
     })
 }
 
-/// Follows no link below `folder`. Each step starts from the one before, so a link made meanwhile gains nothing.
+/// Opens a file below `folder` without following any link, and gives its size too.
+///
+/// Each part of the path is opened relative to the part before it. So swapping a folder for a link meanwhile cannot
+/// lead outside.
 fn open_inside(folder: &std::path::Path, path: &FilePath) -> io::Result<(File, u64)> {
-    // Opening a named pipe would otherwise wait for a writer.
+    // Without `NONBLOCK`, opening a named pipe would wait for a writer.
     let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK;
     let step = |parent: File, name: &str| openat(parent, name, flags, Mode::empty()).map(File::from);
     let file = path.as_str().split('/').try_fold(File::open(folder)?, step)?;
@@ -84,9 +87,10 @@ fn open_inside(folder: &std::path::Path, path: &FilePath) -> io::Result<(File, u
 async fn from_store(file: &Location, range: Option<GetRange>) -> object_store::Result<Response> {
     let options = GetOptions { range: range.clone(), ..Default::default() };
     match (file.store().get_opts(file.prefix(), options).await, range) {
-        (Ok(found), range) => {
-            let (bytes, size) = (found.range.clone(), found.meta.size);
-            Ok(reply(Body::from_stream(found.into_stream()), bytes, size, range.is_some()))
+        (Ok(object), range) => {
+            let bytes = object.range.clone();
+            let size = object.meta.size;
+            Ok(reply(Body::from_stream(object.into_stream()), bytes, size, range.is_some()))
         }
         (Err(error), None) => Err(error),
         // Stores have no distinct error for a range past the end.
@@ -111,7 +115,8 @@ fn chunks(file: File, range: Range<u64>) -> impl Stream<Item = io::Result<Bytes>
     let file = Arc::new(file);
     async_stream::try_stream! {
         for start in range.clone().step_by(CHUNK_BYTES as usize) {
-            let (file, length) = (file.clone(), CHUNK_BYTES.min(range.end - start));
+            let file = file.clone();
+            let length = CHUNK_BYTES.min(range.end - start);
             yield tokio::task::spawn_blocking(move || read_at(&file, start, length)).await??;
         }
     }
@@ -124,7 +129,7 @@ fn read_at(mut file: &File, start: u64, length: u64) -> io::Result<Bytes> {
     Ok(bytes.into())
 }
 
-/// One range of bytes. HTTP lets a server ignore anything else and send the whole file.
+/// Reads a `Range` header with one range of bytes. For any other header the whole file is sent, as HTTP allows.
 fn parse_range(header: &str) -> Option<GetRange> {
     match header.strip_prefix("bytes=")?.split_once('-')? {
         ("", length) => Some(GetRange::Suffix(length.parse().ok()?)),

@@ -1,4 +1,8 @@
-//! Writes the lines of a reply in either response format.
+//! Writes a reply about a table, in either response format.
+//!
+//! A reply is JSON lines: the protocol, the metadata, a line for each file, and perhaps a closing line.
+//!
+//! Invariant: a protocol line is written only if the client can read a table with that protocol.
 
 use axum::{
     http::header::CONTENT_TYPE,
@@ -12,28 +16,48 @@ use deltatap_sharing::{
 };
 
 use crate::{
-    access::Granted,
     failure::Failure,
-    negotiation::Wishes,
+    file_path::FilePath,
+    negotiation::ClientPreferences,
+    reply_urls::{ReplyUrls, files_of},
+    request::TableRequest,
     signing::hash,
-    urls::{FilePath, Urls},
+    table::ServedTable,
 };
 
-pub(crate) struct Lines<'a> {
-    granted: &'a Granted,
-    wishes: &'a Wishes,
-    pub format: Format,
-    pub urls: Urls,
+pub(crate) struct ReplyWriter<'a> {
+    table: &'a ServedTable,
+    preferences: &'a ClientPreferences,
+    format: Format,
+    urls: ReplyUrls<'a>,
     text: Vec<u8>,
 }
 
-impl<'a> Lines<'a> {
-    pub(crate) fn new(granted: &'a Granted, wishes: &'a Wishes, format: Format) -> Self {
-        Self { granted, wishes, format, urls: Urls::new(granted, &wishes.host), text: Vec::new() }
+impl<'a> ReplyWriter<'a> {
+    /// Picks a format that suits the client, and the table as `headers` describe it.
+    pub(crate) fn new(request: &'a TableRequest, headers: &[&Header]) -> Self {
+        let TableRequest { granted, preferences, url_signer } = request;
+        Self {
+            table: &granted.table,
+            preferences,
+            format: preferences.format_for(headers),
+            urls: ReplyUrls::new(granted, url_signer, &preferences.host),
+            text: Vec::new(),
+        }
     }
 
-    pub(crate) fn protocol(&mut self, header: &Header, versioned: bool) -> Result<(), Failure> {
-        self.wishes.check_readable(header, self.format)?;
+    pub(crate) fn format(&self) -> Format {
+        self.format
+    }
+
+    /// Fails if the client, given this reply's format, would misread the table as `header` describes it.
+    pub(crate) fn check_readable(&self, header: &Header) -> Result<(), Failure> {
+        self.preferences.check_readable(header, self.format)
+    }
+
+    /// Writes a protocol line. The delta format can also tell its version.
+    pub(crate) fn protocol(&mut self, header: &Header, with_version: bool) -> Result<(), Failure> {
+        self.check_readable(header)?;
         let log::Protocol { min_reader_version, min_writer_version, reader_features, writer_features } =
             (*header.protocol).clone();
         let line = match self.format {
@@ -45,7 +69,7 @@ impl<'a> Lines<'a> {
                     reader_features,
                     writer_features,
                 }),
-                version: versioned.then_some(header.version.0),
+                version: with_version.then_some(header.version.0),
                 ..Default::default()
             },
         };
@@ -53,7 +77,7 @@ impl<'a> Lines<'a> {
         Ok(())
     }
 
-    /// With a `snapshot`, the line also tells the table's size.
+    /// Writes a metadata line. With a `snapshot`, the line also tells the table's size.
     pub(crate) fn metadata(&mut self, header: &Header, snapshot: Option<&Snapshot>) {
         let log::Metadata { id, name, description, schema_string, partition_columns, .. } = (*header.metadata).clone();
         let mut metadata = Metadata { id, name, description, schema_string, partition_columns, ..Default::default() };
@@ -78,22 +102,28 @@ impl<'a> Lines<'a> {
         self.push(Line { meta_data: Some(line), ..Default::default() });
     }
 
-    pub(crate) fn snapshot_files(&mut self, files: &[&Add], snapshot: &Header) -> Result<(), Failure> {
+    /// Signs URLs for some files of a snapshot, and writes their lines.
+    pub(crate) async fn snapshot_files(&mut self, files: &[&Add], snapshot: &Header) -> Result<(), Failure> {
+        let paths = files.iter().map(|file| (file.path.as_str(), file.deletion_vector.as_ref())).collect();
+        self.urls.presign(paths).await?;
         let keys = partition_keys(snapshot)?;
         for &file in files {
-            let file = self.file(FileAction::Add(file.clone()), snapshot, &keys)?;
+            let file = self.file_line(FileAction::Add(file.clone()), snapshot, &keys)?;
             self.push(Line { file: Some(file), ..Default::default() });
         }
         Ok(())
     }
 
-    /// Some files of one commit, given the table `before` and `after` it.
-    pub(crate) fn changed_files(
+    /// Signs URLs for some files of one commit, and writes their lines. `before` and `after` describe the table on
+    /// either side of the commit.
+    pub(crate) async fn changed_files(
         &mut self,
         actions: &[&FileAction],
         before: &Header,
         after: &Header,
     ) -> Result<(), Failure> {
+        let paths = actions.iter().copied().map(files_of).collect();
+        self.urls.presign(paths).await?;
         let keys_before = partition_keys(before)?;
         let keys_after = partition_keys(after)?;
         for &action in actions {
@@ -105,17 +135,18 @@ impl<'a> Lines<'a> {
                 (Format::Parquet, FileAction::Cdc(_)) => &mut line.cdf,
             };
             let keys = if matches!(action, FileAction::Remove(_)) { &keys_before } else { &keys_after };
-            *slot = Some(self.file(action.clone(), after, keys)?);
+            *slot = Some(self.file_line(action.clone(), after, keys)?);
             self.push(line);
         }
         Ok(())
     }
 
-    /// `end` is sent only to a client that asked for it or for what it holds, as others cannot parse it.
+    /// Makes the response, with `end` as its closing line. Give a closing line only if the client asked for one, for
+    /// pages or for a refresh token. Other clients cannot parse it.
     pub(crate) fn finish(mut self, version: u64, end: Option<EndOfStream>) -> Response {
-        let end_stream_action = end.is_some() && self.wishes.capabilities.end_stream_action;
+        let end_stream_action = end.is_some() && self.preferences.capabilities.end_stream_action;
         if let Some(end) = end {
-            let end = EndOfStream { min_url_expiration_timestamp: Some(self.urls.expiry), ..end };
+            let end = EndOfStream { min_url_expiration_timestamp: Some(self.urls.expiry()), ..end };
             self.push(Line { end_stream_action: Some(end), ..Default::default() });
         }
         let chosen = Capabilities { formats: vec![self.format], end_stream_action, ..Default::default() };
@@ -124,17 +155,17 @@ impl<'a> Lines<'a> {
             (wire::VERSION_HEADER, version.to_string()),
             (wire::CAPABILITIES_HEADER, chosen.to_string()),
         ];
-        let id_scheme = self.wishes.id_scheme.map(|scheme| (wire::FILE_ID_HEADER, scheme.as_str()));
+        let id_scheme = self.preferences.id_scheme.map(|scheme| (wire::FILE_ID_HEADER, scheme.as_str()));
         (headers, AppendHeaders(id_scheme), self.text).into_response()
     }
 
-    fn file(&self, action: FileAction, at: &Header, partition_keys: &[String]) -> Result<FileLine, Failure> {
-        let path = FilePath::of(&self.granted.table, action.path())?;
+    fn file_line(&self, action: FileAction, at: &Header, partition_keys: &[String]) -> Result<FileLine, Failure> {
+        let path = FilePath::of(self.table, action.path())?;
         let mut line = FileLine {
-            id: self.id(&path),
+            id: self.file_id(&path),
             version: Some(at.version.0),
             timestamp: at.timestamp,
-            expiration_timestamp: Some(self.urls.expiry),
+            expiration_timestamp: Some(self.urls.expiry()),
             ..Default::default()
         };
         let mut delta = DeltaAction::default();
@@ -152,8 +183,8 @@ impl<'a> Lines<'a> {
             return Ok(FileLine { url: Some(path), partition_values, size, stats, ..line });
         }
         if let Some(vector) = vector {
-            let path = FilePath::of_vector(&self.granted.table, &vector)?;
-            line.deletion_vector_file_id = path.as_ref().map(|path| self.id(path));
+            let path = FilePath::of_vector(self.table, &vector)?;
+            line.deletion_vector_file_id = path.as_ref().map(|path| self.file_id(path));
             file.deletion_vector = Some(DeletionVector {
                 storage_type: if path.is_some() { "p" } else { "i" }.into(),
                 path_or_inline_dv: path.map_or(vector.path_or_inline_dv, |path| self.urls.url(&path)).into(),
@@ -166,8 +197,9 @@ impl<'a> Lines<'a> {
         Ok(FileLine { delta_single_action: Some(delta), ..line })
     }
 
-    fn id(&self, path: &FilePath) -> String {
-        let bytes = match self.wishes.id_scheme.unwrap_or(self.format) {
+    /// A hash of the path. Its length depends on the format, so the two formats give one file different ids.
+    fn file_id(&self, path: &FilePath) -> String {
+        let bytes = match self.preferences.id_scheme.unwrap_or(self.format) {
             Format::Parquet => 16,
             Format::Delta => 32,
         };
@@ -180,7 +212,7 @@ impl<'a> Lines<'a> {
     }
 }
 
-/// The names that the table's partition values go by.
+/// The keys of a file's partition values. Where columns are mapped, these are the physical names.
 fn partition_keys(table: &Header) -> Result<Vec<String>, Failure> {
     let columns = &table.metadata.partition_columns;
     let mapping = table.metadata.column_mapping(&table.protocol);
@@ -201,6 +233,7 @@ fn add_null_values(values: &mut PartitionValues, keys: &[String]) {
     }
 }
 
+/// An action as the delta format sends it. Its deletion vector is returned apart, because it may need a URL too.
 fn describe(action: FileAction, url: String) -> (DeltaFile, Option<log::DeletionVector>) {
     let bare = DeltaFile {
         path: url.into(),
@@ -216,9 +249,15 @@ fn describe(action: FileAction, url: String) -> (DeltaFile, Option<log::Deletion
         FileAction::Add(Add {
             partition_values, size, modification_time, data_change, stats, deletion_vector, ..
         }) => {
-            let (partition_values, size, modification_time) =
-                (Some(partition_values), Some(size), Some(modification_time));
-            (DeltaFile { partition_values, size, modification_time, data_change, stats, ..bare }, deletion_vector)
+            let file = DeltaFile {
+                partition_values: Some(partition_values),
+                size: Some(size),
+                modification_time: Some(modification_time),
+                data_change,
+                stats,
+                ..bare
+            };
+            (file, deletion_vector)
         }
         FileAction::Remove(Remove {
             partition_values, size, deletion_timestamp, data_change, deletion_vector, ..
@@ -226,13 +265,5 @@ fn describe(action: FileAction, url: String) -> (DeltaFile, Option<log::Deletion
         FileAction::Cdc(Cdc { partition_values, size, .. }) => {
             (DeltaFile { partition_values: Some(partition_values), size: Some(size), ..bare }, None)
         }
-    }
-}
-
-/// How many files fit in a page.
-pub(crate) fn page_size(max_files: Option<u32>) -> Result<usize, Failure> {
-    match max_files {
-        Some(0) => Err(Failure::invalid("maxFiles must be above 0")),
-        size => Ok(size.map_or(usize::MAX, |size| size as usize)),
     }
 }
