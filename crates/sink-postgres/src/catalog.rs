@@ -3,10 +3,14 @@
 use deltatap_core::{Error, Result, same_name};
 use serde::Deserialize;
 
-use crate::{connect::Transaction, ddl::ROOMY, names::TableName};
+use crate::{connect::Transaction, names::TableName};
 
 /// SQL for the ids of the table `c` and of its partitions, at any depth.
-pub(crate) const FAMILY: &str = "c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid))";
+pub(crate) const TABLE_AND_PARTITIONS: &str = "c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid))";
+
+/// A changed row has two entries in the key's index until a vacuum. Pages built nearly full would all split to take
+/// them, and end up emptier than this.
+pub(crate) const KEY_FILL_FACTOR: &str = "fillfactor=70";
 
 #[derive(Deserialize)]
 pub(crate) struct Relation {
@@ -17,18 +21,18 @@ pub(crate) struct Relation {
     pub(crate) owned: bool,
     pub(crate) has_triggers: bool,
     /// Whether a trigger, foreign key, rule, partition or publication could tell an update from a delete and an insert.
-    pub(crate) watched: bool,
+    pub(crate) updates_are_observed: bool,
     /// Whether row-level security applies to this user.
     row_security: bool,
     pub(crate) is_partitioned: bool,
     /// The table itself, or else its partitions.
-    parts: Vec<Part>,
+    leaves: Vec<LeafTable>,
     pub(crate) columns: Vec<Column>,
     pub(crate) indexes: Vec<Index>,
 }
 
 #[derive(Deserialize)]
-struct Part {
+struct LeafTable {
     /// As SQL.
     name: String,
     /// The number of the file with its rows. `TRUNCATE` gives it another, and so do `VACUUM FULL` and a restore.
@@ -62,7 +66,7 @@ pub(crate) struct Index {
     /// Valid, over plain columns, and over all rows.
     pub(crate) complete: bool,
     /// Whether it has the fill factor that deltatap gives to a key.
-    pub(crate) is_roomy: bool,
+    pub(crate) has_key_fill_factor: bool,
 }
 
 impl Relation {
@@ -76,19 +80,19 @@ impl Relation {
     }
 
     pub(crate) fn files(&self) -> Vec<u32> {
-        self.parts.iter().map(|part| part.file).collect()
+        self.leaves.iter().map(|leaf| leaf.file).collect()
     }
 
     /// Refuses a table that could lose what was committed to it.
     pub(crate) fn check_durable(&self) -> Result<()> {
-        if let Some(Part { name, .. }) = self.parts.iter().find(|part| part.is_foreign) {
+        if let Some(LeafTable { name, .. }) = self.leaves.iter().find(|leaf| leaf.is_foreign) {
             return Err(Error::config(format!(
                 "{name} is a foreign table, whose rows do not commit with the position"
             ))
             .help("point `url` and `table` at the server that holds the rows"));
         }
-        match self.parts.iter().find(|part| !part.is_logged) {
-            Some(Part { name, .. }) => Err(Error::config(format!(
+        match self.leaves.iter().find(|leaf| !leaf.is_logged) {
+            Some(LeafTable { name, .. }) => Err(Error::config(format!(
                 "{name} is UNLOGGED, so a crash or a failover would empty it"
             ))
             .help(format!(
@@ -129,15 +133,15 @@ fn query(table: &TableName) -> String {
         "SELECT json_build_object(
             'oid', c.oid::bigint, 'is_table', c.relkind IN ('r', 'p'), 'owned', pg_has_role(c.relowner, 'USAGE'),
             'schema', c.relnamespace::regnamespace::text, 'has_triggers', c.relhastriggers,
-            'watched', c.relhastriggers OR c.relhasrules OR c.relhassubclass OR c.relispartition
+            'updates_are_observed', c.relhastriggers OR c.relhasrules OR c.relhassubclass OR c.relispartition
                 OR EXISTS (SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) published
                            WHERE published.relid = c.oid),
             'row_security', row_security_active(c.oid), 'is_partitioned', c.relkind = 'p',
-            'parts', ARRAY(
+            'leaves', ARRAY(
                 SELECT json_build_object(
                     'name', p.oid::regclass::text, 'file', p.relfilenode::bigint,
                     'is_logged', p.relpersistence = 'p', 'is_foreign', p.relkind = 'f')
-                FROM pg_class p WHERE p.oid = ANY({FAMILY}) AND p.relkind <> 'p' ORDER BY p.oid),
+                FROM pg_class p WHERE p.oid = ANY({TABLE_AND_PARTITIONS}) AND p.relkind <> 'p' ORDER BY p.oid),
             'columns', ARRAY(
                 SELECT json_build_object(
                     'name', attname, 'number', attnum, 'type_oid', atttypid::bigint, 'typmod', atttypmod,
@@ -147,7 +151,7 @@ fn query(table: &TableName) -> String {
                 FROM pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
             'indexes', ARRAY(
                 SELECT json_build_object(
-                    'name', i.relname, 'is_roomy', coalesce('{ROOMY}' = ANY(i.reloptions), false),
+                    'name', i.relname, 'has_key_fill_factor', coalesce('{KEY_FILL_FACTOR}' = ANY(i.reloptions), false),
                     'primary', indisprimary, 'unique', indisunique, 'constrains', indisunique OR indisexclusion,
                     'complete', indisvalid AND indexprs IS NULL AND indpred IS NULL,
                     'columns', ARRAY(

@@ -5,19 +5,20 @@ use deltatap_core::{Error, Layout, Result};
 use crate::{
     catalog::Relation,
     connect::Transaction,
-    ddl::{self, Design, Wanted},
+    ddl,
+    design::{ColumnDesign, TableDesign},
     fit, grants,
-    merge::{MAY_STAGE, rows_are_disposable},
+    merge::{MAY_CREATE_TEMP_TABLES, rows_are_disposable},
     names::{TableName, join, literal},
-    notes::ColumnTypes,
     own_key::OwnKey,
     progress,
-    sink::Settings,
+    settings::TableSettings,
     target,
+    types::ColumnTypes,
 };
 
-pub(crate) async fn plan(transaction: &Transaction, settings: &Settings, layout: &Layout) -> Result<Vec<String>> {
-    let Settings { table, progress_table, .. } = settings;
+pub(crate) async fn plan(transaction: &Transaction, settings: &TableSettings, layout: &Layout) -> Result<Vec<String>> {
+    let TableSettings { table, progress_table, .. } = settings;
     if transaction.holds("pg_is_in_recovery() OR current_setting('default_transaction_read_only')::boolean").await? {
         return Err(Error::config("the server takes no writes from this user")
             .help("point `url` at the primary server, and turn `default_transaction_read_only` off"));
@@ -28,13 +29,13 @@ pub(crate) async fn plan(transaction: &Transaction, settings: &Settings, layout:
     if has_progress {
         require(transaction, progress_table, &["SELECT", "INSERT", "UPDATE"]).await?;
         statements.extend(grants::revocation(progress_table, &grants::writers_of(transaction, progress_table).await?));
-        let latest = progress::all_notes(transaction, settings).await?.into_iter().next();
+        let latest = progress::usage_of_all_streams(transaction, settings).await?.into_iter().next();
         before = latest.unwrap_or_default().types;
     } else {
         plan_creation(transaction, progress_table, progress::create_statement(progress_table), &mut statements).await?;
     }
     let mut relation = Relation::read(transaction, table).await?;
-    let design = Design::new(settings, layout, relation.as_ref())?;
+    let design = TableDesign::new(settings, layout, relation.as_ref())?;
     if let Some(relation) = &mut relation {
         relation.check_safe(table)?;
         let own_key = if has_progress { OwnKey::read(transaction, progress_table, relation).await? } else { None };
@@ -54,7 +55,7 @@ pub(crate) async fn plan(transaction: &Transaction, settings: &Settings, layout:
     }
     let is_in_place = relation.as_ref().is_some_and(|relation| !rows_are_disposable(&design, relation));
     let is_staged = design.is_rollup || !layout.order_by.is_empty() || (!design.key.is_empty() && is_in_place);
-    if is_staged && !transaction.holds(MAY_STAGE).await? {
+    if is_staged && !transaction.holds(MAY_CREATE_TEMP_TABLES).await? {
         return Err(Error::unauthorized("changes reach it through a temporary table, which the user may not create")
             .help("have the database's owner run: GRANT TEMPORARY ON DATABASE its name TO the user"));
     }
@@ -86,8 +87,9 @@ async fn plan_creation(
 }
 
 async fn require(transaction: &Transaction, table: &TableName, privileges: &[&str]) -> Result<()> {
-    let held = privileges.iter().map(|privilege| format!("has_table_privilege({}, '{privilege}')", table.regclass()));
-    if transaction.holds(&join(" AND ", held)).await? {
+    let granted =
+        privileges.iter().map(|privilege| format!("has_table_privilege({}, '{privilege}')", table.regclass()));
+    if transaction.holds(&join(" AND ", granted)).await? {
         return Ok(());
     }
     Err(Error::unauthorized(format!("the user lacks privileges on {}", table.plain()))
@@ -95,7 +97,7 @@ async fn require(transaction: &Transaction, table: &TableName, privileges: &[&st
 }
 
 /// A `serial` column of the user's takes its values from a sequence, which has privileges of its own.
-async fn require_sequences(transaction: &Transaction, design: &Design, relation: &Relation) -> Result<()> {
+async fn require_sequences(transaction: &Transaction, design: &TableDesign, relation: &Relation) -> Result<()> {
     let unfilled = relation.columns.iter().filter(|column| !design.fills(&column.name));
     let denied = format!(
         "SELECT to_json(seqrelid::regclass::text) FROM pg_attrdef d
@@ -116,11 +118,11 @@ async fn require_sequences(transaction: &Transaction, design: &Design, relation:
 /// Postgres cannot change the type of a column that a view uses.
 async fn check_widenings(
     transaction: &Transaction,
-    design: &Design,
+    design: &TableDesign,
     relation: &Relation,
     changes: &[String],
 ) -> Result<()> {
-    for Wanted { name, type_name, .. } in &design.columns {
+    for ColumnDesign { name, type_name, .. } in &design.columns {
         let widening = design.widening(name, type_name);
         let Some(column) = relation.column(name).filter(|_| changes.contains(&widening)) else { continue };
         let view = format!(

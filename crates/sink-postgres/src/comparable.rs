@@ -6,24 +6,24 @@ use arrow::datatypes::DataType;
 use deltatap_sort::canonical_json;
 use tokio_postgres::types::Type;
 
-use crate::types::Kind;
+use crate::types::TypeKind;
 
 /// What is malformed is left as it is.
-pub(crate) fn comparable<'a>(kind: &Kind, oid: u32, value: &'a [u8]) -> Cow<'a, [u8]> {
+pub(crate) fn comparable<'a>(kind: &TypeKind, oid: u32, value: &'a [u8]) -> Cow<'a, [u8]> {
     let rewritten = match kind {
-        Kind::Text { .. } if oid == Type::BPCHAR.oid() => {
+        TypeKind::Text { .. } if oid == Type::BPCHAR.oid() => {
             return value[..value.iter().rposition(|&byte| byte != b' ').map_or(0, |last| last + 1)].into();
         }
-        Kind::Number(DataType::Float32) => {
+        TypeKind::Number(DataType::Float32) => {
             not_a_number(value.try_into().is_ok_and(|bits| f32::from_be_bytes(bits).is_nan()))
         }
-        Kind::Number(DataType::Float64) => {
+        TypeKind::Number(DataType::Float64) => {
             not_a_number(value.try_into().is_ok_and(|bits| f64::from_be_bytes(bits).is_nan()))
         }
         // The fourth word says how many decimal places to show.
-        Kind::Numeric { .. } => value.split_at_checked(8).map(|(header, digits)| [&header[..6], digits].concat()),
-        Kind::Jsonb => value.get(1..).and_then(canonical_json),
-        Kind::Array { item_oid, item } => array(item, *item_oid, value),
+        TypeKind::Numeric { .. } => value.split_at_checked(8).map(|(header, digits)| [&header[..6], digits].concat()),
+        TypeKind::Jsonb => value.get(1..).and_then(canonical_json),
+        TypeKind::Array { item_oid, item } => array(item, *item_oid, value),
         _ => None,
     };
     rewritten.map_or(value.into(), Cow::Owned)
@@ -34,7 +34,7 @@ fn not_a_number(is_nan: bool) -> Option<Vec<u8>> {
 }
 
 /// The items alone, since the header says whether any may be null, and is shorter if there are none.
-fn array(item: &Kind, item_oid: u32, value: &[u8]) -> Option<Vec<u8>> {
+fn array(item: &TypeKind, item_oid: u32, value: &[u8]) -> Option<Vec<u8>> {
     let mut rest = match i32::from_be_bytes(*value.first_chunk()?) {
         0 => &[],
         1 => value.get(20..)?,

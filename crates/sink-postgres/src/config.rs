@@ -14,11 +14,11 @@ use serde::Deserialize;
 use crate::{
     connect::{Pool, Server},
     names::TableName,
-    sink::{PostgresSink, Settings},
+    settings::{ColumnCase, DEFAULT_PROGRESS_TABLE, TableSettings},
+    sink::PostgresSink,
 };
 
 const DEFAULT_CONNECTIONS: u16 = 8;
-pub(crate) const DEFAULT_PROGRESS_TABLE: &str = "_deltatap_progress";
 
 /// Writes rows to a Postgres table, exactly once.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -39,16 +39,6 @@ pub struct PostgresConfig {
     max_connections: Option<NonZeroU16>,
     /// The table that holds each stream's position. The default is `_deltatap_progress` in the schema of `table`.
     progress_table: Option<String>,
-}
-
-#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum ColumnCase {
-    /// As in the source. Queries must quote a name that has capitals.
-    #[default]
-    Keep,
-    /// In lower case, so that queries need no quotes.
-    Lower,
 }
 
 /// Makes the sinks of `type: postgres`, which share their connections.
@@ -85,10 +75,9 @@ impl SinkFactory for PostgresFactory {
         let size = max_connections.map_or(DEFAULT_CONNECTIONS, NonZeroU16::get);
         let key = PoolKey { url: url.expose().into(), files: server.files(), size };
         let pool = match self.pools.lock().expect("no holder panics").entry(key) {
-            Entry::Occupied(shared) => shared.get().clone(),
-            Entry::Vacant(place) => place.insert(Arc::new(Pool::new(server, size.into()))).clone(),
+            Entry::Occupied(entry) => entry.get().clone(),
+            Entry::Vacant(entry) => entry.insert(Arc::new(Pool::new(server, size.into()))).clone(),
         };
-        let settings = Arc::new(Settings { table, progress_table, index, column_case });
-        Ok(Arc::new(PostgresSink { pool, settings, memory: Arc::default() }))
+        Ok(Arc::new(PostgresSink::new(pool, TableSettings { table, progress_table, index, column_case })))
     }
 }

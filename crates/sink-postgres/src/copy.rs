@@ -10,7 +10,7 @@ use tokio_postgres::CopyInSink;
 
 use crate::{
     connect::Transaction,
-    encode::{Cells, Encoder},
+    encode::{EncodedColumn, Encoder},
     error::classify,
 };
 
@@ -24,7 +24,7 @@ const MESSAGE_CAPACITY: usize = MESSAGE_BYTES + (4 << 10);
 const PREFER_LZ4: &str = "SELECT set_config(name, 'lz4', true) FROM pg_settings
     WHERE name = 'default_toast_compression' AND source = 'default' AND 'lz4' = ANY(enumvals)";
 
-pub(crate) struct Copy {
+pub(crate) struct CopyWriter {
     sink: Pin<Box<CopyInSink<Bytes>>>,
     message: Vec<u8>,
 }
@@ -36,25 +36,25 @@ pub(crate) async fn copy_all(
     encoders: &[&Encoder],
     mut rows: Rows,
 ) -> Result<i64> {
-    let ((), mut copy) = futures::try_join!(transaction.run(PREFER_LZ4), Copy::start(transaction, destination))?;
+    let ((), mut copy) = futures::try_join!(transaction.run(PREFER_LZ4), CopyWriter::start(transaction, destination))?;
     while let Some(batch) = rows.try_next().await? {
         copy.write(&encode(encoders, &batch)?, 0..batch.num_rows()).await?;
     }
     copy.finish().await
 }
 
-pub(crate) fn encode(encoders: &[&Encoder], batch: &RecordBatch) -> Result<Vec<Cells>> {
+pub(crate) fn encode(encoders: &[&Encoder], batch: &RecordBatch) -> Result<Vec<EncodedColumn>> {
     encoders.iter().zip(batch.columns()).map(|(encoder, column)| encoder.encode(column)).collect()
 }
 
-impl Copy {
+impl CopyWriter {
     pub(crate) async fn start(transaction: &Transaction, destination: &str) -> Result<Self> {
         let statement = format!("COPY {destination} FROM STDIN (FORMAT binary)");
         let sink = transaction.client().copy_in(&statement).await.map_err(classify)?;
         Ok(Self { sink: Box::pin(sink), message: HEADER.to_vec() })
     }
 
-    pub(crate) async fn write(&mut self, columns: &[Cells], rows: impl Iterator<Item = usize>) -> Result<()> {
+    pub(crate) async fn write(&mut self, columns: &[EncodedColumn], rows: impl Iterator<Item = usize>) -> Result<()> {
         let width = (columns.len() as i16).to_be_bytes();
         for row in rows {
             let message = &mut self.message;

@@ -8,12 +8,12 @@ use tokio_postgres::error::DbError;
 
 use crate::names::join;
 
-const REACH: &str = "check that Postgres is running, and the host and port in `url`";
-pub(crate) const FIT: &str =
+const CONNECTION_HELP: &str = "check that Postgres is running, and the host and port in `url`";
+pub(crate) const MISFIT_HELP: &str =
     "change the column in Postgres, or convert or leave out the value with `select` or `where`";
-const LOG_IN: &str = "check the user and password in `url`, and the server's pg_hba.conf";
-const DATABASE: &str = "create the database, or correct its name in `url`";
-const FOREIGN_KEY: &str = "supply the missing row or remove the one that refers to it; between two mirrors, which \
+const LOGIN_HELP: &str = "check the user and password in `url`, and the server's pg_hba.conf";
+const DATABASE_HELP: &str = "create the database, or correct its name in `url`";
+const FOREIGN_KEY_HELP: &str = "supply the missing row or remove the one that refers to it; between two mirrors, which \
                            commit apart, it is best to drop the foreign key";
 
 pub(crate) fn classify(error: tokio_postgres::Error) -> Error {
@@ -36,12 +36,17 @@ pub(crate) fn classify(error: tokio_postgres::Error) -> Error {
             .caused_by(error)
             .help("turn on TLS in Postgres, or change `sslmode` in `url`")
     } else {
-        Error::transient("no connection to Postgres").caused_by(error).help(REACH)
+        Error::transient("no connection to Postgres").caused_by(error).help(CONNECTION_HELP)
     }
 }
 
 pub(crate) fn timed_out() -> Error {
-    Error::transient("Postgres did not answer in time").help(REACH)
+    Error::transient("Postgres did not answer in time").help(CONNECTION_HELP)
+}
+
+/// The error for a value that its column cannot hold exactly. `why` completes the sentence "a value ...".
+pub(crate) fn misfit(why: &str) -> Error {
+    Error::data(format!("a value {why}"))
 }
 
 /// Whether a server that turned away a plain connection might take an encrypted one.
@@ -50,7 +55,7 @@ pub(crate) fn may_want_tls(error: &tokio_postgres::Error) -> bool {
 }
 
 pub(crate) fn breaks_foreign_key(error: &Error) -> bool {
-    error.remedy() == Some(FOREIGN_KEY)
+    error.remedy() == Some(FOREIGN_KEY_HELP)
 }
 
 fn is_tls(error: &tokio_postgres::Error) -> bool {
@@ -69,16 +74,16 @@ fn refused(refusal: &DbError) -> Error {
             Unauthorized,
             "let this host and user in, in the server's pg_hba.conf; for `hostnossl`, set `sslmode=disable`",
         ),
-        ("28", _) => (Unauthorized, LOG_IN),
+        ("28", _) => (Unauthorized, LOGIN_HELP),
         (_, "42501") if refusal.message().contains("row-level security") => {
             (Unauthorized, "turn row-level security off for that table, or give the user BYPASSRLS")
         }
         (_, "42501") => (Unauthorized, "grant the privilege, or have an owner run what `deltatap check` prints"),
-        (_, "3D000") => (Config, DATABASE),
+        (_, "3D000") => (Config, DATABASE_HELP),
         (_, "3F000") => (Config, "name a schema in `table`, such as `public.orders`"),
         // PostgreSQL 18 has a code of its own for `ON DELETE RESTRICT`.
-        (_, "23503" | "23001") => (Data, FOREIGN_KEY),
-        ("22" | "23" | "P0", _) | (_, "54000") => (Data, FIT),
+        (_, "23503" | "23001") => (Data, FOREIGN_KEY_HELP),
+        ("22" | "23" | "P0", _) | (_, "54000") => (Data, MISFIT_HELP),
         // The table has just been published. Preparing it again gives it an identity.
         (_, "55000") if refusal.message().contains("replica identity") => {
             (Transient, "if this lasts, have the table's owner set REPLICA IDENTITY FULL")
@@ -117,9 +122,9 @@ fn from_a_pooler(message: &str) -> (ErrorKind, &'static str) {
         || says(&["authentication failed", "wrong password", "no such user", "login rejected", "not in allow"])
         || says(&["no authentication method", "not allowed to connect", "not permitted to log in"])
     {
-        (ErrorKind::Unauthorized, LOG_IN)
+        (ErrorKind::Unauthorized, LOGIN_HELP)
     } else if says(&["no such database"]) || (message.starts_with("database ") && says(&["does not exist"])) {
-        (ErrorKind::Config, DATABASE)
+        (ErrorKind::Config, DATABASE_HELP)
     } else if says(&["ssl required", "ssl connection is required", "connection is insecure"]) {
         (ErrorKind::Config, "set `sslmode=require` in `url`")
     } else if says(&["unsupported startup parameter"]) {

@@ -3,39 +3,35 @@
 use deltatap_core::{Error, Layout, Result};
 
 use crate::{
-    catalog::{FAMILY, Relation},
+    catalog::{Relation, TABLE_AND_PARTITIONS},
     connect::Transaction,
-    ddl::{self, Design},
-    footprint::{self, Footprint, Recount},
+    ddl,
+    design::TableDesign,
+    footprint::{self, CountedFiles, Footprint},
     names::join,
-    notes::{ColumnTypes, Notes},
     own_key::OwnKey,
-    progress::{self, Claim, Locked},
+    progress::{self, LockedProgress, StreamClaim, TableDescription},
     publications,
-    sink::Settings,
+    settings::TableSettings,
     target::{self, Target},
+    types::ColumnTypes,
+    usage::TableUsage,
 };
-
-pub(crate) struct Fitted {
-    pub(crate) target: Target,
-    pub(crate) notes: Notes,
-    pub(crate) own_key: Option<OwnKey>,
-}
 
 /// `oid` is the table's id when the writer last saw it.
 pub(crate) async fn fit_table(
     transaction: &Transaction,
-    settings: &Settings,
-    claim: &Claim,
-    recount: &Recount,
+    settings: &TableSettings,
+    claim: &StreamClaim,
+    counted_files: &CountedFiles,
     layout: &Layout,
     oid: Option<u32>,
-) -> Result<Fitted> {
+) -> Result<(Target, TableDescription)> {
     let table = &settings.table;
-    let Locked { has_progress, notes: stored } = claim.lock(transaction, table).await?;
+    let LockedProgress { has_progress, usage: stored } = claim.lock(transaction, table).await?;
     let is_new = oid.is_none() && !ddl::exists(transaction, table).await?;
     if is_new {
-        ddl::create(transaction, table, &Design::new(settings, layout, None)?.create_statement()).await?;
+        ddl::create(transaction, table, &TableDesign::new(settings, layout, None)?.create_statement()).await?;
     }
     let read = async || Relation::read(transaction, table).await?.ok_or_else(target::changed);
     let mut relation = read().await?;
@@ -45,21 +41,21 @@ pub(crate) async fn fit_table(
     relation.check_safe(table)?;
     // Before any column is added, or one that was dropped would come back empty.
     let mut rows = None;
-    if let Some(notes) = stored.as_ref().filter(|_| has_progress && layout.mode.holds_current_state()) {
+    if let Some(usage) = stored.as_ref().filter(|_| has_progress && layout.mode.holds_current_state()) {
         let has_rows = footprint::has_rows(transaction, table).await?;
-        if let Some(damage) = footprint::damage(transaction, table, &relation, has_rows, notes, recount).await? {
+        if let Some(damage) = usage.find_damage(transaction, table, &relation, has_rows, counted_files).await? {
             return Err(Error::damaged_target(&damage));
         }
-        rows = notes.footprint.as_ref().map(Footprint::rows);
+        rows = usage.footprint.as_ref().map(Footprint::rows);
     }
 
-    let design = Design::new(settings, layout, Some(&relation))?;
+    let design = TableDesign::new(settings, layout, Some(&relation))?;
     // A stream that is new to the table takes over what earlier ones knew.
     let earlier = match &stored {
         Some(own) => vec![own.clone()],
-        None => progress::all_notes(transaction, settings).await?,
+        None => progress::usage_of_all_streams(transaction, settings).await?,
     };
-    let before = earlier.first().map(|notes| notes.types.clone()).unwrap_or_default();
+    let before = earlier.first().map(|usage| usage.types.clone()).unwrap_or_default();
     let recorded = OwnKey::read(transaction, &settings.progress_table, &relation).await?;
     let mut statements = changes(transaction, &design, &mut relation, recorded.as_ref(), &before).await?;
     let kept = recorded.clone().filter(|key| key.suits(&design));
@@ -75,33 +71,35 @@ pub(crate) async fn fit_table(
     }
     let columns = target::bind(transaction, &design, layout, &relation).await?;
 
-    let mut notes = Notes { types: design.types(), ..Notes::default() };
-    let is_retired = |name: &&String| !notes.types.contains_key(*name) && relation.column(name).is_some();
-    notes.retired = earlier.iter().flat_map(Notes::ever_filled).filter(is_retired).cloned().collect();
+    let mut usage = TableUsage { types: design.types(), ..TableUsage::default() };
+    let is_retired = |name: &&String| !usage.types.contains_key(*name) && relation.column(name).is_some();
+    usage.retired = earlier.iter().flat_map(TableUsage::ever_filled).filter(is_retired).cloned().collect();
     if layout.mode.holds_current_state() {
         let rows = match rows {
             Some(rows) => rows,
             None => footprint::count_rows(transaction, table).await?,
         };
         if rows == 0 {
-            notes.retired.clear();
+            usage.retired.clear();
         }
-        notes.footprint = Some(Footprint::new(&relation, &notes.types, rows));
+        usage.footprint = Some(Footprint::new(&relation, &usage.types, rows));
     }
-    if own_key != recorded {
+    let description = TableDescription { usage, own_key };
+    let key_changed = description.own_key != recorded;
+    if key_changed {
         claim.forget_keys(transaction, relation.oid).await?;
     }
-    if own_key != recorded || stored.as_ref() != Some(&notes) {
-        claim.record(transaction, relation.oid, &notes, own_key.as_ref()).await?;
+    if key_changed || stored.as_ref() != Some(&description.usage) {
+        claim.describe_table(transaction, relation.oid, &description).await?;
     }
-    Ok(Fitted { target: Target { design, relation, columns, layout: layout.clone() }, notes, own_key })
+    Ok((Target { design, relation, columns, layout: layout.clone() }, description))
 }
 
 /// The statements, other than new indexes, that make a table fit `design`. It fails if none could. If the table's own
 /// key is to go, it is taken out of `relation`.
 pub(crate) async fn changes(
     transaction: &Transaction,
-    design: &Design,
+    design: &TableDesign,
     relation: &mut Relation,
     own_key: Option<&OwnKey>,
     before: &ColumnTypes,
@@ -113,7 +111,7 @@ pub(crate) async fn changes(
     if lacks_key && relation.is_partitioned {
         check_partitioned_by_key(transaction, design, relation).await?;
     }
-    if !design.key.is_empty() && relation.watched {
+    if !design.key.is_empty() && relation.updates_are_observed {
         let gets_primary_key = lacks_key && design.has_primary_key(&relation.indexes);
         statements.extend(publications::missing_identities(transaction, relation, gets_primary_key).await?);
     }
@@ -122,10 +120,10 @@ pub(crate) async fn changes(
 }
 
 /// Postgres can keep a key unique only if it says which partition a row is in.
-async fn check_partitioned_by_key(transaction: &Transaction, design: &Design, relation: &Relation) -> Result<()> {
+async fn check_partitioned_by_key(transaction: &Transaction, design: &TableDesign, relation: &Relation) -> Result<()> {
     let columns = format!(
         "SELECT json_agg(DISTINCT attname) FROM pg_class c
-         JOIN pg_partitioned_table ON partrelid = ANY({FAMILY})
+         JOIN pg_partitioned_table ON partrelid = ANY({TABLE_AND_PARTITIONS})
          CROSS JOIN unnest(partattrs::smallint[]) AS number
          LEFT JOIN pg_attribute ON attrelid = partrelid AND attnum = number
          WHERE c.oid = {}::oid",

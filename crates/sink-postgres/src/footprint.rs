@@ -12,8 +12,7 @@ use crate::{
     catalog::Relation,
     connect::Transaction,
     names::TableName,
-    notes::{ColumnTypes, Notes},
-    types::rounds,
+    types::{ColumnTypes, rounds},
 };
 
 /// A table as its stream left it.
@@ -35,7 +34,7 @@ pub(crate) enum RowCount {
 
 /// The files in which the rows were last counted and found to be all there.
 #[derive(Default)]
-pub(crate) struct Recount(Mutex<Vec<u32>>);
+pub(crate) struct CountedFiles(Mutex<Vec<u32>>);
 
 /// It asks an index where there is one, because a table's first pages may have been emptied by updates.
 pub(crate) async fn has_rows(transaction: &Transaction, table: &TableName) -> Result<bool> {
@@ -48,25 +47,6 @@ pub(crate) async fn has_rows(transaction: &Transaction, table: &TableName) -> Re
 
 pub(crate) async fn count_rows(transaction: &Transaction, table: &TableName) -> Result<i64> {
     Ok(transaction.fetch(&format!("SELECT to_json(count(*)) FROM {table}")).await?.unwrap_or_default())
-}
-
-/// How the table differs from what the `notes` of a mirror or a rollup say, if it has lost anything.
-pub(crate) async fn damage(
-    transaction: &Transaction,
-    table: &TableName,
-    relation: &Relation,
-    has_rows: bool,
-    notes: &Notes,
-    recount: &Recount,
-) -> Result<Option<String>> {
-    if let Some(name) = notes.types.keys().find(|name| relation.column(name).is_none()) {
-        return Ok(Some(format!("the column `{name}` of {} was dropped or renamed", table.plain())));
-    }
-    let Some(footprint) = &notes.footprint else { return Ok(None) };
-    match footprint.lost_values(table, relation) {
-        None => footprint.lost_rows(transaction, table, relation, has_rows, recount).await,
-        found => Ok(found),
-    }
 }
 
 impl Footprint {
@@ -88,14 +68,15 @@ impl Footprint {
         };
     }
 
-    fn lost_values(&self, table: &TableName, relation: &Relation) -> Option<String> {
+    /// Describes the first column that was replaced or rounded, if any.
+    pub(crate) fn lost_values(&self, table: &TableName, relation: &Relation) -> Option<String> {
         self.columns.iter().find_map(|(name, (number, type_name))| {
-            let now = relation.column(name)?;
+            let current = relation.column(name)?;
             // A restore closes the gaps that dropped columns left, so a lower number means nothing.
-            let change = if now.number > *number {
+            let change = if current.number > *number {
                 "was replaced by another of that name".into()
-            } else if rounds(type_name, &now.type_name) {
-                format!("was rounded from {type_name} to {}", now.type_name)
+            } else if rounds(type_name, &current.type_name) {
+                format!("was rounded from {type_name} to {}", current.type_name)
             } else {
                 return None;
             };
@@ -109,12 +90,12 @@ impl Footprint {
         table: &TableName,
         relation: &Relation,
         has_rows: bool,
-        recount: &Recount,
+        counted_files: &CountedFiles,
     ) -> Result<Option<String>> {
         let files = relation.files();
         // Only a file that has gone counts, since a partition may be added at any time.
         let has_same_files = files == self.files || self.files.iter().all(|file| files.contains(file));
-        let was_counted = || *recount.0.lock().expect("no holder panics") == files;
+        let was_counted = || *counted_files.0.lock().expect("no holder panics") == files;
         if self.rows <= 0 || (has_rows && (has_same_files || was_counted())) {
             return Ok(None);
         }
@@ -126,7 +107,7 @@ impl Footprint {
         }
         let count = if has_rows { count_rows(transaction, table).await? } else { 0 };
         if count >= self.rows {
-            *recount.0.lock().expect("no holder panics") = files;
+            *counted_files.0.lock().expect("no holder panics") = files;
             return Ok(None);
         }
         Ok(Some(format!(

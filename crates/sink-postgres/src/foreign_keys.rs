@@ -9,7 +9,11 @@ use std::{
 use deltatap_core::{Error, Result};
 use serde::Deserialize;
 
-use crate::{config::DEFAULT_PROGRESS_TABLE, connect::Transaction, names::literal, sink::Settings};
+use crate::{
+    connect::Transaction,
+    names::literal,
+    settings::{DEFAULT_PROGRESS_TABLE, TableSettings},
+};
 
 /// Less than `--once` gives to a fault that may pass, so that such a run goes on to set the row aside or to name it.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -18,7 +22,7 @@ const PATIENCE_WHILE_WRITTEN: Duration = Duration::from_secs(3600);
 
 /// The table at the other end of a foreign key.
 #[derive(Deserialize)]
-struct Neighbour {
+struct LinkedTable {
     constraint: String,
     name: String,
     /// Whether a stream fills it, or it is still empty and so one may be about to.
@@ -27,10 +31,10 @@ struct Neighbour {
 }
 
 #[derive(Default)]
-pub(crate) struct Wait(Mutex<Waiting>);
+pub(crate) struct ForeignKeyWait(Mutex<WaitState>);
 
 #[derive(Default)]
-struct Waiting {
+struct WaitState {
     /// When a foreign key first broke, since the stream last committed rows.
     since: Option<Instant>,
     /// Whether the time has run out since then.
@@ -39,7 +43,7 @@ struct Waiting {
     given_up: Option<String>,
 }
 
-impl Wait {
+impl ForeignKeyWait {
     pub(crate) fn end(&self) {
         let mut waiting = self.0.lock().expect("no holder panics");
         waiting.since = None;
@@ -61,12 +65,12 @@ impl Wait {
 /// The passing error to give in place of `violation`, if waiting may cure that.
 pub(crate) async fn reason_to_wait(
     transaction: &Transaction,
-    settings: &Settings,
-    wait: &Wait,
+    settings: &TableSettings,
+    wait: &ForeignKeyWait,
     violation: &Error,
 ) -> Result<Option<Error>> {
-    let Settings { table, progress_table, .. } = settings;
-    let neighbours = format!(
+    let TableSettings { table, progress_table, .. } = settings;
+    let linked_tables = format!(
         "SELECT json_agg(json_build_object(
             'constraint', conname, 'name', other.oid::regclass::text,
             'may_catch_up', (other.oid = confrelid AND pg_relation_size(other.oid) = 0)
@@ -82,9 +86,9 @@ pub(crate) async fn reason_to_wait(
         ours = progress_table.regclass(),
         theirs = literal(DEFAULT_PROGRESS_TABLE),
     );
-    let neighbours: Vec<Neighbour> = transaction.fetch(&neighbours).await?.unwrap_or_default();
+    let linked_tables: Vec<LinkedTable> = transaction.fetch(&linked_tables).await?.unwrap_or_default();
     let violation = violation.to_string();
-    let awaited = neighbours.iter().find(|other| other.may_catch_up && violation.contains(&other.constraint));
+    let awaited = linked_tables.iter().find(|other| other.may_catch_up && violation.contains(&other.constraint));
     Ok(awaited.filter(|other| wait.goes_on(&violation, other.is_being_written, Instant::now())).map(|other| {
         Error::transient(format!("waiting for {} to catch up: {violation}", other.name)).help(
             "check that its stream is running; this one waits a minute, or longer while that table is being written",
@@ -98,7 +102,8 @@ mod tests {
 
     #[test]
     fn the_wait_has_a_bound_and_is_not_repeated_for_the_same_row() {
-        let (wait, start) = (Wait::default(), Instant::now());
+        let wait = ForeignKeyWait::default();
+        let start = Instant::now();
         let later = start + PATIENCE;
         assert!(wait.goes_on("id=1", false, start));
         assert!(wait.goes_on("id=1", true, later));

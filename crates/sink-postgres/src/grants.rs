@@ -7,7 +7,6 @@ use deltatap_core::Result;
 
 use crate::{
     connect::Transaction,
-    ddl,
     names::{TableName, literal},
 };
 
@@ -51,13 +50,4 @@ pub(crate) async fn withdraw(transaction: &Transaction, table: &TableName, roles
         roles.join(" and ")
     );
     Ok(())
-}
-
-/// Closes a progress table that is open to the API, through which anyone could move a stream's position.
-pub(crate) async fn keep_private(transaction: &Transaction, table: &TableName) -> Result<()> {
-    if writers_of(transaction, table).await?.is_empty() {
-        return Ok(());
-    }
-    ddl::take_turn(transaction).await?;
-    withdraw(transaction, table, &writers_of(transaction, table).await?).await
 }

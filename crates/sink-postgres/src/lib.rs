@@ -5,29 +5,32 @@
 
 mod catalog;
 mod check;
+mod claimed_stream;
 mod comparable;
 mod config;
 mod connect;
 mod copy;
 mod ddl;
+mod design;
 mod encode;
 mod error;
 mod fit;
 mod footprint;
 mod foreign_keys;
 mod grants;
+mod inspection;
 mod merge;
 mod names;
-mod notes;
 mod own_key;
 mod progress;
 mod publications;
 mod reader;
 mod rollup;
+mod settings;
 mod sink;
-mod state;
 mod target;
 mod types;
+mod usage;
 mod writer;
 
 pub use config::PostgresFactory;

@@ -6,7 +6,7 @@ use aws_lc_rs::digest::{SHA256, digest};
 use deltatap_core::{Error, Result};
 
 /// Postgres would cut a longer name without an error.
-const LONGEST: usize = 63;
+const LONGEST_NAME: usize = 63;
 
 /// Displays as SQL.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -65,9 +65,9 @@ impl fmt::Display for TableName {
 }
 
 pub(crate) fn check_name(name: &str) -> Result<()> {
-    if name.is_empty() || name.len() > LONGEST || name.contains('\0') {
+    if name.is_empty() || name.len() > LONGEST_NAME || name.contains('\0') {
         return Err(Error::config(format!("{name:?} cannot be a name in Postgres"))
-            .help(format!("use 1 to {LONGEST} bytes; `select` renames a column with AS")));
+            .help(format!("use 1 to {LONGEST_NAME} bytes; `select` renames a column with AS")));
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     catalog::{Index, Relation},
     connect::Transaction,
-    ddl::Design,
+    design::TableDesign,
     names::{TableName, quote},
 };
 
@@ -41,11 +41,11 @@ impl OwnKey {
     }
 
     fn is(&self, index: &Index) -> bool {
-        index.unique && index.is_roomy && index.primary == self.primary && index.columns == self.columns
+        index.unique && index.has_key_fill_factor && index.primary == self.primary && index.columns == self.columns
     }
 
     /// The key that `design` is going to build, if the table lacks one.
-    pub(crate) fn planned(design: &Design, relation: &Relation, just_created: bool) -> Option<Self> {
+    pub(crate) fn planned(design: &TableDesign, relation: &Relation, just_created: bool) -> Option<Self> {
         if !design.lacks_key(&relation.indexes) {
             return None;
         }
@@ -56,7 +56,7 @@ impl OwnKey {
         Some(Self { columns: key.into_iter().map(Into::into).collect(), not_null, primary })
     }
 
-    pub(crate) fn suits(&self, design: &Design) -> bool {
+    pub(crate) fn suits(&self, design: &TableDesign) -> bool {
         self.columns == design.names(&design.key) && !(self.primary && design.is_rollup)
     }
 
@@ -71,7 +71,8 @@ impl OwnKey {
         let is_ours = |name| self.not_null.contains(name) && !primary.is_some_and(|key| key.columns.contains(name));
         let ours: Vec<bool> = relation.columns.iter().map(|column| column.not_null && is_ours(&column.name)).collect();
         for (column, _) in relation.columns.iter_mut().zip(ours).filter(|(_, is_ours)| *is_ours) {
-            (column.not_null, column.required) = (false, false);
+            column.not_null = false;
+            column.required = false;
             statements.push(format!("ALTER TABLE {table} ALTER COLUMN {} DROP NOT NULL", quote(&column.name)));
         }
         statements

@@ -11,11 +11,11 @@ use uuid::Uuid;
 
 use crate::{
     connect::Transaction,
-    ddl, grants,
+    ddl,
     names::{TableName, fingerprint, literal},
-    notes::Notes,
     own_key::OwnKey,
-    sink::Settings,
+    settings::TableSettings,
+    usage::TableUsage,
 };
 
 /// SQL for the table that a stream has committed to. It is null until the first commit.
@@ -31,7 +31,7 @@ pub(crate) fn create_statement(table: &TableName) -> String {
 }
 
 /// One writer's hold on a stream.
-pub(crate) struct Claim {
+pub(crate) struct StreamClaim {
     table: TableName,
     stream: StreamId,
     epoch: Epoch,
@@ -40,25 +40,35 @@ pub(crate) struct Claim {
 
 /// What a stream's row says, while it is locked.
 #[derive(Deserialize)]
-pub(crate) struct Locked {
+pub(crate) struct LockedProgress {
     pub(crate) has_progress: bool,
     /// `None` unless they are about the table that the stream writes now.
-    pub(crate) notes: Option<Notes>,
+    pub(crate) usage: Option<TableUsage>,
+}
+
+/// What a stream's row says about the table that the stream writes.
+#[derive(Clone, Default)]
+pub(crate) struct TableDescription {
+    pub(crate) usage: TableUsage,
+    pub(crate) own_key: Option<OwnKey>,
 }
 
 /// The table that a new position belongs to.
-pub(crate) enum Belongs<'a> {
+pub(crate) enum PositionTarget<'a> {
     /// The table with this id, as the writer leaves it.
-    To(u32, &'a Notes, Option<&'a OwnKey>),
+    Described(u32, &'a TableDescription),
     /// Whichever table has this name, if any.
-    ToNamed(&'a TableName),
+    Named(&'a TableName),
     /// The table of the position before it, or else the named one.
-    AsBefore(&'a TableName),
+    Unchanged(&'a TableName),
 }
 
 /// The notes of every stream that has written to the target, the latest first.
-pub(crate) async fn all_notes(transaction: &Transaction, settings: &Settings) -> Result<Vec<Notes>> {
-    let Settings { table, progress_table, .. } = settings;
+pub(crate) async fn usage_of_all_streams(
+    transaction: &Transaction,
+    settings: &TableSettings,
+) -> Result<Vec<TableUsage>> {
+    let TableSettings { table, progress_table, .. } = settings;
     let all = format!(
         "SELECT json_agg(column_types ORDER BY committed_at DESC NULLS LAST) FROM {progress_table}
          WHERE target = {} AND column_types IS NOT NULL",
@@ -76,16 +86,17 @@ fn json_literal(value: &impl serde::Serialize) -> String {
 }
 
 /// The assignments that make a row describe the table `oid`.
-fn about_table(oid: u32, notes: &Notes, key: Option<&OwnKey>) -> String {
-    let key = key.map_or("NULL".into(), json_literal);
-    format!("target = {oid}::oid, column_types = {}, own_key = {key}", json_literal(notes))
+fn describing_assignments(oid: u32, description: &TableDescription) -> String {
+    let usage = json_literal(&description.usage);
+    let key = description.own_key.as_ref().map_or("NULL".into(), json_literal);
+    format!("target = {oid}::oid, column_types = {usage}, own_key = {key}")
 }
 
 fn stream_values(stream: &StreamId) -> String {
     [&stream.pipeline, &stream.sink, &stream.table].map(|part| literal(part)).join(", ")
 }
 
-impl Claim {
+impl StreamClaim {
     pub(crate) fn new(table: TableName, stream: StreamId, epoch: Epoch) -> Self {
         Self { table, stream, epoch, writer: Uuid::new_v4() }
     }
@@ -123,7 +134,7 @@ impl Claim {
     pub(crate) async fn take(&self, transaction: &Transaction) -> Result<()> {
         let Self { table, stream, epoch, writer } = self;
         if ddl::exists(transaction, table).await? {
-            grants::keep_private(transaction, table).await?;
+            ddl::keep_private(transaction, table).await?;
         } else {
             ddl::create(transaction, table, &create_statement(table)).await?;
         }
@@ -142,7 +153,7 @@ impl Claim {
         &self,
         transaction: &Transaction,
         advance: &Advance,
-        target: Belongs<'_>,
+        target: PositionTarget<'_>,
     ) -> Result<()> {
         // What is known about one table must not come to be believed about another.
         let retarget = |to: String| {
@@ -152,9 +163,9 @@ impl Claim {
             )
         };
         let target = match target {
-            Belongs::To(oid, notes, key) => about_table(oid, notes, key),
-            Belongs::ToNamed(table) => retarget(table.regclass()),
-            Belongs::AsBefore(table) => retarget(format!("coalesce({COMMITTED_TARGET}, {})", table.regclass())),
+            PositionTarget::Described(oid, description) => describing_assignments(oid, description),
+            PositionTarget::Named(table) => retarget(table.regclass()),
+            PositionTarget::Unchanged(table) => retarget(format!("coalesce({COMMITTED_TARGET}, {})", table.regclass())),
         };
         let Advance { from, to } = advance;
         let update = format!(
@@ -169,10 +180,10 @@ impl Claim {
     }
 
     /// Locks the row until the transaction ends.
-    pub(crate) async fn lock(&self, transaction: &Transaction, target: &TableName) -> Result<Locked> {
+    pub(crate) async fn lock(&self, transaction: &Transaction, target: &TableName) -> Result<LockedProgress> {
         let lock = format!(
             "SELECT json_build_object(
-                'has_progress', position ->> 'cursor' IS NOT NULL, 'notes', CASE WHEN target = {} THEN column_types END)
+                'has_progress', position ->> 'cursor' IS NOT NULL, 'usage', CASE WHEN target = {} THEN column_types END)
              FROM {} WHERE {} FOR UPDATE",
             target.regclass(),
             self.table,
@@ -183,27 +194,26 @@ impl Claim {
 
     /// Records what is known about the table `oid`. If the stream's position belongs to another table, that has to
     /// wait for its first commit to this one.
-    pub(crate) async fn record(
+    pub(crate) async fn describe_table(
         &self,
         transaction: &Transaction,
         oid: u32,
-        notes: &Notes,
-        key: Option<&OwnKey>,
+        description: &TableDescription,
     ) -> Result<()> {
-        let record = format!(
+        let update = format!(
             "UPDATE {} SET {} WHERE {} AND coalesce({COMMITTED_TARGET}::oid, {oid}::oid) = {oid}::oid",
             self.table,
-            about_table(oid, notes, key),
+            describing_assignments(oid, description),
             self.is_ours()
         );
-        transaction.run(&record).await
+        transaction.run(&update).await
     }
 
     /// Replaces the notes, and leaves the rest of the row as it is.
-    pub(crate) async fn revise(&self, transaction: &Transaction, notes: &Notes) -> Result<()> {
-        let revise =
-            format!("UPDATE {} SET column_types = {} WHERE {}", self.table, json_literal(notes), self.is_ours());
-        transaction.run(&revise).await
+    pub(crate) async fn store_usage(&self, transaction: &Transaction, usage: &TableUsage) -> Result<()> {
+        let store_usage =
+            format!("UPDATE {} SET column_types = {} WHERE {}", self.table, json_literal(usage), self.is_ours());
+        transaction.run(&store_usage).await
     }
 
     /// Forgets the key that any stream gave to the table `oid`.

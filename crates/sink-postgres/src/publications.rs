@@ -7,13 +7,13 @@ use deltatap_core::Result;
 use serde::Deserialize;
 
 use crate::{
-    catalog::{FAMILY, Relation},
+    catalog::{Relation, TABLE_AND_PARTITIONS},
     connect::Transaction,
 };
 
 /// The table or one of its partitions, whose updates or deletes are published.
 #[derive(Deserialize)]
-struct Published {
+struct PublishedTable {
     /// As SQL.
     name: String,
     is_partition: bool,
@@ -40,18 +40,18 @@ pub(crate) async fn missing_identities(
             'has_own_identity', p.relreplident = 'f'
                 OR EXISTS (SELECT FROM pg_index WHERE indrelid = p.oid AND indisreplident),
             'has_key', EXISTS (SELECT FROM pg_index WHERE indrelid = p.oid AND indisprimary AND indimmediate)))
-         FROM pg_class c JOIN pg_class p ON p.oid = ANY({FAMILY}) AND p.relkind = 'r'
+         FROM pg_class c JOIN pg_class p ON p.oid = ANY({TABLE_AND_PARTITIONS}) AND p.relkind = 'r'
          WHERE c.oid = {}::oid AND (p.oid || ARRAY(SELECT relid::oid FROM pg_partition_ancestors(p.oid))) && ARRAY(
             SELECT listed.relid FROM pg_publication, pg_get_publication_tables(pubname::text) listed
             WHERE pubupdate OR pubdelete)",
         relation.oid
     );
-    let published: Vec<Published> = transaction.fetch(&published).await?.unwrap_or_default();
+    let published: Vec<PublishedTable> = transaction.fetch(&published).await?.unwrap_or_default();
     // The catalog may still list a key that is about to be dropped.
     let keeps_key = relation.indexes.iter().any(|index| index.primary);
-    let is_identified = |part: &Published| {
-        let has_key = gets_primary_key || (part.has_key && (keeps_key || part.is_partition));
-        part.has_own_identity || (part.goes_by_key && has_key)
+    let is_identified = |leaf: &PublishedTable| {
+        let has_key = gets_primary_key || (leaf.has_key && (keeps_key || leaf.is_partition));
+        leaf.has_own_identity || (leaf.goes_by_key && has_key)
     };
-    Ok(published.iter().filter(|part| !is_identified(part)).map(|part| identify_by_all_columns(&part.name)).collect())
+    Ok(published.iter().filter(|leaf| !is_identified(leaf)).map(|leaf| identify_by_all_columns(&leaf.name)).collect())
 }

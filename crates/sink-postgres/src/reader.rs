@@ -18,22 +18,22 @@ use crate::{
     catalog::Relation,
     comparable::comparable,
     connect::Transaction,
-    ddl::Design,
+    design::TableDesign,
     error::classify,
     names::join,
-    sink::Settings,
-    target::{self, Bound},
-    types::Kind,
+    settings::TableSettings,
+    target::{self, TargetColumn},
+    types::TypeKind,
 };
 
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 2 << 20;
 /// Stands for a value of the source that its column cannot take, and so equals nothing that is stored.
-const MISFIT: &[u8] = b"\0\xffdoes not fit its column";
+const MISFIT_MARKER: &[u8] = b"\0\xffdoes not fit its column";
 
 pub(crate) struct PostgresReader {
     pub(crate) transaction: Transaction,
-    pub(crate) settings: Arc<Settings>,
+    pub(crate) settings: Arc<TableSettings>,
     pub(crate) state: TargetState,
 }
 
@@ -46,14 +46,14 @@ impl Reader for PostgresReader {
     async fn rows(self: Box<Self>, layout: &Layout) -> Result<StoredRows> {
         let Self { transaction, settings, .. } = *self;
         let relation = Relation::read(&transaction, &settings.table).await?.ok_or_else(target::changed)?;
-        let design = Design::new(&settings, layout, Some(&relation))?;
-        if let Some(absent) = design.columns.iter().find(|wanted| relation.column(&wanted.name).is_none()) {
+        let design = TableDesign::new(&settings, layout, Some(&relation))?;
+        if let Some(absent) = design.columns.iter().find(|designed| relation.column(&designed.name).is_none()) {
             return Err(Error::failed(format!("{} has no column `{}`", settings.table.plain(), absent.name))
                 .help("run `deltatap reset`, and the next run adds and fills it"));
         }
-        let columns: Arc<[Bound]> = target::bind(&transaction, &design, layout, &relation).await?.into();
-        let values = columns.iter().map(|Bound { quoted, real, .. }| match real.kind {
-            Kind::Text { .. } => format!("{quoted}::text"),
+        let columns: Arc<[TargetColumn]> = target::bind(&transaction, &design, layout, &relation).await?.into();
+        let values = columns.iter().map(|TargetColumn { quoted, real, .. }| match real.kind {
+            TypeKind::Text { .. } => format!("{quoted}::text"),
             _ => quoted.clone(),
         });
         let shown = layout.key.iter().map(|&key| format!("to_json({}) #>> '{{}}'", columns[key].quoted));
@@ -66,10 +66,12 @@ impl Reader for PostgresReader {
     }
 }
 
-fn stored_rows(transaction: Transaction, query: String, columns: Arc<[Bound]>, key_width: usize) -> Rows {
+fn stored_rows(transaction: Transaction, query: String, columns: Arc<[TargetColumn]>, key_width: usize) -> Rows {
     let batches = async_stream::try_stream! {
         let rows = transaction.client().query_raw(&query, [0; 0]).await.map_err(classify)?;
-        let (mut rows, mut pending, mut bytes) = (std::pin::pin!(rows), Vec::new(), 0);
+        let mut rows = std::pin::pin!(rows);
+        let mut pending = Vec::new();
+        let mut bytes = 0;
         while let Some(row) = rows.try_next().await.map_err(classify)? {
             bytes += row.raw_size_bytes();
             pending.push(row);
@@ -83,13 +85,13 @@ fn stored_rows(transaction: Transaction, query: String, columns: Arc<[Bound]>, k
     batches.boxed()
 }
 
-fn collect(rows: &[Row], columns: &[Bound], key_width: usize) -> Result<RecordBatch> {
+fn collect(rows: &[Row], columns: &[TargetColumn], key_width: usize) -> Result<RecordBatch> {
     let mut arrays: Vec<ArrayRef> = Vec::new();
     for (index, column) in columns.iter().enumerate() {
         let mut cells = LargeBinaryBuilder::new();
         for row in rows {
-            let cell: Option<Raw<'_>> = row.try_get(index).map_err(classify)?;
-            cells.append_option(cell.map(|Raw(bytes)| comparable(&column.real.kind, column.real.oid, bytes)));
+            let cell: Option<BinaryValue<'_>> = row.try_get(index).map_err(classify)?;
+            cells.append_option(cell.map(|BinaryValue(bytes)| comparable(&column.real.kind, column.real.oid, bytes)));
         }
         arrays.push(Arc::new(cells.finish()));
     }
@@ -104,8 +106,9 @@ fn collect(rows: &[Row], columns: &[Bound], key_width: usize) -> Result<RecordBa
 }
 
 /// The source's values as they would be sent, and then made comparable just as stored ones are.
-fn as_stored(column: &Bound, values: &ArrayRef) -> ArrayRef {
-    let (mut cells, mut cell) = (LargeBinaryBuilder::new(), Vec::new());
+fn as_stored(column: &TargetColumn, values: &ArrayRef) -> ArrayRef {
+    let mut cells = LargeBinaryBuilder::new();
+    let mut cell = Vec::new();
     let all = column.encoder.encode(values);
     for row in 0..values.len() {
         cell.clear();
@@ -114,7 +117,7 @@ fn as_stored(column: &Bound, values: &ArrayRef) -> ArrayRef {
             Err(_) => column.encoder.encode(&values.slice(row, 1)).iter().for_each(|one| one.write(0, &mut cell)),
         }
         match cell.split_first_chunk() {
-            None => cells.append_value(MISFIT),
+            None => cells.append_value(MISFIT_MARKER),
             Some((length, _)) if i32::from_be_bytes(*length) < 0 => cells.append_null(),
             Some((_, bytes)) => cells.append_value(comparable(&column.real.kind, column.real.oid, bytes)),
         }
@@ -128,9 +131,9 @@ fn batch_of(columns: Vec<ArrayRef>) -> Result<RecordBatch> {
 }
 
 /// A value of any type, in its binary form.
-struct Raw<'a>(&'a [u8]);
+struct BinaryValue<'a>(&'a [u8]);
 
-impl<'a> FromSql<'a> for Raw<'a> {
+impl<'a> FromSql<'a> for BinaryValue<'a> {
     fn from_sql(_: &Type, raw: &'a [u8]) -> Result<Self, Box<dyn std::error::Error + Sync + Send>> {
         Ok(Self(raw))
     }

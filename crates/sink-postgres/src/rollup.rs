@@ -5,34 +5,22 @@
 //!
 //! In the statements, `t` is the target, `s` a staged group, and `m` the two added up.
 
-use arrow::datatypes::{DataType, Field};
+use arrow::datatypes::DataType;
 use deltatap_core::{Aggregate, Error, Result, Rows, Tally};
 use serde::Deserialize;
 
 use crate::{
     connect::Transaction,
     copy::copy_all,
+    design::STATE_COLUMN,
     encode::Encoder,
-    merge::shown_key,
     names::{fingerprint, join},
-    target::{Bound, Target},
-    types::natural,
+    target::{Target, TargetColumn},
 };
-
-pub(crate) const STATE: &str = "_deltatap_state";
-pub(crate) const STATE_TYPE: &str = "numeric[]";
-
-/// The type of a new column. A sum may outgrow any precision.
-pub(crate) fn column_type(field: &Field) -> String {
-    match (Aggregate::of(field), field.data_type()) {
-        (Some(Aggregate::Sum | Aggregate::Avg), DataType::Decimal128(..)) => "numeric".into(),
-        (_, other) => natural(other),
-    }
-}
 
 /// What one statement did.
 #[derive(Default, Deserialize)]
-struct Applied {
+struct GroupChanges {
     /// The groups begun, less those emptied.
     added: i64,
     /// A group whose count would be negative.
@@ -41,31 +29,35 @@ struct Applied {
 
 /// Returns how many more groups the table has than before.
 pub(crate) async fn apply(transaction: &Transaction, target: &Target, rows: Rows) -> Result<i64> {
-    let plan = Plan::new(target);
-    let (count, text) = (Encoder::plain(&DataType::Int64), Encoder::plain(&DataType::Utf8));
+    let sql = RollupSql::new(target);
+    let count = Encoder::plain(&DataType::Int64);
+    let text = Encoder::plain(&DataType::Utf8);
     let keys = target.key().map(|key| (format!("{} {}", key.quoted, key.real.name), &key.encoder));
-    let tallies = plan.tallies.iter().enumerate().map(|(n, tally)| match tally {
-        (Tally::Extreme, Some(column)) => (format!("{STATE}_{n} {}", column.real.name), &column.encoder),
-        (Tally::Total, _) => (format!("{STATE}_{n} text"), &text),
-        _ => (format!("{STATE}_{n} bigint"), &count),
+    let tallies = sql.tallies.iter().enumerate().map(|(n, tally)| match tally {
+        (Tally::Extreme, Some(column)) => (format!("{STATE_COLUMN}_{n} {}", column.real.name), &column.encoder),
+        (Tally::Total, _) => (format!("{STATE_COLUMN}_{n} text"), &text),
+        _ => (format!("{STATE_COLUMN}_{n} bigint"), &count),
     });
     let (columns, encoders): (Vec<_>, Vec<_>) = keys.chain(tallies).unzip();
     let columns = columns.join(", ");
-    let stage = format!("pg_temp.deltatap_{}", fingerprint(&columns));
-    transaction.run(&format!("CREATE TEMP TABLE IF NOT EXISTS {stage} ({columns}) ON COMMIT DELETE ROWS")).await?;
-    copy_all(transaction, &stage, &encoders, rows).await?;
+    let staging_table = format!("pg_temp.deltatap_{}", fingerprint(&columns));
+    transaction
+        .run(&format!("CREATE TEMP TABLE IF NOT EXISTS {staging_table} ({columns}) ON COMMIT DELETE ROWS"))
+        .await?;
+    copy_all(transaction, &staging_table, &encoders, rows).await?;
 
     // An index finds `IS NULL` and `=`, but not `IS NOT DISTINCT FROM`, so each pattern of nulls gets a statement.
     let nulls = join(", ", target.key().map(|key| format!("{} IS NULL", key.quoted)));
     let patterns = format!(
         "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_seqscan = off;
-         SET LOCAL work_mem = '64MB'; SELECT json_agg(DISTINCT ARRAY[{nulls}]) FROM {stage}"
+         SET LOCAL work_mem = '64MB'; SELECT json_agg(DISTINCT ARRAY[{nulls}]) FROM {staging_table}"
     );
     let mut added = 0;
     for nulls in transaction.fetch::<Vec<Vec<bool>>>(&patterns).await?.unwrap_or_default() {
-        let applied: Applied = transaction.fetch(&plan.statement(&stage, &nulls)).await?.unwrap_or_default();
-        added += applied.added;
-        if let Some(group) = applied.overdrawn {
+        let changes: GroupChanges =
+            transaction.fetch(&sql.statement(&staging_table, &nulls)).await?.unwrap_or_default();
+        added += changes.added;
+        if let Some(group) = changes.overdrawn {
             return Err(Error::history_lost(format!(
                 "the source removed rows from the group {group} that the rollup never counted"
             )));
@@ -74,10 +66,10 @@ pub(crate) async fn apply(transaction: &Transaction, target: &Target, rows: Rows
     Ok(added)
 }
 
-struct Plan<'a> {
+struct RollupSql<'a> {
     target: &'a Target,
     /// The row count, and then each aggregate's tallies with its column.
-    tallies: Vec<(Tally, Option<&'a Bound>)>,
+    tallies: Vec<(Tally, Option<&'a TargetColumn>)>,
     /// SQL for each tally in `s`, and in `m`.
     staged: Vec<String>,
     merged: Vec<String>,
@@ -86,32 +78,35 @@ struct Plan<'a> {
     values: Vec<(&'a str, String)>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> RollupSql<'a> {
     fn new(target: &'a Target) -> Self {
-        let mut plan =
+        let mut sql =
             Self { target, tallies: vec![], staged: vec![], merged: vec![], state: vec![], values: Vec::new() };
-        plan.add(Aggregate::Count, Tally::Values, None);
+        sql.add(Aggregate::Count, Tally::Values, None);
         for (field, column) in target.layout.schema.fields().iter().zip(&target.columns) {
             let Some(aggregate) = Aggregate::of(field) else { continue };
             let tallies = aggregate.tallies(field.data_type()).iter();
-            let names: Vec<_> = tallies.map(|&tally| plan.add(aggregate, tally, Some(column))).collect();
-            plan.values.push((&column.quoted, value(aggregate, &names)));
+            let names: Vec<_> = tallies.map(|&tally| sql.add(aggregate, tally, Some(column))).collect();
+            sql.values.push((&column.quoted, value(aggregate, &names)));
         }
-        plan
+        sql
     }
 
     /// Returns the tally's name in `m`.
-    fn add(&mut self, aggregate: Aggregate, tally: Tally, column: Option<&'a Bound>) -> String {
-        let name = format!("{STATE}_{}", self.tallies.len());
+    fn add(&mut self, aggregate: Aggregate, tally: Tally, column: Option<&'a TargetColumn>) -> String {
+        let name = format!("{STATE_COLUMN}_{}", self.tallies.len());
         let (staged, merged) = match (tally, column) {
-            (Tally::Extreme, Some(Bound { quoted, .. })) => {
+            (Tally::Extreme, Some(TargetColumn { quoted, .. })) => {
                 let pick = if aggregate == Aggregate::Min { "least" } else { "greatest" };
                 (format!("{}({name})", aggregate.name()), format!("{pick}(t.{quoted}, s.{name})"))
             }
             _ => {
                 self.state.push(format!("trim_scale(m.{name})"));
                 let cast = if tally == Tally::Total { "::numeric" } else { "" };
-                (format!("sum({name}{cast})"), format!("coalesce(t.{STATE}[{}], 0) + s.{name}", self.state.len()))
+                (
+                    format!("sum({name}{cast})"),
+                    format!("coalesce(t.{STATE_COLUMN}[{}], 0) + s.{name}", self.state.len()),
+                )
             }
         };
         self.tallies.push((tally, column));
@@ -120,10 +115,12 @@ impl<'a> Plan<'a> {
         format!("m.{name}")
     }
 
-    /// Applies the groups that are null just where `nulls` says, and gives an [`Applied`].
-    fn statement(&self, stage: &str, nulls: &[bool]) -> String {
+    /// Applies the groups that are null just where `nulls` says, and gives an [`GroupChanges`].
+    fn statement(&self, staging_table: &str, nulls: &[bool]) -> String {
         let Self { target, tallies, staged, merged, state, values } = self;
-        let (table, key, rows) = (&target.design.table, target.key_list(), format!("m.{STATE}_0"));
+        let table = &target.design.table;
+        let key = target.key_list();
+        let rows = format!("m.{STATE_COLUMN}_0");
         let each_key = |condition: &dyn Fn(&str, bool) -> String| {
             join(" AND ", target.key().zip(nulls).map(|(key, &is_null)| condition(&key.quoted, is_null)))
         };
@@ -135,20 +132,20 @@ impl<'a> Plan<'a> {
         };
         let counts =
             tallies.iter().enumerate().filter(|(_, (tally, _))| !matches!(tally, Tally::Total | Tally::Extreme));
-        let written = values.iter().cloned().chain([(STATE, format!("ARRAY[{}]", state.join(", ")))]);
+        let written = values.iter().cloned().chain([(STATE_COLUMN, format!("ARRAY[{}]", state.join(", ")))]);
         let (columns, values): (Vec<_>, Vec<_>) = written.unzip();
         format!(
             "WITH m AS (
-                SELECT {staged_key}, t.ctid IS NOT NULL AS {STATE}_found, {merged}
-                FROM (SELECT {key}, {staged} FROM {stage} WHERE {in_pattern} GROUP BY {key}) s
+                SELECT {staged_key}, t.ctid IS NOT NULL AS {STATE_COLUMN}_found, {merged}
+                FROM (SELECT {key}, {staged} FROM {staging_table} WHERE {in_pattern} GROUP BY {key}) s
                 LEFT JOIN {table} t ON {same_as_s}),
-             emptied AS (DELETE FROM {table} t USING m WHERE {same_as_m} AND {STATE}_found AND {rows} = 0 RETURNING 1),
+             emptied AS (DELETE FROM {table} t USING m WHERE {same_as_m} AND {STATE_COLUMN}_found AND {rows} = 0 RETURNING 1),
              changed AS (
                 UPDATE {table} t SET ({columns}) = ROW({values}) FROM m
-                WHERE {same_as_m} AND {STATE}_found AND {rows} > 0),
+                WHERE {same_as_m} AND {STATE_COLUMN}_found AND {rows} > 0),
              begun AS (
                 INSERT INTO {table} ({key}, {columns}) SELECT {key}, {values} FROM m
-                WHERE NOT {STATE}_found AND {rows} > 0 RETURNING 1)
+                WHERE NOT {STATE_COLUMN}_found AND {rows} > 0 RETURNING 1)
              SELECT json_build_object(
                 'added', (SELECT count(*) FROM begun) - (SELECT count(*) FROM emptied),
                 'overdrawn', (SELECT {shown} FROM m WHERE {negative} LIMIT 1))",
@@ -159,8 +156,8 @@ impl<'a> Plan<'a> {
             values = values.join(", "),
             same_as_s = same("s"),
             same_as_m = same("m"),
-            shown = shown_key(target, "m"),
-            negative = join(" OR ", counts.map(|(n, _)| format!("m.{STATE}_{n} < 0"))),
+            shown = target.shown_key("m"),
+            negative = join(" OR ", counts.map(|(n, _)| format!("m.{STATE_COLUMN}_{n} < 0"))),
         )
     }
 }

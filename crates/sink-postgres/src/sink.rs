@@ -7,48 +7,40 @@ use deltatap_core::{Capabilities, Epoch, Layout, Mode, Reader, Result, Sink, Str
 
 use crate::{
     check,
-    config::ColumnCase,
+    claimed_stream::ClaimedStream,
     connect::{Pool, Transaction},
-    footprint::{self, Recount},
-    foreign_keys::Wait,
-    names::TableName,
-    progress::Claim,
+    footprint::{self, CountedFiles},
+    foreign_keys::ForeignKeyWait,
+    inspection::Inspection,
+    progress::StreamClaim,
     reader::PostgresReader,
-    state::{self, Found},
+    settings::TableSettings,
     writer::PostgresWriter,
 };
 
-pub(crate) struct Settings {
-    pub(crate) table: TableName,
-    pub(crate) progress_table: TableName,
-    pub(crate) index: Vec<Vec<String>>,
-    pub(crate) column_case: ColumnCase,
-}
-
-/// What a sink remembers from one writer to the next. None of it is needed to be right.
-#[derive(Default)]
-pub(crate) struct Memory {
-    pub(crate) recount: Recount,
-    pub(crate) wait: Wait,
-}
-
 pub(crate) struct PostgresSink {
-    pub(crate) pool: Arc<Pool>,
-    pub(crate) settings: Arc<Settings>,
-    pub(crate) memory: Arc<Memory>,
+    pool: Arc<Pool>,
+    settings: Arc<TableSettings>,
+    // These two are kept here because they must outlive a writer, which is dropped after every error.
+    counted_files: Arc<CountedFiles>,
+    foreign_key_wait: Arc<ForeignKeyWait>,
 }
 
 impl PostgresSink {
+    pub(crate) fn new(pool: Arc<Pool>, settings: TableSettings) -> Self {
+        Self { pool, settings: Arc::new(settings), counted_files: Arc::default(), foreign_key_wait: Arc::default() }
+    }
+
     async fn begin_reading(&self) -> Result<Transaction> {
         self.pool.lease(1).await.begin_reading().await
     }
 
-    async fn look(&self, stream: &StreamId) -> Result<TargetState> {
+    async fn read_state(&self, stream: &StreamId) -> Result<TargetState> {
         let transaction = self.begin_reading().await?;
-        let mut found = state::read(&transaction, &self.settings, stream).await?;
-        found.look_for_damage(&transaction, &self.settings.table, &self.memory.recount).await?;
+        let mut inspection = Inspection::read(&transaction, &self.settings, stream).await?;
+        inspection.find_damage(&transaction, &self.settings.table, &self.counted_files).await?;
         transaction.commit().await?;
-        Ok(found.state)
+        Ok(inspection.state)
     }
 }
 
@@ -73,9 +65,9 @@ impl Sink for PostgresSink {
     }
 
     async fn inspect(&self, stream: &StreamId) -> Result<TargetState> {
-        let state = self.look(stream).await?;
+        let state = self.read_state(stream).await?;
         // A table looks empty to a transaction that began just before a column of it was widened.
-        if state.damage.is_some() { self.look(stream).await } else { Ok(state) }
+        if state.damage.is_some() { self.read_state(stream).await } else { Ok(state) }
     }
 
     async fn count_rows(&self) -> Result<Option<u64>> {
@@ -87,23 +79,26 @@ impl Sink for PostgresSink {
     async fn read(&self, stream: &StreamId) -> Result<Option<Box<dyn Reader>>> {
         let transaction = self.begin_reading().await?;
         // Damage is not looked for, because comparing the rows says more about it.
-        let Found { state, .. } = state::read(&transaction, &self.settings, stream).await?;
+        let Inspection { state, .. } = Inspection::read(&transaction, &self.settings, stream).await?;
         Ok(Some(Box::new(PostgresReader { transaction, settings: self.settings.clone(), state })))
     }
 
     async fn open(&self, stream: &StreamId, epoch: Epoch) -> Result<(Box<dyn Writer>, TargetState)> {
-        let Settings { table, progress_table, .. } = &*self.settings;
-        let claim = Claim::new(progress_table.clone(), stream.clone(), epoch);
-        let (lease, name) = (self.pool.lease(1).await, claim.connection_name());
+        let TableSettings { table, progress_table, .. } = &*self.settings;
+        let claim = StreamClaim::new(progress_table.clone(), stream.clone(), epoch);
+        let lease = self.pool.lease(1).await;
+        let name = claim.connection_name();
         claim.evict_earlier(lease.begin(&name).await?).await?;
         let transaction = lease.begin(&name).await?;
         claim.take(&transaction).await?;
-        let mut found = state::read(&transaction, &self.settings, stream).await?;
-        found.look_for_damage(&transaction, table, &self.memory.recount).await?;
-        if let Some(notes) = found.with_first_footprint(&transaction, table).await? {
-            claim.revise(&transaction, &notes).await?;
+        let mut inspection = Inspection::read(&transaction, &self.settings, stream).await?;
+        inspection.find_damage(&transaction, table, &self.counted_files).await?;
+        if let Some(usage) = inspection.usage_with_first_footprint(&transaction, table).await? {
+            claim.store_usage(&transaction, &usage).await?;
         }
         transaction.commit().await?;
-        Ok((Box::new(PostgresWriter::new(self, claim, found.oid())), found.state))
+        let stream = ClaimedStream::new(claim, self.settings.clone(), self.foreign_key_wait.clone());
+        let writer = PostgresWriter::new(self.pool.clone(), stream, self.counted_files.clone(), inspection.oid());
+        Ok((Box::new(writer), inspection.state))
     }
 }

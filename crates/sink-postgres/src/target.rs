@@ -5,22 +5,22 @@ use deltatap_core::{Error, Layout, Result};
 use crate::{
     catalog::{Column, Relation},
     connect::Transaction,
-    ddl::Design,
+    design::TableDesign,
     encode::Encoder,
-    names::{join, quote},
-    types::{self, Kind, RealType},
+    names::{join, literal, quote},
+    types::{self, RealType, TypeKind},
 };
 
 pub(crate) struct Target {
-    pub(crate) design: Design,
+    pub(crate) design: TableDesign,
     /// The table as it was when the encoders were chosen.
     pub(crate) relation: Relation,
     /// In the layout's order.
-    pub(crate) columns: Vec<Bound>,
+    pub(crate) columns: Vec<TargetColumn>,
     pub(crate) layout: Layout,
 }
 
-pub(crate) struct Bound {
+pub(crate) struct TargetColumn {
     pub(crate) quoted: String,
     pub(crate) real: RealType,
     pub(crate) encoder: Encoder,
@@ -29,35 +29,37 @@ pub(crate) struct Bound {
 /// Chooses an encoder for each of the design's columns that the table has.
 pub(crate) async fn bind(
     transaction: &Transaction,
-    design: &Design,
+    design: &TableDesign,
     layout: &Layout,
     relation: &Relation,
-) -> Result<Vec<Bound>> {
+) -> Result<Vec<TargetColumn>> {
     let from_source = design.columns.iter().take(layout.schema.fields().len());
-    let found = from_source.enumerate().filter_map(|(index, wanted)| Some((index, relation.column(&wanted.name)?)));
-    let (indices, columns): (Vec<usize>, Vec<&Column>) = found.unzip();
+    let matched =
+        from_source.enumerate().filter_map(|(index, designed)| Some((index, relation.column(&designed.name)?)));
+    let (indices, columns): (Vec<usize>, Vec<&Column>) = matched.unzip();
     if columns.is_empty() {
         return Err(Error::config("the table has none of the source's columns")
             .help("name another `table`, or rename columns in `select`"));
     }
     let reals = types::resolve(transaction, &columns).await?;
-    let bound = indices.into_iter().zip(columns).zip(reals).map(|((index, column), real)| {
+    let target_columns = indices.into_iter().zip(columns).zip(reals).map(|((index, column), real)| {
         let source = layout.schema.field(index).data_type();
-        let natural = types::natural(source);
-        let is_rendered = matches!(real.kind, Kind::Text { .. } | Kind::Json | Kind::Jsonb);
-        let loses_order = layout.order_by.contains(&index) && is_rendered && natural != "text" && natural != "jsonb";
+        let natural_type = types::natural_type(source);
+        let is_rendered = matches!(real.kind, TypeKind::Text { .. } | TypeKind::Json | TypeKind::Jsonb);
+        let loses_order =
+            layout.order_by.contains(&index) && is_rendered && natural_type != "text" && natural_type != "jsonb";
         let encoder = Encoder::new(column, source, &real.kind).filter(|_| !loses_order).ok_or_else(|| {
             let problem = if loses_order { "would misorder" } else { "cannot take" };
-            Error::config(format!("column `{}` is {}, which {problem} {natural}", column.name, column.type_name))
-                .help(format!("change the column to {natural}, or cast the value in `select`"))
+            Error::config(format!("column `{}` is {}, which {problem} {natural_type}", column.name, column.type_name))
+                .help(format!("change the column to {natural_type}, or cast the value in `select`"))
         })?;
-        Ok(Bound { quoted: quote(&column.name), real, encoder })
+        Ok(TargetColumn { quoted: quote(&column.name), real, encoder })
     });
-    bound.collect()
+    target_columns.collect()
 }
 
 impl Target {
-    pub(crate) fn key(&self) -> impl Iterator<Item = &Bound> + Clone {
+    pub(crate) fn key(&self) -> impl Iterator<Item = &TargetColumn> + Clone {
         self.design.key.iter().map(|&index| &self.columns[index])
     }
 
@@ -80,21 +82,33 @@ impl Target {
 
     /// SQL that holds when the rows called `a` and `b` have the same key.
     pub(crate) fn same_key(&self, a: &str, b: &str) -> String {
-        join(" AND ", self.key().map(|Bound { quoted, .. }| format!("{a}.{quoted} = {b}.{quoted}")))
+        join(" AND ", self.key().map(|TargetColumn { quoted, .. }| format!("{a}.{quoted} = {b}.{quoted}")))
+    }
+
+    /// SQL that shows the key of the row called `row` in a message. It gives a JSON string such as `id=7, region="eu"`.
+    pub(crate) fn shown_key(&self, row: &str) -> String {
+        let names = self.design.names(&self.design.key);
+        let parts = names.into_iter().zip(self.key()).map(|(name, column)| {
+            let label = literal(&format!("{name}="));
+            format!("{label} || coalesce(left(to_json({row}.{})::text, 200), 'null')", column.quoted)
+        });
+        format!("to_json({})", join(" || ', ' || ", parts))
     }
 
     /// SQL for all columns of the row called `row` as one record. Domains are cast away, as in a staged row.
     pub(crate) fn record(&self, row: &str) -> String {
-        let values = self.columns.iter().map(|Bound { quoted, real, .. }| format!("{row}.{quoted}::{}", real.name));
+        let values =
+            self.columns.iter().map(|TargetColumn { quoted, real, .. }| format!("{row}.{quoted}::{}", real.name));
         format!("ROW({})::record", join(", ", values))
     }
 
     /// Locks the table for writing and reads it again. Binary values would be misread if a type had changed.
     pub(crate) async fn lock(&self, transaction: &Transaction) -> Result<Relation> {
-        let now = Relation::lock(transaction, &self.design.table).await?;
-        let is_unchanged = |now: &Relation| now.oid == self.relation.oid && now.columns == self.relation.columns;
-        let now = now.filter(is_unchanged).ok_or_else(changed)?;
-        now.check_safe(&self.design.table).map(|()| now)
+        let current = Relation::lock(transaction, &self.design.table).await?;
+        let is_unchanged =
+            |current: &Relation| current.oid == self.relation.oid && current.columns == self.relation.columns;
+        let current = current.filter(is_unchanged).ok_or_else(changed)?;
+        current.check_safe(&self.design.table).map(|()| current)
     }
 }
 

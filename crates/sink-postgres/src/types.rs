@@ -1,5 +1,7 @@
 //! Postgres types: those that deltatap chooses, and those that it finds.
 
+use std::collections::BTreeMap;
+
 use arrow::datatypes::DataType;
 use deltatap_core::{Error, Result};
 use serde::Deserialize;
@@ -7,8 +9,11 @@ use tokio_postgres::types::Type;
 
 use crate::{catalog::Column, connect::Transaction, names::join};
 
+/// By column name, the type that deltatap would give the column.
+pub(crate) type ColumnTypes = BTreeMap<String, String>;
+
 /// The type of a new column, spelt as `format_type` spells it.
-pub(crate) fn natural(data_type: &DataType) -> String {
+pub(crate) fn natural_type(data_type: &DataType) -> String {
     use DataType::*;
     match data_type {
         Boolean => "boolean",
@@ -31,15 +36,15 @@ pub(crate) fn natural(data_type: &DataType) -> String {
         Timestamp(_, None) => "timestamp without time zone",
         Time32(_) | Time64(_) => "time without time zone",
         Duration(_) | Interval(_) => "interval",
-        Dictionary(_, values) => return natural(values),
-        RunEndEncoded(_, values) => return natural(values.data_type()),
+        Dictionary(_, values) => return natural_type(values),
+        RunEndEncoded(_, values) => return natural_type(values.data_type()),
         Struct(_) | Map(..) | Union(..) => "jsonb",
         List(_) | LargeList(_) | FixedSizeList(..) | ListView(_) | LargeListView(_) => "jsonb",
     }
     .into()
 }
 
-/// Whether every value of one [`natural`] type is also a value of another.
+/// Whether every value of one [`natural_type`] type is also a value of another.
 pub(crate) fn widens(from: &str, to: &str) -> bool {
     // Digits before and after the point.
     let digits = |name: &str| -> Option<(u32, u32)> {
@@ -93,11 +98,11 @@ pub(crate) struct RealType {
     pub(crate) name: String,
     pub(crate) oid: u32,
     pub(crate) array_oid: u32,
-    pub(crate) kind: Kind,
+    pub(crate) kind: TypeKind,
 }
 
 #[derive(Debug, Clone)]
-pub(crate) enum Kind {
+pub(crate) enum TypeKind {
     Boolean,
     /// An integer or a float, with the Arrow type of the same bits.
     Number(DataType),
@@ -123,14 +128,14 @@ pub(crate) enum Kind {
     Interval,
     Array {
         item_oid: u32,
-        item: Box<Kind>,
+        item: Box<TypeKind>,
     },
     Other,
 }
 
 /// One step from a column's type towards a plain one: through a domain, or into an array.
 #[derive(Deserialize)]
-struct Step {
+struct TypeLayer {
     oid: u32,
     array_oid: u32,
     typmod: i32,
@@ -158,41 +163,41 @@ pub(crate) async fn resolve(transaction: &Transaction, columns: &[&Column]) -> R
             FROM step JOIN pg_type USING (oid) GROUP BY n) chains",
         join(", ", types)
     );
-    let chains: Vec<Vec<Step>> = transaction.fetch(&query).await?.unwrap_or_default();
-    let types: Vec<_> = chains.iter().filter_map(|steps| real_type(steps)).collect();
+    let chains: Vec<Vec<TypeLayer>> = transaction.fetch(&query).await?.unwrap_or_default();
+    let types: Vec<_> = chains.iter().filter_map(|layers| real_type(layers)).collect();
     if types.len() != columns.len() {
         return Err(Error::transient("a column's type was dropped while it was being read"));
     }
     Ok(types)
 }
 
-fn real_type(steps: &[Step]) -> Option<RealType> {
-    let (step, rest) = steps.split_first()?;
-    if step.is_domain {
+fn real_type(layers: &[TypeLayer]) -> Option<RealType> {
+    let (layer, rest) = layers.split_first()?;
+    if layer.is_domain {
         return real_type(rest);
     }
-    let limit = (step.typmod >= 4).then(|| step.typmod - 4);
-    let precision = 10_i64.pow(u32::try_from(step.typmod).map_or(0, |digits| 6_u32.saturating_sub(digits)));
-    let kind = match Type::from_oid(step.oid) {
-        _ if step.is_array => Kind::Array { item_oid: rest.first()?.oid, item: Box::new(real_type(rest)?.kind) },
-        _ if step.is_text => Kind::Text { longest: limit.map(|limit| limit as usize) },
-        Some(Type::BOOL) => Kind::Boolean,
-        Some(Type::INT2) => Kind::Number(DataType::Int16),
-        Some(Type::INT4) => Kind::Number(DataType::Int32),
-        Some(Type::INT8) => Kind::Number(DataType::Int64),
-        Some(Type::FLOAT4) => Kind::Number(DataType::Float32),
-        Some(Type::FLOAT8) => Kind::Number(DataType::Float64),
+    let limit = (layer.typmod >= 4).then(|| layer.typmod - 4);
+    let precision = 10_i64.pow(u32::try_from(layer.typmod).map_or(0, |digits| 6_u32.saturating_sub(digits)));
+    let kind = match Type::from_oid(layer.oid) {
+        _ if layer.is_array => TypeKind::Array { item_oid: rest.first()?.oid, item: Box::new(real_type(rest)?.kind) },
+        _ if layer.is_text => TypeKind::Text { longest: limit.map(|limit| limit as usize) },
+        Some(Type::BOOL) => TypeKind::Boolean,
+        Some(Type::INT2) => TypeKind::Number(DataType::Int16),
+        Some(Type::INT4) => TypeKind::Number(DataType::Int32),
+        Some(Type::INT8) => TypeKind::Number(DataType::Int64),
+        Some(Type::FLOAT4) => TypeKind::Number(DataType::Float32),
+        Some(Type::FLOAT8) => TypeKind::Number(DataType::Float64),
         // The scale is the low 11 bits, with a sign.
-        Some(Type::NUMERIC) => Kind::Numeric { scale: limit.map(|limit| limit << 21 >> 21) },
-        Some(Type::JSON) => Kind::Json,
-        Some(Type::JSONB) => Kind::Jsonb,
-        Some(Type::UUID) => Kind::Uuid,
-        Some(Type::BYTEA) => Kind::Bytea,
-        Some(Type::DATE) => Kind::Date,
-        Some(Type::TIMESTAMP | Type::TIMESTAMPTZ) => Kind::Timestamp { step: precision },
-        Some(Type::TIME) => Kind::Time { step: precision },
-        Some(Type::INTERVAL) if step.typmod < 0 => Kind::Interval,
-        _ => Kind::Other,
+        Some(Type::NUMERIC) => TypeKind::Numeric { scale: limit.map(|limit| limit << 21 >> 21) },
+        Some(Type::JSON) => TypeKind::Json,
+        Some(Type::JSONB) => TypeKind::Jsonb,
+        Some(Type::UUID) => TypeKind::Uuid,
+        Some(Type::BYTEA) => TypeKind::Bytea,
+        Some(Type::DATE) => TypeKind::Date,
+        Some(Type::TIMESTAMP | Type::TIMESTAMPTZ) => TypeKind::Timestamp { step: precision },
+        Some(Type::TIME) => TypeKind::Time { step: precision },
+        Some(Type::INTERVAL) if layer.typmod < 0 => TypeKind::Interval,
+        _ => TypeKind::Other,
     };
-    Some(RealType { name: step.name.clone(), oid: step.oid, array_oid: step.array_oid, kind })
+    Some(RealType { name: layer.name.clone(), oid: layer.oid, array_oid: layer.array_oid, kind })
 }

@@ -8,7 +8,7 @@ use tokio_postgres::Config;
 
 use crate::names::join;
 
-const KNOWN: [&str; 25] = [
+const SUPPORTED: [&str; 25] = [
     "application_name",
     "channel_binding",
     "connect_timeout",
@@ -121,15 +121,15 @@ impl Parameters {
     pub(super) fn set(&mut self, key: &str, value: String) -> Result<()> {
         let key = key.to_lowercase();
         let (key, value) = if key == "ssl" && value == "true" { ("sslmode", "require".into()) } else { (&*key, value) };
-        match KNOWN.into_iter().find(|known| *known == key) {
-            Some(known) if !value.is_empty() => _ = self.0.insert(known, value),
+        match SUPPORTED.into_iter().find(|supported| *supported == key) {
+            Some(supported) if !value.is_empty() => _ = self.0.insert(supported, value),
             Some(_) => {}
             None if IGNORED.contains(&key) || (key == "gssencmode" && value != "require") => {}
             None if key.contains([':', '/', ' ']) => return Err(malformed()),
             None => {
-                let guess = nearest(key, KNOWN).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default();
+                let guess = nearest(key, SUPPORTED).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default();
                 return Err(Error::config("the connection string has an unknown parameter")
-                    .help(format!("{guess}the parameters are: {}", KNOWN.join(", "))));
+                    .help(format!("{guess}the parameters are: {}", SUPPORTED.join(", "))));
             }
         }
         Ok(())

@@ -20,18 +20,19 @@ pub(super) async fn look_up(file: Option<&Path>, endpoint: &Endpoint) -> Option<
     on_host(host).or_else(|| on_host("localhost").filter(|_| host.starts_with('/')))
 }
 
-/// The password of the first line whose other fields are `wanted` or `*`.
-fn find(text: &str, wanted: [&str; 4]) -> Option<String> {
+/// The password of the first line whose other fields are `login` or `*`.
+fn find(text: &str, login: [&str; 4]) -> Option<String> {
     text.lines().filter(|line| !line.starts_with('#')).find_map(|line| {
         let fields = fields(line);
-        let applies = fields.iter().zip(wanted).all(|(field, wanted)| field == "*" || field == wanted);
-        fields.into_iter().nth(wanted.len()).filter(|_| applies)
+        let applies = fields.iter().zip(login).all(|(field, login)| field == "*" || field == login);
+        fields.into_iter().nth(login.len()).filter(|_| applies)
     })
 }
 
 /// Splits at each colon that has no backslash before it.
 fn fields(line: &str) -> Vec<String> {
-    let (mut fields, mut field) = (Vec::new(), String::new());
+    let mut fields = Vec::new();
+    let mut field = String::new();
     let mut characters = line.chars();
     while let Some(character) = characters.next() {
         match character {

@@ -14,12 +14,12 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_postgres::{Client, SimpleQueryMessage};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Connection, Server};
+use super::server::{Connection, Server};
 use crate::{error::classify, names::literal};
 
 /// Settings last for the transaction alone, so they hold behind a pooler too. A role's time limits are lifted because
 /// a load that outlasts one would be retried for ever.
-const SETTINGS: &str = "
+const TRANSACTION_SETTINGS: &str = "
     SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0;
     SET LOCAL lock_timeout = '10s'; SET LOCAL jit = off; SET LOCAL client_min_messages = error;
     SELECT set_config('transaction_timeout', '0', true) WHERE current_setting('transaction_timeout', true) <> '0';
@@ -32,10 +32,10 @@ pub(crate) struct Pool {
     server: Server,
     size: usize,
     permits: Arc<Semaphore>,
-    idle: Mutex<Vec<Idle>>,
+    idle: Mutex<Vec<IdleConnection>>,
 }
 
-struct Idle {
+struct IdleConnection {
     connection: Connection,
     /// Closes the connection unless it is taken first.
     timer: AbortOnDropHandle<()>,
@@ -77,7 +77,7 @@ impl Pool {
 
     fn put_idle(self: &Arc<Self>, connection: Connection) {
         let timer = AbortOnDropHandle::new(tokio::spawn(close_when_stale(Arc::downgrade(self))));
-        self.idle.lock().expect("no holder panics").push(Idle { connection, timer });
+        self.idle.lock().expect("no holder panics").push(IdleConnection { connection, timer });
     }
 }
 
@@ -100,8 +100,10 @@ impl Lease {
     }
 
     async fn begin_as(self: &Arc<Self>, isolation: &str, name: &str) -> Result<Transaction> {
-        let begin =
-            format!("BEGIN ISOLATION LEVEL {isolation}; {SETTINGS}; SET LOCAL application_name = {}", literal(name));
+        let begin = format!(
+            "BEGIN ISOLATION LEVEL {isolation}; {TRANSACTION_SETTINGS}; SET LOCAL application_name = {}",
+            literal(name)
+        );
         loop {
             let (connection, was_idle) = match self.pool.take_idle() {
                 Some(connection) => (connection, true),

@@ -39,7 +39,8 @@ impl Verifier {
     fn is_signed_by_own_root(&self, certificate: &Certificate, now: UnixTime) -> der::Result<bool> {
         let signed = &certificate.tbs_certificate;
         let valid = signed.validity.not_before.to_unix_duration()..=signed.validity.not_after.to_unix_duration();
-        let (issuer, message) = (contents(&signed.issuer)?, signed.to_der()?);
+        let issuer = contents(&signed.issuer)?;
+        let message = signed.to_der()?;
         let used = contents(&certificate.signature_algorithm)?;
         let algorithms = self.algorithms.all.iter().filter(|algorithm| *algorithm.signature_alg_id() == *used);
         let has_signed = |root: &TrustAnchor<'_>| {

@@ -3,7 +3,7 @@
 //! Invariant: a value is sent only if the column will hold it exactly. Postgres itself would round a numeric or a
 //! timestamp, and cut trailing spaces, without a word.
 
-mod cells;
+mod column;
 mod number;
 mod temporal;
 mod text;
@@ -12,12 +12,12 @@ use arrow::{
     array::{Array, ArrayRef, AsArray, new_null_array},
     datatypes::DataType,
 };
-use deltatap_core::{Error, MergeOp, Result, strict_cast};
+use deltatap_core::{MergeOp, Result, strict_cast};
 
-pub(crate) use self::cells::Cells;
-use crate::{catalog::Column, error::FIT, types::Kind};
+pub(crate) use self::column::EncodedColumn;
+use crate::{catalog::Column, error::MISFIT_HELP, types::TypeKind};
 
-type Convert = Box<dyn Fn(&ArrayRef) -> Result<Cells> + Send + Sync>;
+type Convert = Box<dyn Fn(&ArrayRef) -> Result<EncodedColumn> + Send + Sync>;
 
 /// Converts one column of the source for one column of the table.
 pub(crate) struct Encoder {
@@ -27,7 +27,7 @@ pub(crate) struct Encoder {
 
 impl Encoder {
     /// `None` if the column cannot take this type at all.
-    pub(crate) fn new(column: &Column, source: &DataType, kind: &Kind) -> Option<Self> {
+    pub(crate) fn new(column: &Column, source: &DataType, kind: &TypeKind) -> Option<Self> {
         Some(Self {
             subject: format!("column `{}` ({})", column.name, column.type_name),
             convert: choose(source, kind)?,
@@ -42,46 +42,51 @@ impl Encoder {
     /// For a column of our own making, whose type is a number's or text.
     pub(crate) fn plain(source: &DataType) -> Self {
         let to = source.clone();
-        let convert: Convert =
-            if to.is_numeric() { Box::new(move |array| number::fixed(array, &to)) } else { Box::new(Cells::bytes) };
+        let convert: Convert = if to.is_numeric() {
+            Box::new(move |array| number::fixed(array, &to))
+        } else {
+            Box::new(EncodedColumn::bytes)
+        };
         Self { subject: source.to_string(), convert }
     }
 
-    pub(crate) fn encode(&self, array: &ArrayRef) -> Result<Cells> {
-        (self.convert)(array).map_err(|error| error.about(&self.subject).help(FIT))
+    pub(crate) fn encode(&self, array: &ArrayRef) -> Result<EncodedColumn> {
+        (self.convert)(array).map_err(|error| error.about(&self.subject).help(MISFIT_HELP))
     }
 }
 
-fn choose(source: &DataType, kind: &Kind) -> Option<Convert> {
+fn choose(source: &DataType, kind: &TypeKind) -> Option<Convert> {
     use DataType::*;
     let is_text = matches!(source, Utf8 | LargeUtf8 | Utf8View);
     let is_binary = matches!(source, Binary | LargeBinary | BinaryView | FixedSizeBinary(_));
     let is_moment = matches!(source, Date32 | Date64 | Timestamp(..));
     Some(match (source, kind.clone()) {
-        (Null, _) => Box::new(|array| Cells::bytes(&new_null_array(&LargeBinary, array.len()))),
+        (Null, _) => Box::new(|array| EncodedColumn::bytes(&new_null_array(&LargeBinary, array.len()))),
         (Dictionary(_, values), _) => after_cast(values.as_ref().clone(), choose(values, kind)?),
         (RunEndEncoded(_, values), _) => after_cast(values.data_type().clone(), choose(values.data_type(), kind)?),
-        (Boolean, Kind::Boolean) => Box::new(|array| {
+        (Boolean, TypeKind::Boolean) => Box::new(|array| {
             let values = array.as_boolean();
-            Cells::build(array, |row, out| {
+            EncodedColumn::build(array, |row, out| {
                 out.push(values.value(row).into());
                 Ok(())
             })
         }),
-        (_, Kind::Number(to)) if source.is_numeric() => Box::new(move |array| number::fixed(array, &to)),
-        (_, Kind::Numeric { scale }) if source.is_numeric() => Box::new(move |array| number::numeric(array, scale)),
-        (_, Kind::Text { longest }) if is_text => Box::new(move |array| text::checked(Cells::bytes(array)?, longest)),
-        (_, Kind::Text { longest }) => Box::new(move |array| text::checked(text::rendered(array)?, longest)),
-        (_, Kind::Json) => Box::new(move |array| text::json(array, is_text, false)),
-        (_, Kind::Jsonb) => Box::new(move |array| text::json(array, is_text, true)),
-        (_, Kind::Uuid) if is_text => Box::new(text::uuid),
-        (_, Kind::Uuid) if is_binary => Box::new(Cells::bytes),
-        (_, Kind::Bytea) if is_binary || is_text => Box::new(Cells::bytes),
-        (_, Kind::Date) if is_moment => Box::new(temporal::date),
-        (_, Kind::Timestamp { step }) if is_moment => Box::new(move |array| temporal::timestamp(array, step)),
-        (Time32(_) | Time64(_), Kind::Time { step }) => Box::new(move |array| temporal::time(array, step)),
-        (Duration(_) | Interval(_), Kind::Interval) => Box::new(temporal::interval),
-        (List(field) | LargeList(field) | FixedSizeList(field, _), Kind::Array { item_oid, item }) => {
+        (_, TypeKind::Number(to)) if source.is_numeric() => Box::new(move |array| number::fixed(array, &to)),
+        (_, TypeKind::Numeric { scale }) if source.is_numeric() => Box::new(move |array| number::numeric(array, scale)),
+        (_, TypeKind::Text { longest }) if is_text => {
+            Box::new(move |array| text::checked(EncodedColumn::bytes(array)?, longest))
+        }
+        (_, TypeKind::Text { longest }) => Box::new(move |array| text::checked(text::rendered(array)?, longest)),
+        (_, TypeKind::Json) => Box::new(move |array| text::json(array, is_text, false)),
+        (_, TypeKind::Jsonb) => Box::new(move |array| text::json(array, is_text, true)),
+        (_, TypeKind::Uuid) if is_text => Box::new(text::uuid),
+        (_, TypeKind::Uuid) if is_binary => Box::new(EncodedColumn::bytes),
+        (_, TypeKind::Bytea) if is_binary || is_text => Box::new(EncodedColumn::bytes),
+        (_, TypeKind::Date) if is_moment => Box::new(temporal::date),
+        (_, TypeKind::Timestamp { step }) if is_moment => Box::new(move |array| temporal::timestamp(array, step)),
+        (Time32(_) | Time64(_), TypeKind::Time { step }) => Box::new(move |array| temporal::time(array, step)),
+        (Duration(_) | Interval(_), TypeKind::Interval) => Box::new(temporal::interval),
+        (List(field) | LargeList(field) | FixedSizeList(field, _), TypeKind::Array { item_oid, item }) => {
             let items = choose(field.data_type(), &item)?;
             after_cast(LargeList(field.clone()), Box::new(move |array| lists(array, item_oid, &items)))
         }
@@ -93,16 +98,12 @@ fn after_cast(to: DataType, convert: Convert) -> Convert {
     Box::new(move |array| convert(&strict_cast(array, &to)?))
 }
 
-fn lists(array: &ArrayRef, item_oid: u32, items: &Convert) -> Result<Cells> {
+fn lists(array: &ArrayRef, item_oid: u32, items: &Convert) -> Result<EncodedColumn> {
     let lists = array.as_list::<i64>();
     // A list at a time, because the values between and beneath null lists need not be valid.
-    Cells::build(array, |row, out| {
+    EncodedColumn::build(array, |row, out| {
         let list = lists.value(row);
         items(&list)?.write_array(item_oid, 0..list.len(), out);
         Ok(())
     })
-}
-
-fn misfit(why: &str) -> Error {
-    Error::data(format!("a value {why}"))
 }

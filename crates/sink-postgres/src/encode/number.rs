@@ -10,7 +10,8 @@ use arrow::{
 };
 use deltatap_core::{Result, strict_cast};
 
-use super::{Cells, cells::Values, misfit};
+use super::column::{EncodedColumn, Values};
+use crate::error::misfit;
 
 const NEGATIVE: u16 = 0x4000;
 const NAN: u16 = 0xC000;
@@ -18,30 +19,32 @@ const INFINITY: u16 = 0xD000;
 const NEGATIVE_INFINITY: u16 = 0xF000;
 
 /// Numbers as the integer or float type `to`, if they come back from it unchanged.
-pub(super) fn fixed(array: &ArrayRef, to: &DataType) -> Result<Cells> {
+pub(super) fn fixed(array: &ArrayRef, to: &DataType) -> Result<EncodedColumn> {
     let converted = compute::cast(array, to)?;
     if array.data_type() != to && compute::cast(&converted, array.data_type())?.to_data() != array.to_data() {
         return Err(misfit("is out of range or would be rounded"));
     }
     let data = converted.to_data();
-    let (bits, start, rows) = (data.buffers()[0].clone(), data.offset(), data.len());
+    let bits = data.buffers()[0].clone();
+    let start = data.offset();
+    let rows = data.len();
     let values = match to {
-        DataType::Int16 => Values::Two(ScalarBuffer::new(bits, start, rows)),
-        DataType::Int32 | DataType::Float32 => Values::Four(ScalarBuffer::new(bits, start, rows)),
-        _ => Values::Eight(ScalarBuffer::new(bits, start, rows)),
+        DataType::Int16 => Values::TwoBytes(ScalarBuffer::new(bits, start, rows)),
+        DataType::Int32 | DataType::Float32 => Values::FourBytes(ScalarBuffer::new(bits, start, rows)),
+        _ => Values::EightBytes(ScalarBuffer::new(bits, start, rows)),
     };
-    Ok(Cells::new(array, values))
+    Ok(EncodedColumn::new(array, values))
 }
 
 /// Numbers as `numeric`, for a column that keeps `kept` decimal places.
-pub(super) fn numeric(array: &ArrayRef, kept: Option<i32>) -> Result<Cells> {
+pub(super) fn numeric(array: &ArrayRef, kept: Option<i32>) -> Result<EncodedColumn> {
     match *array.data_type() {
         DataType::Float64 => floats::<Float64Type>(array, kept),
         DataType::Float16 | DataType::Float32 => floats::<Float32Type>(&strict_cast(array, &DataType::Float32)?, kept),
         DataType::Decimal128(_, scale) => {
             let values = array.as_primitive::<Decimal128Type>().values();
             let mut digits = itoa::Buffer::new();
-            Cells::build(array, |row, out| {
+            EncodedColumn::build(array, |row, out| {
                 let unscaled = match i64::try_from(values[row]) {
                     Ok(small) => digits.format(small),
                     Err(_) => digits.format(values[row]),
@@ -51,7 +54,7 @@ pub(super) fn numeric(array: &ArrayRef, kept: Option<i32>) -> Result<Cells> {
         }
         DataType::Decimal256(_, scale) => {
             let values = array.as_primitive::<Decimal256Type>().values();
-            Cells::build(array, |row, out| write_numeric(&values[row].to_string(), scale.into(), kept, out))
+            EncodedColumn::build(array, |row, out| write_numeric(&values[row].to_string(), scale.into(), kept, out))
         }
         DataType::Decimal32(_, scale) | DataType::Decimal64(_, scale) => {
             numeric(&strict_cast(array, &DataType::Decimal128(38, scale))?, kept)
@@ -61,10 +64,10 @@ pub(super) fn numeric(array: &ArrayRef, kept: Option<i32>) -> Result<Cells> {
 }
 
 /// A float stands for the shortest decimal that reads back as it.
-fn floats<T: ArrowPrimitiveType<Native: LowerExp>>(array: &ArrayRef, kept: Option<i32>) -> Result<Cells> {
+fn floats<T: ArrowPrimitiveType<Native: LowerExp>>(array: &ArrayRef, kept: Option<i32>) -> Result<EncodedColumn> {
     let values = array.as_primitive::<T>().values();
     let mut text = String::new();
-    Cells::build(array, |row, out| {
+    EncodedColumn::build(array, |row, out| {
         text.clear();
         write!(text, "{:e}", values[row]).expect("a string takes any text");
         let Some(e) = text.find('e') else {

@@ -6,14 +6,15 @@ use arrow::{
 };
 use deltatap_core::{Error, Result, strict_cast};
 
-use super::{Cells, cells::Values, misfit};
+use super::column::{EncodedColumn, Values};
+use crate::error::misfit;
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 const DAYS_TO_2000: i64 = 10_957;
 /// 4714-11-24 BC, the first day that Postgres has. The least integer of all would read as `-infinity`.
 const FIRST_DAY: i64 = -2_451_545;
 
-pub(super) fn date(array: &ArrayRef) -> Result<Cells> {
+pub(super) fn date(array: &ArrayRef) -> Result<EncodedColumn> {
     let days = match array.data_type() {
         DataType::Date32 => ticks(array)?,
         _ => whole(&micros(array)?, MICROS_PER_DAY)?,
@@ -21,22 +22,22 @@ pub(super) fn date(array: &ArrayRef) -> Result<Cells> {
     let days = days.try_unary::<_, Int32Type, _>(|days| {
         i32::try_from(days - DAYS_TO_2000).ok().filter(|&days| i64::from(days) >= FIRST_DAY).ok_or_else(out_of_range)
     })?;
-    Ok(Cells::new(array, Values::Four(days.values().clone())))
+    Ok(EncodedColumn::new(array, Values::FourBytes(days.values().clone())))
 }
 
-pub(super) fn timestamp(array: &ArrayRef, step: i64) -> Result<Cells> {
+pub(super) fn timestamp(array: &ArrayRef, step: i64) -> Result<EncodedColumn> {
     let micros = in_steps(array, step)?.try_unary::<_, Int64Type, _>(|micros| {
         let micros = micros.checked_sub(DAYS_TO_2000 * MICROS_PER_DAY);
         micros.filter(|&micros| micros >= FIRST_DAY * MICROS_PER_DAY).ok_or_else(out_of_range)
     })?;
-    Ok(Cells::new(array, Values::Eight(micros.values().clone())))
+    Ok(EncodedColumn::new(array, Values::EightBytes(micros.values().clone())))
 }
 
-pub(super) fn time(array: &ArrayRef, step: i64) -> Result<Cells> {
-    Ok(Cells::new(array, Values::Eight(in_steps(array, step)?.values().clone())))
+pub(super) fn time(array: &ArrayRef, step: i64) -> Result<EncodedColumn> {
+    Ok(EncodedColumn::new(array, Values::EightBytes(in_steps(array, step)?.values().clone())))
 }
 
-pub(super) fn interval(array: &ArrayRef) -> Result<Cells> {
+pub(super) fn interval(array: &ArrayRef) -> Result<EncodedColumn> {
     let write = |micros: i64, days: i32, months: i32, out: &mut Vec<u8>| {
         out.extend_from_slice(&micros.to_be_bytes());
         out.extend_from_slice([days, months].map(i32::to_be_bytes).as_flattened());
@@ -44,11 +45,11 @@ pub(super) fn interval(array: &ArrayRef) -> Result<Cells> {
     };
     if let DataType::Duration(_) = array.data_type() {
         let micros = micros(array)?;
-        return Cells::build(array, |row, out| write(micros.value(row), 0, 0, out));
+        return EncodedColumn::build(array, |row, out| write(micros.value(row), 0, 0, out));
     }
     let intervals = strict_cast(array, &DataType::Interval(IntervalUnit::MonthDayNano))?;
     let intervals = intervals.as_primitive::<IntervalMonthDayNanoType>();
-    Cells::build(array, |row, out| {
+    EncodedColumn::build(array, |row, out| {
         let interval = intervals.value(row);
         write(divide(interval.nanoseconds, 1000)?, interval.days, interval.months, out)
     })

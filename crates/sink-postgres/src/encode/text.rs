@@ -8,12 +8,13 @@ use deltatap_core::{Error, Result, strict_cast};
 use deltatap_format::JsonValues;
 use uuid::Uuid;
 
-use super::{Cells, misfit};
+use super::column::EncodedColumn;
+use crate::error::misfit;
 
 const JSONB_VERSION: u8 = 1;
 
 /// Refuses text that a column of at most `longest` characters would not keep.
-pub(super) fn checked(text: Cells, longest: Option<usize>) -> Result<Cells> {
+pub(super) fn checked(text: EncodedColumn, longest: Option<usize>) -> Result<EncodedColumn> {
     if text.any_bytes(|bytes| bytes.contains(&0)) {
         return Err(has_nul());
     }
@@ -25,18 +26,18 @@ pub(super) fn checked(text: Cells, longest: Option<usize>) -> Result<Cells> {
 }
 
 /// The text of values that are not text.
-pub(super) fn rendered(array: &ArrayRef) -> Result<Cells> {
+pub(super) fn rendered(array: &ArrayRef) -> Result<EncodedColumn> {
     let values = JsonValues::new(array)?;
-    Cells::build(array, |row, out| {
+    EncodedColumn::build(array, |row, out| {
         values.write_text(row, out);
         Ok(())
     })
 }
 
 /// Text is taken to be JSON already, which the server checks. Anything else is written as JSON.
-pub(super) fn json(array: &ArrayRef, is_text: bool, binary: bool) -> Result<Cells> {
+pub(super) fn json(array: &ArrayRef, is_text: bool, binary: bool) -> Result<EncodedColumn> {
     let values = JsonValues::new(array)?;
-    Cells::build(array, |row, out| {
+    EncodedColumn::build(array, |row, out| {
         out.extend(binary.then_some(JSONB_VERSION));
         let start = out.len();
         if is_text {
@@ -58,10 +59,10 @@ fn escapes_nul(mut json: &[u8]) -> bool {
     false
 }
 
-pub(super) fn uuid(array: &ArrayRef) -> Result<Cells> {
+pub(super) fn uuid(array: &ArrayRef) -> Result<EncodedColumn> {
     let text = strict_cast(array, &DataType::LargeUtf8)?;
     let text = text.as_string::<i64>();
-    Cells::build(array, |row, out| {
+    EncodedColumn::build(array, |row, out| {
         out.extend_from_slice(Uuid::try_parse(text.value(row)).map_err(|_| misfit("is not a UUID"))?.as_bytes());
         Ok(())
     })

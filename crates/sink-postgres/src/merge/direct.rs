@@ -15,25 +15,24 @@ use tokio_postgres::{
     types::{IsNull, ToSql, Type, to_sql_checked},
 };
 
-use super::shown_key;
 use crate::{
     connect::Transaction,
-    copy::{Copy, encode},
-    encode::Cells,
+    copy::{CopyWriter, encode},
+    encode::EncodedColumn,
     error::classify,
     names::join,
     target::Target,
-    types::{Kind, RealType},
+    types::{RealType, TypeKind},
 };
 
 /// A run this long hides the round trips, and its pages are still in the server's cache when the new rows come.
-const RUN_ROWS: usize = 16_384;
-const RUN_BYTES: usize = 4 << 20;
+const CHUNK_ROWS: usize = 16_384;
+const CHUNK_BYTES: usize = 4 << 20;
 
 /// The array types in which keys are sent, if all are built in. Other types may have their own idea of equality.
 pub(super) fn key_types(target: &Target) -> Option<Vec<Type>> {
     let array_type = |real: &RealType| match real.kind {
-        Kind::Array { .. } => None,
+        TypeKind::Array { .. } => None,
         _ => Type::from_oid(real.array_oid),
     };
     target.key().map(|column| array_type(&column.real)).collect()
@@ -41,29 +40,31 @@ pub(super) fn key_types(target: &Target) -> Option<Vec<Type>> {
 
 pub(super) async fn merge(transaction: &Transaction, target: &Target, types: &[Type], rows: Rows) -> Result<i64> {
     // The planner sees one run, and would scan the whole table for each.
-    let plans = "SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off";
+    let planner_settings =
+        "SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off";
     let mut rows = rows.fuse();
-    let ((), mut next) = futures::try_join!(transaction.run(plans), Run::read(target, &mut rows))?;
+    let ((), mut next) = futures::try_join!(transaction.run(planner_settings), EncodedChunk::read(target, &mut rows))?;
     let mut added = 0;
-    while let Some(run) = next {
+    while let Some(chunk) = next {
         let (count, following) =
-            futures::try_join!(run.apply(transaction, target, types), Run::read(target, &mut rows))?;
+            futures::try_join!(chunk.apply(transaction, target, types), EncodedChunk::read(target, &mut rows))?;
         added += count;
         next = following;
     }
     Ok(added)
 }
 
-struct Run {
-    columns: Vec<Cells>,
+struct EncodedChunk {
+    columns: Vec<EncodedColumn>,
     ops: Vec<MergeOp>,
 }
 
-impl Run {
+impl EncodedChunk {
     async fn read(target: &Target, rows: &mut Fuse<Rows>) -> Result<Option<Self>> {
         let mut batches: Vec<RecordBatch> = Vec::new();
-        let (mut count, mut bytes) = (0, 0);
-        while count < RUN_ROWS && bytes < RUN_BYTES {
+        let mut count = 0;
+        let mut bytes = 0;
+        while count < CHUNK_ROWS && bytes < CHUNK_BYTES {
             let Some(batch) = rows.try_next().await? else { break };
             count += batch.num_rows();
             bytes += batch.get_array_memory_size();
@@ -79,24 +80,27 @@ impl Run {
     /// Returns how many more rows the table has than before.
     async fn apply(&self, transaction: &Transaction, target: &Target, types: &[Type]) -> Result<i64> {
         let table = &target.design.table;
-        let leaving = self.rows(&[MergeOp::Upsert, MergeOp::Delete]);
-        let delete = format!("DELETE FROM {table} t {}", listed(target, "USING"));
-        let vacant = self.rows(&[MergeOp::ExpectAbsent]);
-        let find =
-            format!("SELECT {} #>> '{{}}' FROM {table} t {} LIMIT 1", shown_key(target, "t"), listed(target, ","));
-        let ((live, _), (_, deleted)) = futures::try_join!(
-            self.with_keys(transaction, target, types, &find, &vacant),
-            self.with_keys(transaction, target, types, &delete, &leaving)
+        let to_delete = self.rows(&[MergeOp::Upsert, MergeOp::Delete]);
+        let delete = format!("DELETE FROM {table} t {}", matching_keys(target, "USING"));
+        let expected_absent = self.rows(&[MergeOp::ExpectAbsent]);
+        let find = format!(
+            "SELECT {} #>> '{{}}' FROM {table} t {} LIMIT 1",
+            target.shown_key("t"),
+            matching_keys(target, ",")
+        );
+        let ((clashing, _), (_, deleted)) = futures::try_join!(
+            self.with_keys(transaction, target, types, &find, &expected_absent),
+            self.with_keys(transaction, target, types, &delete, &to_delete)
         )?;
-        if let Some(row) = live.first() {
+        if let Some(row) = clashing.first() {
             return Err(Error::repeated_key(row.try_get(0).map_err(classify)?));
         }
         // The key's index refuses an insert of a key that is live.
-        let entering = self.rows(&[MergeOp::Insert, MergeOp::Upsert]);
-        let added = entering.len() as i64 - deleted as i64;
-        if !entering.is_empty() {
-            let mut copy = Copy::start(transaction, &target.destination()).await?;
-            copy.write(&self.columns, entering.into_iter()).await?;
+        let to_insert = self.rows(&[MergeOp::Insert, MergeOp::Upsert]);
+        let added = to_insert.len() as i64 - deleted as i64;
+        if !to_insert.is_empty() {
+            let mut copy = CopyWriter::start(transaction, &target.destination()).await?;
+            copy.write(&self.columns, to_insert.into_iter()).await?;
             copy.finish().await?;
         }
         Ok(added)
@@ -122,18 +126,18 @@ impl Run {
         let array = |&column: &usize| {
             let mut array = Vec::new();
             self.columns[column].write_array(target.columns[column].real.oid, rows.iter().copied(), &mut array);
-            Encoded(array)
+            BinaryParameter(array)
         };
         let arrays: Vec<_> = target.design.key.iter().map(array).collect();
         let parameters: Vec<_> = arrays.into_iter().zip(types.to_vec()).collect();
         let mut answer = pin!(transaction.client().query_typed_raw(sql, parameters).await.map_err(classify)?);
-        let found = answer.as_mut().try_collect().await.map_err(classify)?;
-        Ok((found, answer.rows_affected().unwrap_or_default()))
+        let returned = answer.as_mut().try_collect().await.map_err(classify)?;
+        Ok((returned, answer.rows_affected().unwrap_or_default()))
     }
 }
 
 /// The end of a statement that picks the rows of `t` whose keys are in the parameters, given the word for a join.
-fn listed(target: &Target, joiner: &str) -> String {
+fn matching_keys(target: &Target, joiner: &str) -> String {
     match target.design.key[..] {
         // One index scan serves the whole array.
         [only] => format!("WHERE t.{} = ANY($1)", target.columns[only].quoted),
@@ -148,9 +152,9 @@ fn listed(target: &Target, joiner: &str) -> String {
 
 /// A parameter that is already in its binary form.
 #[derive(Debug)]
-struct Encoded(Vec<u8>);
+struct BinaryParameter(Vec<u8>);
 
-impl ToSql for Encoded {
+impl ToSql for BinaryParameter {
     fn to_sql(&self, _: &Type, out: &mut BytesMut) -> Result<IsNull, Box<dyn std::error::Error + Sync + Send>> {
         out.extend_from_slice(&self.0);
         Ok(IsNull::No)

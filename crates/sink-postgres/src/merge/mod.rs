@@ -3,10 +3,11 @@
 //! Deleting rows and copying their successors in costs the server less than updating them does, but is right only
 //! where nothing can tell the difference. Any other table is updated from a temporary one.
 
+mod decode;
 mod direct;
-mod held;
 mod ranking;
 mod staged;
+mod staging_table;
 
 use std::{collections::BTreeSet, mem};
 
@@ -16,19 +17,20 @@ use crate::{
     catalog::Relation,
     connect::Transaction,
     copy::copy_all,
-    ddl::{self, Design},
-    names::{TableName, join, literal, quote},
+    ddl,
+    design::TableDesign,
+    names::{TableName, join, quote},
     publications,
     target::Target,
 };
 
 /// SQL that holds if the user may make temporary tables.
-pub(crate) const MAY_STAGE: &str = "has_database_privilege(current_database(), 'TEMPORARY')";
+pub(crate) const MAY_CREATE_TEMP_TABLES: &str = "has_database_privilege(current_database(), 'TEMPORARY')";
 
 /// Returns how many more rows the table has than before.
-pub(crate) async fn merge(transaction: &Transaction, target: &Target, now: &Relation, rows: Rows) -> Result<i64> {
+pub(crate) async fn merge(transaction: &Transaction, target: &Target, relation: &Relation, rows: Rows) -> Result<i64> {
     match direct::key_types(target) {
-        Some(types) if target.layout.order_by.is_empty() && rows_are_disposable(&target.design, now) => {
+        Some(types) if target.layout.order_by.is_empty() && rows_are_disposable(&target.design, relation) => {
             direct::merge(transaction, target, &types, rows).await
         }
         _ => staged::merge(transaction, target, rows).await,
@@ -40,22 +42,23 @@ pub(crate) async fn merge(transaction: &Transaction, target: &Target, now: &Rela
 pub(crate) async fn replace(
     transaction: &Transaction,
     target: &Target,
-    now: &Relation,
+    relation: &Relation,
     indexes: &mut Vec<String>,
     rows: Rows,
 ) -> Result<i64> {
     let design = &target.design;
     // Under an index, comparing rows takes about as long as writing them all again, and leaves far less to vacuum.
     let writes_all = design.key.is_empty()
-        || (rows_are_disposable(design, now) && (now.indexes.is_empty() || !transaction.holds(MAY_STAGE).await?));
+        || (rows_are_disposable(design, relation)
+            && (relation.indexes.is_empty() || !transaction.holds(MAY_CREATE_TEMP_TABLES).await?));
     if writes_all {
         transaction.run(&format!("DELETE FROM {}", design.table)).await?;
         return copy_all(transaction, &target.destination(), &target.encoders(), rows).await;
     }
     if !indexes.is_empty() {
         // The key comes first, because a published table takes no updates or deletes without one.
-        remove_unkeyable(transaction, target, now).await?;
-        ddl::build_now(transaction, &mem::take(indexes)).await?;
+        remove_unkeyable(transaction, target, relation).await?;
+        ddl::build_indexes(transaction, &mem::take(indexes)).await?;
     }
     staged::replace(transaction, target, rows).await
 }
@@ -64,10 +67,10 @@ pub(crate) async fn replace(
 pub(crate) async fn empty_columns(
     transaction: &Transaction,
     table: &TableName,
-    now: &Relation,
+    relation: &Relation,
     names: &BTreeSet<String>,
 ) -> Result<()> {
-    let columns = || now.columns.iter().filter(|column| names.contains(&column.name) && !column.generated);
+    let columns = || relation.columns.iter().filter(|column| names.contains(&column.name) && !column.generated);
     if columns().next().is_none() {
         return Ok(());
     }
@@ -78,15 +81,16 @@ pub(crate) async fn empty_columns(
 }
 
 /// Removes rows whose key is null or repeated, such as a failed load leaves.
-async fn remove_unkeyable(transaction: &Transaction, target: &Target, now: &Relation) -> Result<()> {
-    let (table, key) = (&target.design.table, target.key_list());
+async fn remove_unkeyable(transaction: &Transaction, target: &Target, relation: &Relation) -> Result<()> {
+    let table = &target.design.table;
+    let key = target.key_list();
     let unkeyable = format!(
         "SELECT tableoid, ctid FROM (
             SELECT tableoid, ctid, ROW({key}) IS NOT NULL AND row_number() OVER (PARTITION BY {key}) = 1 AS stays
             FROM {table}) ranked WHERE NOT stays"
     );
     if transaction.holds(&format!("EXISTS ({unkeyable})")).await? {
-        let mut statements = publications::missing_identities(transaction, now, false).await?;
+        let mut statements = publications::missing_identities(transaction, relation, false).await?;
         statements.push(format!("DELETE FROM {table} WHERE (tableoid, ctid) IN ({unkeyable})"));
         transaction.run(&statements.join("; ")).await?;
     }
@@ -94,20 +98,10 @@ async fn remove_unkeyable(transaction: &Transaction, target: &Target, now: &Rela
 }
 
 /// Whether a row holds nothing but what we write, and concerns no row with another key.
-pub(crate) fn rows_are_disposable(design: &Design, now: &Relation) -> bool {
+pub(crate) fn rows_are_disposable(design: &TableDesign, relation: &Relation) -> bool {
     let key = design.names(&design.key);
-    let mut constraints = now.indexes.iter().filter(|index| index.constrains);
-    !now.watched
-        && now.columns.len() <= design.columns.len()
+    let mut constraints = relation.indexes.iter().filter(|index| index.constrains);
+    !relation.updates_are_observed
+        && relation.columns.len() <= design.columns.len()
         && constraints.all(|index| index.enforces(&key) && index.columns.len() == key.len())
-}
-
-/// SQL for the key of the row called `row`, as a JSON string such as `id=7, region="eu"`.
-pub(crate) fn shown_key(target: &Target, row: &str) -> String {
-    let names = target.design.names(&target.design.key);
-    let parts = names.into_iter().zip(target.key()).map(|(name, column)| {
-        let label = literal(&format!("{name}="));
-        format!("{label} || coalesce(left(to_json({row}.{})::text, 200), 'null')", column.quoted)
-    });
-    format!("to_json({})", join(" || ', ' || ", parts))
 }

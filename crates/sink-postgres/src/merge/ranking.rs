@@ -9,100 +9,103 @@ use deltatap_core::{Error, MergeOp, Result};
 use deltatap_sort::{Precedence, Ranks};
 
 use super::{
-    held,
-    staged::{Stage, is},
+    decode,
+    staging_table::{PRECEDENCE_COLUMN, StagingTable, has_op},
 };
 use crate::{
     connect::Transaction,
     error::classify,
     names::join,
-    target::{Bound, Target},
-    types::{Kind, natural},
+    target::{Target, TargetColumn},
+    types::{TypeKind, natural_type},
 };
 
-/// The staged column for a [`Precedence`] that was worked out here.
-pub(super) const STANDING: &str = "_deltatap_standing";
 const TIES_AT_ONCE: usize = 1024;
 
 /// SQL that holds when `s` is an offer that replaces `t`. It fails if a live row is retracted with no successor.
-pub(super) async fn winning_offers(transaction: &Transaction, stage: &Stage<'_>) -> Result<String> {
-    let target = stage.target;
+pub(super) async fn winning_offers(transaction: &Transaction, staging: &StagingTable<'_>) -> Result<String> {
+    let target = staging.target;
     let leading = leading_columns(target);
-    rank_ties(transaction, stage, &leading).await?;
-    let stands = |row: &str, op, test: fn(Precedence) -> bool| {
-        let passing = Precedence::ALL.into_iter().filter(|&standing| test(standing));
-        let passing = join(", ", passing.map(|standing| (standing as u8).to_string()));
-        format!("{} AND {} IN ({passing})", is(row, &[op]), standing(&leading, row))
+    rank_ties(transaction, staging, &leading).await?;
+    let compares = |row: &str, op, test: fn(Precedence) -> bool| {
+        let passing = Precedence::ALL.into_iter().filter(|&precedence| test(precedence));
+        let passing = join(", ", passing.map(|precedence| (precedence as u8).to_string()));
+        format!("{} AND {} IN ({passing})", has_op(row, &[op]), precedence(&leading, row))
     };
-    let succeeded = sibling(stage, &stands("o", MergeOp::Offer, Precedence::may_succeed));
-    let lost = format!("{} AND NOT {succeeded}", stands("s", MergeOp::Retract, Precedence::is_same));
-    if let Some(key) = stage.first_key(transaction, &lost).await? {
+    let succeeded = key_has_row(staging, &compares("o", MergeOp::Offer, Precedence::may_succeed));
+    let lost = format!("{} AND NOT {succeeded}", compares("s", MergeOp::Retract, Precedence::is_same));
+    if let Some(key) = staging.first_key(transaction, &lost).await? {
         return Err(Error::history_lost(format!(
             "the source removed the latest row of the key {key}, and the mirror does not have the one before it"
         ))
         .help("set `on_history_lost: resync` to reload the mirror when this happens"));
     }
-    let is_retracted = sibling(stage, &stands("o", MergeOp::Retract, Precedence::is_same));
+    let is_retracted = key_has_row(staging, &compares("o", MergeOp::Retract, Precedence::is_same));
     Ok(format!(
         "({}) OR ({} AND {is_retracted})",
-        stands("s", MergeOp::Offer, Precedence::wins),
-        is("s", &[MergeOp::Offer])
+        compares("s", MergeOp::Offer, Precedence::wins),
+        has_op("s", &[MergeOp::Offer])
     ))
 }
 
-fn sibling(stage: &Stage<'_>, condition: &str) -> String {
-    format!("EXISTS (SELECT FROM {} o WHERE {} AND {condition})", stage.name, stage.target.same_key("o", "s"))
+fn key_has_row(staging: &StagingTable<'_>, condition: &str) -> String {
+    format!("EXISTS (SELECT FROM {} o WHERE {} AND {condition})", staging.name, staging.target.same_key("o", "s"))
 }
 
 /// The first columns of `order_by`, for as long as the server orders them as [`Ranks`] does.
-fn leading_columns(target: &Target) -> Vec<&Bound> {
+fn leading_columns(target: &Target) -> Vec<&TargetColumn> {
     let is_simple = |&&index: &&usize| match target.columns[index].real.kind {
-        Kind::Boolean | Kind::Number(_) | Kind::Numeric { .. } | Kind::Uuid | Kind::Bytea => true,
-        Kind::Date | Kind::Timestamp { .. } | Kind::Time { .. } => true,
-        Kind::Text { .. } => natural(target.layout.schema.field(index).data_type()) == "text",
-        Kind::Json | Kind::Jsonb | Kind::Interval | Kind::Array { .. } | Kind::Other => false,
+        TypeKind::Boolean | TypeKind::Number(_) | TypeKind::Numeric { .. } | TypeKind::Uuid | TypeKind::Bytea => true,
+        TypeKind::Date | TypeKind::Timestamp { .. } | TypeKind::Time { .. } => true,
+        TypeKind::Text { .. } => natural_type(target.layout.schema.field(index).data_type()) == "text",
+        TypeKind::Json | TypeKind::Jsonb | TypeKind::Interval | TypeKind::Array { .. } | TypeKind::Other => false,
     };
     target.layout.order_by.iter().take_while(is_simple).map(|&index| &target.columns[index]).collect()
 }
 
 /// Text goes by its bytes, whatever the column's collation and the database's encoding.
-fn value(column: &Bound, row: &str) -> String {
+fn value(column: &TargetColumn, row: &str) -> String {
     match column.real.kind {
-        Kind::Text { .. } => format!("convert_to({row}.{}::text, 'UTF8')", column.quoted),
+        TypeKind::Text { .. } => format!("convert_to({row}.{}::text, 'UTF8')", column.quoted),
         _ => format!("{row}.{}", column.quoted),
     }
 }
 
 /// SQL for the [`Precedence`] of `row`. A tie that was not ranked counts as the same row.
-fn standing(leading: &[&Bound], row: &str) -> String {
+fn precedence(leading: &[&TargetColumn], row: &str) -> String {
     let [lower, same, greater] =
-        [Precedence::Lower, Precedence::Same, Precedence::Greater].map(|standing| standing as u8);
+        [Precedence::Lower, Precedence::Same, Precedence::Greater].map(|precedence| precedence as u8);
     let differences = leading.iter().map(|column| {
-        let (ours, live) = (value(column, row), value(column, "t"));
+        let ours = value(column, row);
+        let stored = value(column, "t");
         format!(
-            "WHEN {ours} IS DISTINCT FROM {live}
-             THEN CASE WHEN coalesce({ours} > {live}, {live} IS NULL) THEN {greater} ELSE {lower} END"
+            "WHEN {ours} IS DISTINCT FROM {stored}
+             THEN CASE WHEN coalesce({ours} > {stored}, {stored} IS NULL) THEN {greater} ELSE {lower} END"
         )
     });
-    format!("CASE WHEN {row}.{STANDING} IS NOT NULL THEN {row}.{STANDING} {} ELSE {same} END", join(" ", differences))
+    format!(
+        "CASE WHEN {row}.{PRECEDENCE_COLUMN} IS NOT NULL THEN {row}.{PRECEDENCE_COLUMN} {} ELSE {same} END",
+        join(" ", differences)
+    )
 }
 
 /// Stores the standing of each staged row that ties with its live row in the `leading` columns.
-async fn rank_ties(transaction: &Transaction, stage: &Stage<'_>, leading: &[&Bound]) -> Result<()> {
-    let Stage { target, name, same_key } = stage;
-    let (staged, live) = (target.record("s"), target.record("t"));
-    let tie = |column: &&Bound| format!("{} IS NOT DISTINCT FROM {}", value(column, "s"), value(column, "t"));
-    let mut conditions = vec![is("s", &[MergeOp::Offer, MergeOp::Retract])];
+async fn rank_ties(transaction: &Transaction, staging: &StagingTable<'_>, leading: &[&TargetColumn]) -> Result<()> {
+    let StagingTable { target, name, same_key } = staging;
+    let staged = target.record("s");
+    let stored = target.record("t");
+    let tie = |column: &&TargetColumn| format!("{} IS NOT DISTINCT FROM {}", value(column, "s"), value(column, "t"));
+    let mut conditions = vec![has_op("s", &[MergeOp::Offer, MergeOp::Retract])];
     conditions.extend(leading.iter().map(tie));
-    conditions.push(format!("{staged} *<> {live}"));
+    conditions.push(format!("{staged} *<> {stored}"));
     if leading.len() == target.layout.order_by.len() {
         // An update of the live row. Any offer that ties with it succeeds it, so there is nothing to rank.
-        let retracts_live = format!("{} AND {} *= {live}", is("o", &[MergeOp::Retract]), target.record("o"));
-        conditions.push(format!("NOT {}", sibling(stage, &retracts_live)));
+        let retracts_stored = format!("{} AND {} *= {stored}", has_op("o", &[MergeOp::Retract]), target.record("o"));
+        conditions.push(format!("NOT {}", key_has_row(staging, &retracts_stored)));
     }
     let declare = format!(
         "SET LOCAL cursor_tuple_fraction = 1; DECLARE ties NO SCROLL CURSOR FOR
-         SELECT s.ctid::text, record_send({staged}), record_send({live})
+         SELECT s.ctid::text, record_send({staged}), record_send({stored})
          FROM {name} s JOIN {} t ON {same_key} WHERE {}",
         target.design.table,
         conditions.join(" AND ")
@@ -113,14 +116,17 @@ async fn rank_ties(transaction: &Transaction, stage: &Stage<'_>, leading: &[&Bou
         let ties = transaction.client().query_typed(&fetch, &[]).await.map_err(classify)?;
         if !ties.is_empty() {
             let records: Vec<&[u8]> = ties.iter().flat_map(|tie| [tie.get(1), tie.get(2)]).collect();
-            let standings = standings(target, &records)?;
-            let store = |standing: Precedence| {
-                let places = ties.iter().zip(&standings).filter(|(_, found)| **found == standing);
-                let places = join(",", places.map(|(tie, _)| format!("\"{}\"", tie.get::<_, &str>(0))));
-                format!("UPDATE {name} SET {STANDING} = {} WHERE ctid = ANY('{{{places}}}'::tid[])", standing as u8)
+            let precedences = precedences(target, &records)?;
+            let store = |precedence: Precedence| {
+                let row_ids = ties.iter().zip(&precedences).filter(|(_, ranked)| **ranked == precedence);
+                let row_ids = join(",", row_ids.map(|(tie, _)| format!("\"{}\"", tie.get::<_, &str>(0))));
+                format!(
+                    "UPDATE {name} SET {PRECEDENCE_COLUMN} = {} WHERE ctid = ANY('{{{row_ids}}}'::tid[])",
+                    precedence as u8
+                )
             };
-            let found = Precedence::ALL.into_iter().filter(|standing| standings.contains(standing));
-            transaction.run(&join("; ", found.map(store))).await?;
+            let ranked = Precedence::ALL.into_iter().filter(|precedence| precedences.contains(precedence));
+            transaction.run(&join("; ", ranked.map(store))).await?;
         }
         // The cursor closes with the transaction.
         if ties.len() < TIES_AT_ONCE {
@@ -130,8 +136,8 @@ async fn rank_ties(transaction: &Transaction, stage: &Stage<'_>, leading: &[&Bou
 }
 
 /// `records` are pairs of a staged row and its live one.
-fn standings(target: &Target, records: &[&[u8]]) -> Result<Vec<Precedence>> {
-    let rows = held::decode(target, records)?;
+fn precedences(target: &Target, records: &[&[u8]]) -> Result<Vec<Precedence>> {
+    let rows = decode::records(target, records)?;
     let ranks = Ranks::new(&rows, &target.layout.order_by, &Vec::from_iter(0..rows.num_columns()))?;
     Ok((0..records.len()).step_by(2).map(|staged| ranks.precedence(staged, &ranks, staged + 1)).collect())
 }

@@ -13,8 +13,8 @@ use crate::rig::*;
 
 /// Connects with `url`, from a pipeline file beside the server's CA file, and returns whether TLS was used.
 async fn uses_tls(database: &Database, url: &str) -> Result<bool> {
-    let (name, context) =
-        (unique_name(), Context { base_dir: Postgres::ca_file().with_file_name(""), ..Context::default() });
+    let name = unique_name();
+    let context = Context { base_dir: Postgres::ca_file().with_file_name(""), ..Context::default() };
     let options = Options::new(json!({"url": format!("{url}&application_name={name}"), "table": "t"}))?;
     let sink = PostgresFactory::default().build(options.parse()?, &context)?;
     sink.inspect(&stream_id("s")).await?;
@@ -27,7 +27,8 @@ async fn uses_tls(database: &Database, url: &str) -> Result<bool> {
 #[ignore = "needs Postgres: run tests/run"]
 async fn each_sslmode_checks_what_libpq_checks() {
     let database = Database::start().await;
-    let (by_address, by_name) = (&database.url, &database.url.replace("127.0.0.1", "localhost"));
+    let by_address = &database.url;
+    let by_name = &database.url.replace("127.0.0.1", "localhost");
     for (url, parameters, outcome) in [
         (by_address, "", Ok(true)),
         (by_address, "sslmode=disable", Ok(false)),
@@ -80,8 +81,8 @@ async fn commits_are_durable_and_unhurried_whatever_the_defaults() {
     .await;
     let options = "-cmy.option=kept%20-csynchronous_commit=off%20-cstatement_timeout=1min%20\
                    -cidle_in_transaction_session_timeout=1min";
-    let (sink, rows) =
-        (database.sink_with(json!({"url": format!("{}?options={options}", database.url)})), pairs(&[(1, "a")]));
+    let sink = database.sink_with(json!({"url": format!("{}?options={options}", database.url)}));
+    let rows = pairs(&[(1, "a")]);
     write_to(&*sink, "s", &appending(&rows), Write::Append, rows).await.unwrap();
     assert_eq!(database.contents().await, ["1|a|kept on 0 0 10s"]);
 }
@@ -100,7 +101,8 @@ async fn a_pooled_connection_that_the_server_closed_is_replaced() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn many_loads_share_few_connections_without_deadlock() {
-    let (database, factory) = (Database::start().await, PostgresFactory::default());
+    let database = Database::start().await;
+    let factory = PostgresFactory::default();
     let loads = (0..20).map(async |number| {
         let name = format!("t{number}");
         let sink = database.sink_from(&factory, json!({"table": name, "max_connections": 3}));

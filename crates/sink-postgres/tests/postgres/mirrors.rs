@@ -59,7 +59,8 @@ async fn a_key_repeated_in_a_snapshot_is_shown_and_a_replacement_mends_it() {
 #[ignore = "needs Postgres: run tests/run"]
 async fn each_op_has_its_effect_on_any_table() {
     for made in TABLES {
-        let (database, layout) = (Database::with(made).await, by_id());
+        let database = Database::with(made).await;
+        let layout = by_id();
         merge(&database, &layout, &[(Insert, 1, "a"), (Insert, 2, "b"), (Upsert, 3, "c")]).await.unwrap();
         assert_eq!(database.indexes().await, ["t_pkey"]);
         let changes = [(Upsert, 1, ""), (Delete, 2, ""), (Insert, 4, "d"), (Delete, 5, ""), (ExpectAbsent, 6, "")];
@@ -89,7 +90,8 @@ async fn a_large_merge_reaches_every_key() {
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_mirror_may_be_all_key() {
     for made in TABLES {
-        let (database, layout) = (Database::with(made).await, mirroring(&pairs(&[]), &[1, 0]));
+        let database = Database::with(made).await;
+        let layout = mirroring(&pairs(&[]), &[1, 0]);
         merge(&database, &layout, &[(Insert, 1, "a"), (Insert, 2, "a"), (Insert, 1, "b")]).await.unwrap();
         merge(&database, &layout, &[(Delete, 1, "a"), (Upsert, 2, "a"), (ExpectAbsent, 2, "b")]).await.unwrap();
         assert_fails(merge(&database, &layout, &[(ExpectAbsent, 1, "b")]).await, ErrorKind::Data, r#"value="b", id=1"#);

@@ -35,7 +35,8 @@ async fn a_process_paused_inside_copy_is_taken_over() {
 #[tokio::test]
 #[ignore = "needs Postgres: run tests/run"]
 async fn opening_shuts_out_our_own_earlier_writer_and_never_a_newer_one() {
-    let (database, rows) = (Database::start().await, pairs(&[(1, "a")]));
+    let database = Database::start().await;
+    let rows = pairs(&[(1, "a")]);
     let (mut dropped, _) = database.sink().open(&stream_id("s"), Epoch(10)).await.unwrap();
     let (mut writer, _) = database.sink().open(&stream_id("s"), Epoch(10)).await.unwrap();
     assert_fails(dropped.advance(step(0)).await, ErrorKind::Transient, "progress");
@@ -53,7 +54,9 @@ async fn opening_shuts_out_our_own_earlier_writer_and_never_a_newer_one() {
 #[tokio::test]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_target_is_known_by_identity_and_not_by_name() {
-    let (database, rows, stream) = (Database::start().await, pairs(&[(1, "a")]), stream_id("s"));
+    let database = Database::start().await;
+    let rows = pairs(&[(1, "a")]);
+    let stream = stream_id("s");
     database.write(&appending(&rows), Write::Append, rows.clone()).await.unwrap();
     let state = database.sink_with(json!({"table": "public.T"})).inspect(&stream_id("other")).await.unwrap();
     assert_eq!((state.position, state.has_rows, state.others), (None, true, vec![(stream.clone(), step(0).to)]));
@@ -72,7 +75,8 @@ async fn a_target_is_known_by_identity_and_not_by_name() {
 #[tokio::test]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_column_retyped_while_running_is_not_sent_the_old_encoding() {
-    let (database, rows) = (Database::start().await, pairs(&[(1, "a")]));
+    let database = Database::start().await;
+    let rows = pairs(&[(1, "a")]);
     let (mut writer, _) = database.sink().open(&stream_id("s"), Epoch(1)).await.unwrap();
     writer.prepare(&appending(&rows)).await.unwrap();
     database.execute("ALTER TABLE t ALTER id TYPE double precision").await;
@@ -84,7 +88,9 @@ async fn a_column_retyped_while_running_is_not_sent_the_old_encoding() {
 #[tokio::test]
 #[ignore = "needs Postgres: run tests/run"]
 async fn progress_survives_a_dump_and_restore() {
-    let (database, restored, rows) = (Database::start().await, Database::start().await, pairs(&[(1, "a")]));
+    let database = Database::start().await;
+    let restored = Database::start().await;
+    let rows = pairs(&[(1, "a")]);
     database.write(&appending(&rows), Write::Append, rows).await.unwrap();
     let dump = std::env::temp_dir().join(unique_name());
     assert!(Postgres::program("pg_dump").args(["-Fc", &database.url, "-f"]).arg(&dump).status().unwrap().success());
@@ -99,7 +105,8 @@ async fn progress_survives_a_dump_and_restore() {
 async fn processes_may_race_to_create_the_schema_and_both_tables() {
     let database = Arc::new(Database::start().await);
     let processes = (0..8).map(|id| {
-        let (sink, rows) = (database.sink_with(json!({"table": "fresh.t"})), pairs(&[(id, "a")]));
+        let sink = database.sink_with(json!({"table": "fresh.t"}));
+        let rows = pairs(&[(id, "a")]);
         tokio::spawn(async move { write_to(&*sink, &id.to_string(), &appending(&rows), Write::Append, rows).await })
     });
     try_join_all(processes).await.unwrap().into_iter().for_each(Result::unwrap);
@@ -109,7 +116,8 @@ async fn processes_may_race_to_create_the_schema_and_both_tables() {
 #[tokio::test]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_user_who_may_create_nothing_can_fill_the_tables_that_check_prints() {
-    let (user, rows) = (unique_name(), pairs(&[(1, "a")]));
+    let user = unique_name();
+    let rows = pairs(&[(1, "a")]);
     let database =
         Database::with(&format!("CREATE USER {user} PASSWORD 'p'; REVOKE CREATE ON SCHEMA public FROM PUBLIC")).await;
     let sink = database.sink_with(json!({"url": format!("{}?user={user}&password=p", database.url)}));

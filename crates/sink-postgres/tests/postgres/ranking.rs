@@ -44,7 +44,8 @@ async fn assert_same_winners(database: &Database, name: &str, values: &ArrayRef)
         let ids = array(Int64Array::from_iter_values(0..count * count));
         table([("id", ids), ("value", take(values, &picked, None).unwrap()), ("picked", array(picked))])
     };
-    let (first, second) = (rows(&|id| id / count), rows(&|id| id % count));
+    let first = rows(&|id| id / count);
+    let second = rows(&|id| id % count);
     let layout = Layout { order_by: vec![0], ..mirroring(&first, &[0]) };
     let sink = database.sink_with(serde_json::json!({"table": name}));
     for rows in [&first, &second] {

@@ -197,7 +197,8 @@ async fn a_table_that_cannot_be_filled_is_refused_before_any_rows() {
         ("CREATE TABLE t (other int)", "none of the source's columns"),
         ("CREATE VIEW t AS SELECT 1 AS id", "not a table"),
     ] {
-        let (database, rows) = (Database::with(made).await, pairs(&[]));
+        let database = Database::with(made).await;
+        let rows = pairs(&[]);
         assert_fails(database.sink().check(&appending(&rows)).await, ErrorKind::Config, mentions);
         assert_fails(database.write(&appending(&rows), Write::Append, rows).await, ErrorKind::Config, mentions);
     }

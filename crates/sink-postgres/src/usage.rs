@@ -1,18 +1,22 @@
 //! What a stream knows about its table. It is stored in the progress table's `column_types`, so that a user who may
 //! not alter that table needs no new column in it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
+use deltatap_core::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::footprint::{Footprint, RowCount};
-
-/// By column name, the type that deltatap would give the column.
-pub(crate) type ColumnTypes = BTreeMap<String, String>;
+use crate::{
+    catalog::Relation,
+    connect::Transaction,
+    footprint::{CountedFiles, Footprint, RowCount},
+    names::TableName,
+    types::ColumnTypes,
+};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(from = "Stored")]
-pub(crate) struct Notes {
+#[serde(from = "StoredUsage")]
+pub(crate) struct TableUsage {
     /// The columns that the stream fills.
     pub(crate) types: ColumnTypes,
     /// Columns that were filled once and no longer are. The next reload empties them, and then they are the user's.
@@ -25,7 +29,7 @@ pub(crate) struct Notes {
 
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Stored {
+enum StoredUsage {
     Whole {
         types: ColumnTypes,
         #[serde(default)]
@@ -36,19 +40,38 @@ enum Stored {
     OnlyTypes(ColumnTypes),
 }
 
-impl From<Stored> for Notes {
-    fn from(stored: Stored) -> Self {
+impl From<StoredUsage> for TableUsage {
+    fn from(stored: StoredUsage) -> Self {
         match stored {
-            Stored::Whole { types, retired, footprint } => Self { types, retired, footprint },
-            Stored::OnlyTypes(types) => Self { types, ..Self::default() },
+            StoredUsage::Whole { types, retired, footprint } => Self { types, retired, footprint },
+            StoredUsage::OnlyTypes(types) => Self { types, ..Self::default() },
         }
     }
 }
 
-impl Notes {
+impl TableUsage {
     /// The columns that may hold values of the stream's.
     pub(crate) fn ever_filled(&self) -> impl Iterator<Item = &String> {
         self.types.keys().chain(&self.retired)
+    }
+
+    /// Describes what someone else has taken from a mirror's or a rollup's table, if anything.
+    pub(crate) async fn find_damage(
+        &self,
+        transaction: &Transaction,
+        table: &TableName,
+        relation: &Relation,
+        has_rows: bool,
+        counted_files: &CountedFiles,
+    ) -> Result<Option<String>> {
+        if let Some(name) = self.types.keys().find(|name| relation.column(name).is_none()) {
+            return Ok(Some(format!("the column `{name}` of {} was dropped or renamed", table.plain())));
+        }
+        let Some(footprint) = &self.footprint else { return Ok(None) };
+        match footprint.lost_values(table, relation) {
+            None => footprint.lost_rows(transaction, table, relation, has_rows, counted_files).await,
+            damage => Ok(damage),
+        }
     }
 
     pub(crate) fn add_commit(&mut self, rows: RowCount, files: Vec<u32>) {

@@ -19,13 +19,13 @@ use deltatap_sort::canonical_json;
 use deltatap_variant::is_variant;
 use serde_json::value::RawValue;
 
-use crate::{target::Target, types::Kind};
+use crate::{target::Target, types::TypeKind};
 
 /// A value in Postgres's binary form, or null.
 type Cell<'a> = Option<&'a [u8]>;
 
 /// `records` are what `record_send` gives for the target's columns.
-pub(super) fn decode(target: &Target, records: &[&[u8]]) -> Result<RecordBatch> {
+pub(super) fn records(target: &Target, records: &[&[u8]]) -> Result<RecordBatch> {
     // The number of columns comes first, and each value follows the id of its type.
     let rows: Vec<_> = records.iter().map(|record| cells(record.get(4..).unwrap_or_default(), 4)).collect();
     let columns =
@@ -48,34 +48,37 @@ fn cells(mut bytes: &[u8], skipped: usize) -> Vec<Cell<'_>> {
     cells
 }
 
-fn from_binary(values: &[Cell<'_>], kind: &Kind, source: &DataType) -> Result<ArrayRef> {
+fn from_binary(values: &[Cell<'_>], kind: &TypeKind, source: &DataType) -> Result<ArrayRef> {
     let source = unwrapped(source);
     let each = || values.iter().copied();
     let is_text = matches!(source, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View);
     Ok(match (kind, source) {
-        (Kind::Number(DataType::Float32), _) => {
+        (TypeKind::Number(DataType::Float32), _) => {
             floats(each().map(|cell| Some(f32::from_be_bytes(cell?.try_into().ok()?).into())))
         }
-        (Kind::Number(DataType::Float64), _) => {
+        (TypeKind::Number(DataType::Float64), _) => {
             floats(each().map(|cell| Some(f64::from_be_bytes(cell?.try_into().ok()?))))
         }
-        (Kind::Number(_) | Kind::Date | Kind::Timestamp { .. } | Kind::Time { .. }, _) => {
+        (TypeKind::Number(_) | TypeKind::Date | TypeKind::Timestamp { .. } | TypeKind::Time { .. }, _) => {
             Arc::new(Int64Array::from_iter(each().map(|cell| integer(cell?))))
         }
-        (Kind::Numeric { .. }, _) => bytes(each().map(|cell| numeric(cell?))),
-        (Kind::Interval, _) => bytes(each().map(|cell| interval(cell?))),
-        (Kind::Array { item, .. }, DataType::List(of) | DataType::LargeList(of) | DataType::FixedSizeList(of, _)) => {
+        (TypeKind::Numeric { .. }, _) => bytes(each().map(|cell| numeric(cell?))),
+        (TypeKind::Interval, _) => bytes(each().map(|cell| interval(cell?))),
+        (
+            TypeKind::Array { item, .. },
+            DataType::List(of) | DataType::LargeList(of) | DataType::FixedSizeList(of, _),
+        ) => {
             // An array with items has 20 bytes of header, and one with none has 12.
             let arrays: Vec<_> = each().map(|cell| Some(cells(cell?.get(20..).unwrap_or_default(), 0))).collect();
             let items: Vec<_> = arrays.iter().flatten().flatten().copied().collect();
             lists(&arrays, from_binary(&items, item, of.data_type())?)?
         }
-        (Kind::Json | Kind::Jsonb, _) if !is_text => {
-            let version = usize::from(matches!(kind, Kind::Jsonb));
+        (TypeKind::Json | TypeKind::Jsonb, _) if !is_text => {
+            let version = usize::from(matches!(kind, TypeKind::Jsonb));
             let texts: Vec<_> = each().map(|cell| str::from_utf8(cell?.get(version..)?).ok()).collect();
             from_json(&texts, source)?
         }
-        (Kind::Text { .. }, _) if !is_text => {
+        (TypeKind::Text { .. }, _) if !is_text => {
             from_text(&Vec::from_iter(each().map(|cell| str::from_utf8(cell?).ok())), source)?
         }
         _ => bytes(each()),

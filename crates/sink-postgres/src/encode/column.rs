@@ -7,25 +7,25 @@ use arrow::{
 };
 use deltatap_core::{Result, strict_cast};
 
-use super::misfit;
+use crate::error::misfit;
 
 /// Postgres holds no larger value.
-const LARGEST: i64 = (1 << 30) - 1;
+const LARGEST_VALUE_BYTES: i64 = (1 << 30) - 1;
 
-pub(crate) struct Cells {
+pub(crate) struct EncodedColumn {
     nulls: Option<NullBuffer>,
     values: Values,
 }
 
 /// Numbers are in the machine's byte order until they are written.
 pub(super) enum Values {
-    Two(ScalarBuffer<i16>),
-    Four(ScalarBuffer<i32>),
-    Eight(ScalarBuffer<i64>),
+    TwoBytes(ScalarBuffer<i16>),
+    FourBytes(ScalarBuffer<i32>),
+    EightBytes(ScalarBuffer<i64>),
     Bytes { offsets: ScalarBuffer<i64>, data: Buffer },
 }
 
-impl Cells {
+impl EncodedColumn {
     pub(super) fn new(array: &dyn Array, values: Values) -> Self {
         Self { nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0), values }
     }
@@ -53,7 +53,9 @@ impl Cells {
     }
 
     fn variable(array: &dyn Array, offsets: ScalarBuffer<i64>, data: Buffer) -> Result<Self> {
-        if data.len() as i64 > LARGEST && offsets.windows(2).any(|ends| ends[1] - ends[0] > LARGEST) {
+        if data.len() as i64 > LARGEST_VALUE_BYTES
+            && offsets.windows(2).any(|ends| ends[1] - ends[0] > LARGEST_VALUE_BYTES)
+        {
             return Err(misfit("is over 1 GB"));
         }
         Ok(Self::new(array, Values::Bytes { offsets, data }))
@@ -80,9 +82,9 @@ impl Cells {
             return out.extend_from_slice(&(-1_i32).to_be_bytes());
         }
         match &self.values {
-            Values::Two(values) => sized::<2, 6>(values[row].to_be_bytes(), out),
-            Values::Four(values) => sized::<4, 8>(values[row].to_be_bytes(), out),
-            Values::Eight(values) => sized::<8, 12>(values[row].to_be_bytes(), out),
+            Values::TwoBytes(values) => sized::<2, 6>(values[row].to_be_bytes(), out),
+            Values::FourBytes(values) => sized::<4, 8>(values[row].to_be_bytes(), out),
+            Values::EightBytes(values) => sized::<8, 12>(values[row].to_be_bytes(), out),
             Values::Bytes { offsets, data } => {
                 let value = offsets[row] as usize..offsets[row + 1] as usize;
                 out.extend_from_slice(&(value.len() as i32).to_be_bytes());
@@ -93,7 +95,9 @@ impl Cells {
 
     /// Appends some rows as one array of one dimension.
     pub(crate) fn write_array(&self, item_oid: u32, rows: impl ExactSizeIterator<Item = usize>, out: &mut Vec<u8>) {
-        let (dimensions, may_have_nulls, first_index) = (1, 1, 1);
+        let dimensions = 1;
+        let may_have_nulls = 1;
+        let first_index = 1;
         for word in [dimensions, may_have_nulls, item_oid, rows.len() as u32, first_index] {
             out.extend_from_slice(&word.to_be_bytes());
         }

@@ -1,0 +1,215 @@
+//! Works out the table that a layout needs, and the statements that bring an existing table to it. It does no I/O.
+//!
+//! Invariant: these statements only add columns, widen them and build indexes. They never remove anything.
+
+use std::collections::HashMap;
+
+use arrow::datatypes::{DataType, Field};
+use deltatap_core::{Aggregate, Error, Layout, Mode, Result, find_column};
+
+use crate::{
+    catalog::{Column, Index, KEY_FILL_FACTOR, Relation},
+    names::{TableName, check_name, join, quote},
+    publications,
+    settings::{ColumnCase, TableSettings},
+    types::{ColumnTypes, natural_type, widens},
+};
+
+/// The extra column of a rollup, which holds each group's exact tallies.
+pub(crate) const STATE_COLUMN: &str = "_deltatap_state";
+const STATE_TYPE: &str = "numeric[]";
+
+/// Every table has these.
+const SYSTEM_COLUMNS: [&str; 6] = ["cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"];
+const MOST_COLUMNS: usize = 1600;
+const MOST_INDEXED_COLUMNS: usize = 32;
+
+/// The table that a layout asks for.
+pub(crate) struct TableDesign {
+    pub(crate) table: TableName,
+    pub(crate) columns: Vec<ColumnDesign>,
+    /// A mirror's key or a rollup's groups.
+    pub(crate) key: Vec<usize>,
+    pub(crate) is_rollup: bool,
+    indexes: Vec<Vec<usize>>,
+}
+
+pub(crate) struct ColumnDesign {
+    pub(crate) name: String,
+    pub(crate) type_name: String,
+    /// Whether the server works out its values, and so would round them to fit another type.
+    computed: bool,
+}
+
+impl TableDesign {
+    /// Columns take their names from `existing` where it has them.
+    pub(crate) fn new(settings: &TableSettings, layout: &Layout, existing: Option<&Relation>) -> Result<Self> {
+        let mut columns = Vec::new();
+        let mut sources = HashMap::new();
+        for field in layout.schema.fields() {
+            let name = match (existing.and_then(|relation| relation.column(field.name())), settings.column_case) {
+                (Some(column), _) => column.name.clone(),
+                (None, ColumnCase::Keep) => field.name().clone(),
+                (None, ColumnCase::Lower) => field.name().to_lowercase(),
+            };
+            check_name(&name)?;
+            if SYSTEM_COLUMNS.contains(&name.as_str())
+                || (layout.mode == Mode::Rollup && name.starts_with(STATE_COLUMN))
+            {
+                return Err(Error::config(format!(
+                    "the name `{name}` is reserved, and no column of the table can have it"
+                ))
+                .help(format!("rename it with `select`: * EXCEPT ({name}), {name} AS source_{name}")));
+            }
+            if let Some(other) = sources.insert(name.clone(), field.name()) {
+                return Err(Error::config(format!("`{other}` and `{}` would share the column `{name}`", field.name()))
+                    .help("rename one of them in `select`"));
+            }
+            columns.push(ColumnDesign {
+                name,
+                type_name: column_type(field),
+                computed: Aggregate::of(field).is_some(),
+            });
+        }
+        let is_rollup = layout.mode == Mode::Rollup;
+        if is_rollup {
+            columns.push(ColumnDesign { name: STATE_COLUMN.into(), type_name: STATE_TYPE.into(), computed: true });
+        }
+        let find = |name: &String| find_column(&layout.schema, name).map_err(|error| error.at("index"));
+        let indexes: Vec<Vec<usize>> =
+            settings.index.iter().map(|index| index.iter().map(find).collect()).collect::<Result<_>>()?;
+        let key = if layout.mode.holds_current_state() { layout.key.clone() } else { Vec::new() };
+        if columns.len() > MOST_COLUMNS {
+            return Err(Error::config(format!("a table cannot have more than {MOST_COLUMNS} columns"))
+                .help("leave some out with `select`"));
+        }
+        if indexes.iter().chain([&key]).any(|index| index.len() > MOST_INDEXED_COLUMNS) {
+            return Err(Error::config(format!("an index cannot have more than {MOST_INDEXED_COLUMNS} columns"))
+                .help("name fewer in `key`, `group_by` or `index`"));
+        }
+        Ok(Self { table: settings.table.clone(), columns, key, is_rollup, indexes })
+    }
+
+    pub(crate) fn types(&self) -> ColumnTypes {
+        self.columns.iter().map(|column| (column.name.clone(), column.type_name.clone())).collect()
+    }
+
+    pub(crate) fn names(&self, columns: &[usize]) -> Vec<&str> {
+        columns.iter().map(|&index| self.columns[index].name.as_str()).collect()
+    }
+
+    pub(crate) fn create_statement(&self) -> String {
+        let columns = self.columns.iter().enumerate().map(|(index, ColumnDesign { name, type_name, .. })| {
+            // Declared now, it saves a scan when the key is built.
+            format!(
+                "{} {type_name}{}",
+                quote(name),
+                if self.key.contains(&index) && !self.is_rollup { " NOT NULL" } else { "" }
+            )
+        });
+        let create = format!("CREATE TABLE {} ({})", self.table, join(", ", columns));
+        // A rollup has no primary key, and a publication may come to cover it at any time.
+        if self.is_rollup {
+            format!("{create}; {}", publications::identify_by_all_columns(&self.table))
+        } else {
+            create
+        }
+    }
+
+    /// Adds missing columns, and widens those whose source type has grown since `before`. A column that the user made
+    /// narrower than its source stays so.
+    pub(crate) fn alterations(&self, relation: &Relation, before: &ColumnTypes) -> Vec<String> {
+        let alteration = |ColumnDesign { name, type_name, .. }: &ColumnDesign| match relation.column(name) {
+            None => Some(format!("ALTER TABLE {} ADD COLUMN IF NOT EXISTS {} {type_name}", self.table, quote(name))),
+            Some(column) if before.get(name)? != type_name && widens(&column.type_name, type_name) => {
+                Some(self.widening(name, type_name))
+            }
+            Some(_) => None,
+        };
+        self.columns.iter().filter_map(alteration).collect()
+    }
+
+    pub(crate) fn widening(&self, column: &str, type_name: &str) -> String {
+        format!("ALTER TABLE {} ALTER COLUMN {} TYPE {type_name}", self.table, quote(column))
+    }
+
+    /// Whether a key that is missing is built as the primary key. A rollup's groups may be null.
+    pub(crate) fn has_primary_key(&self, existing: &[Index]) -> bool {
+        !self.is_rollup && !existing.iter().any(|index| index.primary)
+    }
+
+    pub(crate) fn lacks_key(&self, existing: &[Index]) -> bool {
+        let key = self.names(&self.key);
+        !key.is_empty() && !existing.iter().any(|index| index.enforces(&key))
+    }
+
+    pub(crate) fn fills(&self, column: &str) -> bool {
+        self.columns.iter().any(|designed| designed.name == column)
+    }
+
+    /// Builds the key and the indexes that the table lacks.
+    pub(crate) fn missing_indexes(&self, relation: Option<&Relation>) -> Vec<String> {
+        let table = &self.table;
+        let existing = relation.map_or(&[][..], |relation| &relation.indexes);
+        let list = |names: &[&str]| join(", ", names.iter().map(|name| quote(name)));
+        let mut statements = Vec::new();
+        let key = self.names(&self.key);
+        if self.lacks_key(existing) {
+            statements.push(if !self.has_primary_key(existing) {
+                format!("CREATE UNIQUE INDEX ON {table} ({}) WITH ({KEY_FILL_FACTOR})", list(&key))
+            } else {
+                format!("ALTER TABLE {table} ADD PRIMARY KEY ({}) WITH ({KEY_FILL_FACTOR})", list(&key))
+            });
+        }
+        for names in self.indexes.iter().map(|index| self.names(index)) {
+            if names != key && !existing.iter().any(|index| index.complete && index.columns == names) {
+                statements.push(format!("CREATE INDEX ON {table} ({})", list(&names)));
+            }
+        }
+        statements
+    }
+
+    /// Refuses a table that could never be filled, before any rows are sent.
+    pub(crate) fn check_fit(&self, relation: &Relation, alterations: &[String]) -> Result<()> {
+        if !relation.is_table {
+            return Err(Error::config("it is not a table").help("name a table in `table`, not a view").at("table"));
+        }
+        for column in &relation.columns {
+            let name = &column.name;
+            let written = self.fills(&column.name);
+            if written && column.generated {
+                return Err(Error::config(format!("column `{name}` is generated")).help("leave it out of `select`"));
+            }
+            if !written && column.required && !relation.has_triggers {
+                return Err(Error::config(format!("column `{name}` is NOT NULL, and the source has no such column"))
+                    .help("give it a default, or supply it in `select`"));
+            }
+        }
+        for ColumnDesign { name, type_name, .. } in self.columns.iter().filter(|designed| designed.computed) {
+            let misfits = |column: &&Column| {
+                column.type_name != *type_name && !alterations.contains(&self.widening(name, type_name))
+            };
+            if let Some(column) = relation.column(name).filter(misfits) {
+                return Err(Error::config(format!(
+                    "column `{name}` is {}, and the rollup needs {type_name}",
+                    column.type_name
+                ))
+                .help("drop the column and run `deltatap reset`, or give the aggregate another name"));
+            }
+        }
+        let needed = [alterations, &self.missing_indexes(Some(relation))].concat();
+        if !relation.owned && !needed.is_empty() {
+            return Err(Error::unauthorized("the table must change, and only its owner may change it")
+                .help(format!("have the owner run: {}", needed.join("; "))));
+        }
+        Ok(())
+    }
+}
+
+/// The type of a new column. A sum may outgrow any precision.
+fn column_type(field: &Field) -> String {
+    match (Aggregate::of(field), field.data_type()) {
+        (Some(Aggregate::Sum | Aggregate::Avg), DataType::Decimal128(..)) => "numeric".into(),
+        (_, other) => natural_type(other),
+    }
+}

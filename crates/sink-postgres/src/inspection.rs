@@ -1,0 +1,103 @@
+//! Reads where a stream stands, and whether its table still bears that out.
+//!
+//! An idle stream asks once a minute, so this reads the catalogs, the progress row and one index entry, and no more.
+
+use deltatap_core::{Epoch, Position, Result, StreamId, TargetState};
+use serde::Deserialize;
+
+use crate::{
+    catalog::Relation,
+    connect::Transaction,
+    footprint::{self, CountedFiles, Footprint},
+    names::TableName,
+    progress::is_stream,
+    settings::TableSettings,
+    usage::TableUsage,
+};
+
+pub(crate) struct Inspection {
+    pub(crate) state: TargetState,
+    relation: Option<Relation>,
+    /// Those of a mirror or a rollup that has progress in this very table.
+    usage: Option<TableUsage>,
+}
+
+#[derive(Deserialize)]
+struct ProgressRow {
+    stream: StreamId,
+    epoch: Epoch,
+    position: Option<String>,
+    /// Null until the stream has a table.
+    same_target: Option<bool>,
+    usage: Option<TableUsage>,
+}
+
+impl Inspection {
+    /// Fails if either table could lose what is committed to it.
+    pub(crate) async fn read(transaction: &Transaction, settings: &TableSettings, stream: &StreamId) -> Result<Self> {
+        let TableSettings { table, progress_table, .. } = settings;
+        let (relation, progress) =
+            futures::try_join!(Relation::read(transaction, table), Relation::read(transaction, progress_table))?;
+        let mut inspection = Self { state: TargetState::default(), relation, usage: None };
+        if let Some(relation) = &inspection.relation {
+            relation.check_safe(table)?;
+            inspection.state.has_rows = footprint::has_rows(transaction, table).await?;
+        }
+        let Some(progress) = progress else { return Ok(inspection) };
+        progress.check_durable()?;
+        let target = table.regclass();
+        let is_stream = is_stream(stream);
+        let rows = format!(
+            "SELECT json_agg(json_build_object(
+            'stream', json_build_object('pipeline', pipeline, 'sink', sink, 'table', source_table),
+            'epoch', epoch, 'position', position::text, 'same_target', target::oid = coalesce({target}::oid, 0),
+            'usage', CASE WHEN {is_stream} AND target = {target} THEN column_types END))
+         FROM {progress_table} WHERE ({is_stream}) OR target = {target}"
+        );
+        for row in transaction.fetch::<Vec<ProgressRow>>(&rows).await?.unwrap_or_default() {
+            let position = row.position.as_deref().map(Position::from_json).transpose()?;
+            if row.stream != *stream {
+                inspection.state.others.extend(position.map(|position| (row.stream, position)));
+                continue;
+            }
+            let relies_on_rows =
+                |position: &Position| position.has_progress() && position.recipe.mode.holds_current_state();
+            inspection.usage = row.usage.filter(|_| position.as_ref().is_some_and(relies_on_rows));
+            inspection.state.target_gone = position.is_some() && row.same_target == Some(false);
+            inspection.state.epoch = row.epoch;
+            inspection.state.position = position;
+        }
+        Ok(inspection)
+    }
+
+    pub(crate) fn oid(&self) -> Option<u32> {
+        self.relation.as_ref().map(|relation| relation.oid)
+    }
+
+    pub(crate) async fn find_damage(
+        &mut self,
+        transaction: &Transaction,
+        table: &TableName,
+        counted_files: &CountedFiles,
+    ) -> Result<()> {
+        if let (Some(relation), Some(usage)) = (&self.relation, &self.usage) {
+            let has_rows = self.state.has_rows;
+            self.state.damage = usage.find_damage(transaction, table, relation, has_rows, counted_files).await?;
+        }
+        Ok(())
+    }
+
+    /// The notes with a footprint of the table as it is, if they are in the first format and so have none.
+    pub(crate) async fn usage_with_first_footprint(
+        &self,
+        transaction: &Transaction,
+        table: &TableName,
+    ) -> Result<Option<TableUsage>> {
+        let (Some(relation), Some(usage)) = (&self.relation, &self.usage) else { return Ok(None) };
+        if usage.footprint.is_some() || self.state.damage.is_some() {
+            return Ok(None);
+        }
+        let footprint = Footprint::new(relation, &usage.types, footprint::count_rows(transaction, table).await?);
+        Ok(Some(TableUsage { footprint: Some(footprint), ..usage.clone() }))
+    }
+}

@@ -1,0 +1,91 @@
+//! The temporary table that holds a batch while it is merged into the target.
+//!
+//! In the statements, `t` is a row of the target and `s` is a staged row.
+
+use deltatap_core::{MergeOp, Result, Rows};
+
+use crate::{
+    connect::Transaction,
+    copy::copy_all,
+    encode::Encoder,
+    names::{fingerprint, join},
+    target::{Target, TargetColumn},
+};
+
+/// Up to this many rows are looked up in the key's index. More are worth statistics and a free choice of join.
+const FEW_ROWS: i64 = 10_000;
+const OP: &str = MergeOp::COLUMN;
+/// The column that says how a staged row compares with the target's row, where the server cannot work that out.
+pub(super) const PRECEDENCE_COLUMN: &str = "_deltatap_standing";
+
+pub(super) struct StagingTable<'a> {
+    pub(super) target: &'a Target,
+    pub(super) name: String,
+    pub(super) same_key: String,
+}
+
+impl<'a> StagingTable<'a> {
+    /// `op` encodes the last column of a merge. Rows without one are the whole of the table.
+    pub(super) async fn fill(
+        transaction: &Transaction,
+        target: &'a Target,
+        op: Option<&Encoder>,
+        rows: Rows,
+    ) -> Result<Self> {
+        let columns = join(", ", target.columns.iter().map(|column| format!("{} {}", column.quoted, column.real.name)));
+        let columns = format!("{columns}, {OP} smallint, {PRECEDENCE_COLUMN} smallint");
+        let key = target.key_list();
+        // A connection keeps one table for each shape, since making one for each batch would bloat the catalogs.
+        let short_name = format!("deltatap_{}", fingerprint(&format!("{columns} {key} {:?}", target.layout.order_by)));
+        let name = format!("pg_temp.{short_name}");
+        let mut create = format!("CREATE TEMP TABLE IF NOT EXISTS {name} ({columns}) ON COMMIT DELETE ROWS");
+        if !target.layout.order_by.is_empty() {
+            create += &format!("; CREATE INDEX IF NOT EXISTS {short_name}_key ON {name} ({key})");
+        }
+        transaction.run(&create).await?;
+
+        let mut encoders = target.encoders();
+        encoders.extend(op);
+        let last = if op.is_some() { format!(", {OP}") } else { String::new() };
+        let count = copy_all(transaction, &format!("{name} ({}{last})", target.column_list()), &encoders, rows).await?;
+        let planner_settings = if op.is_some() && count <= FEW_ROWS {
+            "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off".into()
+        } else {
+            format!("SET LOCAL work_mem = '64MB'; ANALYZE {name} ({key}, {OP})")
+        };
+        transaction.run(&planner_settings).await?;
+        Ok(Self { target, name, same_key: target.same_key("t", "s") })
+    }
+
+    /// The key of a staged row that has a live one, and for which `condition` holds.
+    pub(super) async fn first_key(&self, transaction: &Transaction, condition: &str) -> Result<Option<String>> {
+        let Self { target, name, same_key } = self;
+        let shown = target.shown_key("s");
+        let table = &target.design.table;
+        transaction
+            .fetch(&format!("SELECT {shown} FROM {name} s JOIN {table} t ON {same_key} WHERE {condition} LIMIT 1"))
+            .await
+    }
+
+    pub(super) fn update_and_insert(&self, should_update: &str, should_insert: &str) -> String {
+        let Self { target, name, same_key } = self;
+        let table = &target.design.table;
+        let insert = format!(
+            "INSERT INTO {} OVERRIDING SYSTEM VALUE SELECT {} FROM {name} s
+             WHERE {should_insert} AND NOT EXISTS (SELECT FROM {table} t WHERE {same_key})",
+            target.destination(),
+            target.column_list()
+        );
+        let values = target.columns.iter().enumerate().filter(|(index, _)| !target.design.key.contains(index));
+        let assignments = join(", ", values.map(|(_, TargetColumn { quoted, .. })| format!("{quoted} = s.{quoted}")));
+        if assignments.is_empty() {
+            return insert;
+        }
+        format!("UPDATE {table} t SET {assignments} FROM {name} s WHERE {same_key} AND {should_update}; {insert}")
+    }
+}
+
+/// SQL that holds when the staged row called `row` has one of `ops`.
+pub(super) fn has_op(row: &str, ops: &[MergeOp]) -> String {
+    format!("{row}.{OP} IN ({})", join(", ", ops.iter().map(|&op| (op as u8).to_string())))
+}
