@@ -4,7 +4,7 @@
 //! writes as a name. It also names the one writer that may change it, so that opening again under the same epoch
 //! shuts out a commit that is still on its way.
 
-use deltatap_core::{Advance, Epoch, Error, ErrorKind, Result, StreamId};
+use deltatap_core::{Advance, Epoch, Error, ErrorKind, Fence, Result, StreamId};
 use serde::Deserialize;
 use serde_json::json;
 use uuid::Uuid;
@@ -34,7 +34,7 @@ pub(crate) fn create_statement(table: &TableName) -> String {
 pub(crate) struct StreamClaim {
     table: TableName,
     stream: StreamId,
-    epoch: Epoch,
+    fence: Fence,
     writer: Uuid,
 }
 
@@ -98,12 +98,12 @@ fn stream_values(stream: &StreamId) -> String {
 
 impl StreamClaim {
     pub(crate) fn new(table: TableName, stream: StreamId, epoch: Epoch) -> Self {
-        Self { table, stream, epoch, writer: Uuid::new_v4() }
+        Self { table, stream, fence: Fence::new(epoch), writer: Uuid::new_v4() }
     }
 
     /// What this writer's connections are called, so that a later one can find them.
     pub(crate) fn connection_name(&self) -> String {
-        format!("{}{}", self.name_prefix(), self.epoch)
+        format!("{}{}", self.name_prefix(), self.fence.epoch())
     }
 
     fn name_prefix(&self) -> String {
@@ -117,7 +117,7 @@ impl StreamClaim {
              WHERE datname = current_database() AND pid <> pg_backend_pid()
                AND substring(application_name FROM '^{}([0-9]+)$')::numeric <= {}",
             self.name_prefix(),
-            self.epoch
+            self.fence.epoch()
         );
         match transaction.run(&evict).await {
             Ok(()) => transaction.commit().await,
@@ -130,9 +130,12 @@ impl StreamClaim {
         }
     }
 
-    /// Stores the epoch, after any commit that is under way has ended.
+    /// Makes the stream's row name this writer. It first waits for any commit that is under way.
+    ///
+    /// It fails if a newer run has the stream. The caller must then drop `transaction`, which leaves the row as it was.
     pub(crate) async fn take(&self, transaction: &Transaction) -> Result<()> {
-        let Self { table, stream, epoch, writer } = self;
+        let Self { table, stream, fence, writer } = self;
+        let epoch = fence.epoch();
         if ddl::exists(transaction, table).await? {
             ddl::keep_private(transaction, table).await?;
         } else {
@@ -141,11 +144,11 @@ impl StreamClaim {
         let take = format!(
             "INSERT INTO {table} AS stored (pipeline, sink, source_table, epoch, writer)
              VALUES ({}, {epoch}, '{writer}')
-             ON CONFLICT (pipeline, sink, source_table) DO UPDATE SET epoch = excluded.epoch, writer = excluded.writer
-             WHERE stored.epoch <= excluded.epoch RETURNING to_json(true)",
+             ON CONFLICT (pipeline, sink, source_table) DO UPDATE
+             SET epoch = greatest(stored.epoch, excluded.epoch), writer = excluded.writer RETURNING to_json(epoch)",
             stream_values(stream)
         );
-        transaction.fetch::<bool>(&take).await?.map(drop).ok_or_else(Error::replaced)
+        fence.check_open(transaction.fetch(&take).await?.ok_or_else(Error::replaced)?)
     }
 
     /// Moves the position.
@@ -176,7 +179,7 @@ impl StreamClaim {
             literal(&to.to_json()),
             self.is_ours()
         );
-        self.expect_row::<bool>(transaction, &update).await.map(drop)
+        self.fetch_or_refuse::<bool>(transaction, &update).await.map(drop)
     }
 
     /// Locks the row until the transaction ends.
@@ -189,7 +192,7 @@ impl StreamClaim {
             self.table,
             self.is_ours()
         );
-        self.expect_row(transaction, &lock).await
+        self.fetch_or_refuse(transaction, &lock).await
     }
 
     /// Records what is known about the table `oid`. If the stream's position belongs to another table, that has to
@@ -234,22 +237,27 @@ impl StreamClaim {
         transaction.run(&forget).await
     }
 
+    /// Whether a newer run has opened the stream.
     pub(crate) async fn is_replaced(&self, transaction: &Transaction) -> Result<bool> {
-        let Self { table, stream, epoch, .. } = self;
-        transaction
-            .holds(&format!("EXISTS (SELECT FROM {table} WHERE {} AND epoch > {epoch})", is_stream(stream)))
-            .await
+        Ok(self.fence.is_replaced_by(self.stored_epoch(transaction).await?))
     }
 
+    /// A row that someone has deleted counts as having our own epoch, since no newer run holds it.
+    async fn stored_epoch(&self, transaction: &Transaction) -> Result<Epoch> {
+        let query = format!("SELECT to_json(epoch) FROM {} WHERE {}", self.table, is_stream(&self.stream));
+        Ok(transaction.fetch(&query).await?.unwrap_or(self.fence.epoch()))
+    }
+
+    /// SQL that holds for the stream's row, as long as it names this writer.
     fn is_ours(&self) -> String {
-        format!("{} AND epoch = {} AND writer = '{}'", is_stream(&self.stream), self.epoch, self.writer)
+        format!("{} AND epoch = {} AND writer = '{}'", is_stream(&self.stream), self.fence.epoch(), self.writer)
     }
 
-    async fn expect_row<T: serde::de::DeserializeOwned>(&self, transaction: &Transaction, sql: &str) -> Result<T> {
+    /// Runs a statement whose `WHERE` says what the row must hold. If no row matches, the fence chooses the error.
+    async fn fetch_or_refuse<T: serde::de::DeserializeOwned>(&self, transaction: &Transaction, sql: &str) -> Result<T> {
         match transaction.fetch(sql).await? {
             Some(row) => Ok(row),
-            None if self.is_replaced(transaction).await? => Err(Error::replaced()),
-            None => Err(Error::transient("the stored progress is not where this writer left it")),
+            None => Err(self.fence.refusal(self.stored_epoch(transaction).await?)),
         }
     }
 }

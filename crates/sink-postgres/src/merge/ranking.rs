@@ -6,7 +6,7 @@
 //! In the statements, `t` is the live row, `s` a staged row, and `o` another staged row of the same key.
 
 use deltatap_core::{Error, MergeOp, Result};
-use deltatap_sort::{Precedence, Ranks};
+use deltatap_sort::{Precedence, Ranks, Winner};
 
 use super::{
     decode,
@@ -32,7 +32,9 @@ pub(super) async fn winning_offers(transaction: &Transaction, staging: &StagingT
         let passing = join(", ", passing.map(|precedence| (precedence as u8).to_string()));
         format!("{} AND {} IN ({passing})", has_op(row, &[op]), precedence(&leading, row))
     };
-    let succeeded = key_has_row(staging, &compares("o", MergeOp::Offer, Precedence::may_succeed));
+    let beats_stored = |offer| Winner::decide(Some(offer), false) == Winner::Offer;
+    let succeeds_retracted = |offer| Winner::decide(Some(offer), true) == Winner::Offer;
+    let succeeded = key_has_row(staging, &compares("o", MergeOp::Offer, succeeds_retracted));
     let lost = format!("{} AND NOT {succeeded}", compares("s", MergeOp::Retract, Precedence::is_same));
     if let Some(key) = staging.first_key(transaction, &lost).await? {
         return Err(Error::history_lost(format!(
@@ -40,10 +42,11 @@ pub(super) async fn winning_offers(transaction: &Transaction, staging: &StagingT
         ))
         .help("set `on_history_lost: resync` to reload the mirror when this happens"));
     }
+    // Each retracted row has a successor, or the check above would have failed.
     let is_retracted = key_has_row(staging, &compares("o", MergeOp::Retract, Precedence::is_same));
     Ok(format!(
         "({}) OR ({} AND {is_retracted})",
-        compares("s", MergeOp::Offer, Precedence::wins),
+        compares("s", MergeOp::Offer, beats_stored),
         has_op("s", &[MergeOp::Offer])
     ))
 }

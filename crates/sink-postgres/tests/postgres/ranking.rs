@@ -1,4 +1,4 @@
-//! A tie is decided as it is within one batch, whatever form Postgres holds the values in.
+//! With `order_by`, the table keeps the row that `deltatap_sort` ranks highest, whatever type Postgres holds it as.
 
 use std::sync::Arc;
 
@@ -11,6 +11,11 @@ use deltatap_core::{Layout, MergeOp, Write};
 use deltatap_sort::Ranks;
 
 use crate::rig::*;
+
+/// With `order_by` on this column, all rows of a key tie, so the sink fetches and ranks them.
+const ID: usize = 0;
+/// With `order_by` on this column, the server compares simple types by itself.
+const VALUE: usize = 1;
 
 fn in_struct(values: &ArrayRef) -> ArrayRef {
     array(StructArray::from(vec![(Arc::new(Field::new("v", values.data_type().clone(), true)), values.clone())]))
@@ -37,7 +42,7 @@ fn maps() -> ArrayRef {
 }
 
 /// For each pair of `values`, one key gets the first and is then offered the second.
-async fn assert_same_winners(database: &Database, name: &str, values: &ArrayRef) {
+async fn assert_same_winners(database: &Database, name: &str, values: &ArrayRef, order_by: usize) {
     let count = values.len() as i64;
     let rows = |pick: &dyn Fn(i64) -> i64| {
         let picked = Int64Array::from_iter_values((0..count * count).map(pick));
@@ -46,18 +51,18 @@ async fn assert_same_winners(database: &Database, name: &str, values: &ArrayRef)
     };
     let first = rows(&|id| id / count);
     let second = rows(&|id| id % count);
-    let layout = Layout { order_by: vec![0], ..mirroring(&first, &[0]) };
+    let layout = Layout { order_by: vec![order_by], ..mirroring(&first, &[0]) };
     let sink = database.sink_with(serde_json::json!({"table": name}));
     for rows in [&first, &second] {
         let offers = with_ops(rows, vec![MergeOp::Offer; rows.num_rows()]);
         write_to(&*sink, name, &layout, Write::Merge, offers).await.unwrap();
     }
-    let [live, offered] = [&first, &second].map(|rows| Ranks::new(rows, &[0], &[0, 1, 2]).unwrap());
+    let [stored, offered] = [&first, &second].map(|rows| Ranks::new(rows, &[order_by], &[0, 1, 2]).unwrap());
     let winner =
-        |id: i64| if offered.precedence(id as usize, &live, id as usize).wins() { id % count } else { id / count };
+        |id: i64| if offered.precedence(id as usize, &stored, id as usize).wins() { id % count } else { id / count };
     let expected: Vec<_> = (0..count * count).map(|id| winner(id).to_string()).collect();
-    let held = database.rows(&format!("SELECT picked FROM {name} ORDER BY id")).await;
-    assert_eq!(held, expected, "{name}: {}", values.data_type());
+    let kept = database.rows(&format!("SELECT picked FROM {name} ORDER BY id")).await;
+    assert_eq!(kept, expected, "{name}: {}", values.data_type());
 }
 
 #[tokio::test]
@@ -86,14 +91,15 @@ async fn the_table_keeps_the_row_that_ranks_highest_for_every_type() {
     ];
     let database = Database::with("").await;
     for (number, (values, columns)) in cases.iter().enumerate() {
-        assert_same_winners(&database, &format!("plain_{number}"), values).await;
+        assert_same_winners(&database, &format!("plain_{number}"), values, ID).await;
+        assert_same_winners(&database, &format!("ordered_{number}"), values, VALUE).await;
         if !columns.is_empty() {
-            assert_same_winners(&database, &format!("nested_{number}"), &in_struct(values)).await;
+            assert_same_winners(&database, &format!("nested_{number}"), &in_struct(values), ID).await;
         }
         for (choice, column) in columns.iter().enumerate() {
             let name = format!("own_{number}_{choice}");
             database.execute(&format!("CREATE TABLE {name} (value {column})")).await;
-            assert_same_winners(&database, &name, values).await;
+            assert_same_winners(&database, &name, values, ID).await;
         }
     }
 }
