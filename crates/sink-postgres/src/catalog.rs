@@ -1,4 +1,4 @@
-//! What Postgres says about a table.
+//! Reads a table's columns, indexes and other properties from Postgres's catalogs, in one query.
 
 use deltatap_core::{Error, Result, same_name};
 use serde::Deserialize;
@@ -8,16 +8,18 @@ use crate::{connect::Transaction, names::TableName};
 /// SQL for the ids of the table `c` and of its partitions, at any depth.
 pub(crate) const TABLE_AND_PARTITIONS: &str = "c.oid || ARRAY(SELECT relid::oid FROM pg_partition_tree(c.oid))";
 
-/// A changed row has two entries in the key's index until a vacuum. Pages built nearly full would all split to take
-/// them, and end up emptier than this.
+/// The fill factor of a key's index. A changed row has two entries in that index until the next vacuum. Pages that were
+/// built nearly full would all split to take them, and would end up emptier than this.
 pub(crate) const KEY_FILL_FACTOR: &str = "fillfactor=70";
 
+/// Whatever has the table's name. It may turn out to be a view.
 #[derive(Deserialize)]
 pub(crate) struct Relation {
     pub(crate) oid: u32,
-    /// As SQL.
+    /// The name as it is written in SQL.
     pub(crate) schema: String,
     pub(crate) is_table: bool,
+    /// Whether our user has the owner's rights.
     pub(crate) owned: bool,
     pub(crate) has_triggers: bool,
     /// Whether a trigger, foreign key, rule, partition or publication could tell an update from a delete and an insert.
@@ -25,7 +27,7 @@ pub(crate) struct Relation {
     /// Whether row-level security applies to this user.
     row_security: bool,
     pub(crate) is_partitioned: bool,
-    /// The table itself, or else its partitions.
+    /// The tables that hold the rows: the table itself, or else its partitions.
     leaves: Vec<LeafTable>,
     pub(crate) columns: Vec<Column>,
     pub(crate) indexes: Vec<Index>,
@@ -33,7 +35,7 @@ pub(crate) struct Relation {
 
 #[derive(Deserialize)]
 struct LeafTable {
-    /// As SQL.
+    /// The name as it is written in SQL.
     name: String,
     /// The number of the file with its rows. `TRUNCATE` gives it another, and so do `VACUUM FULL` and a restore.
     file: u32,
@@ -44,13 +46,13 @@ struct LeafTable {
 #[derive(Clone, PartialEq, Deserialize)]
 pub(crate) struct Column {
     pub(crate) name: String,
-    /// Its place in the table, counting dropped columns too.
+    /// Its position in the table, counting dropped columns too.
     pub(crate) number: i16,
     pub(crate) type_oid: u32,
     pub(crate) typmod: i32,
     pub(crate) type_name: String,
     pub(crate) not_null: bool,
-    /// Not null, with no default.
+    /// Whether an insert must give a value: the column is NOT NULL and has no default.
     pub(crate) required: bool,
     pub(crate) generated: bool,
 }
@@ -63,7 +65,7 @@ pub(crate) struct Index {
     pub(crate) unique: bool,
     /// Whether it can refuse a row: it is unique, or an exclusion constraint.
     pub(crate) constrains: bool,
-    /// Valid, over plain columns, and over all rows.
+    /// Whether it is valid, has no expressions, and covers all rows.
     pub(crate) complete: bool,
     /// Whether it has the fill factor that deltatap gives to a key.
     pub(crate) has_key_fill_factor: bool,
@@ -74,7 +76,8 @@ impl Relation {
         transaction.fetch(&query(table)).await
     }
 
-    /// Also keeps the answer true until the transaction ends, while letting others read and write rows.
+    /// Like [`read`](Self::read), but also keeps others from altering the table until the transaction ends. They can
+    /// still read and write rows.
     pub(crate) async fn lock(transaction: &Transaction, table: &TableName) -> Result<Option<Self>> {
         transaction.fetch(&format!("LOCK TABLE {table} IN ROW EXCLUSIVE MODE; {}", query(table))).await
     }
@@ -122,7 +125,7 @@ impl Relation {
 }
 
 impl Index {
-    /// Whether no two rows can agree on all of `key`.
+    /// Whether this index keeps any two rows from having the same `key`.
     pub(crate) fn enforces(&self, key: &[&str]) -> bool {
         self.unique && self.complete && self.columns.iter().all(|column| key.contains(&column.as_str()))
     }

@@ -1,4 +1,6 @@
-//! Says what a run would do to the database, and foresees what the server would refuse. It writes nothing.
+//! Serves `deltatap check`: lists the statements that a run would execute, and finds what the server would refuse.
+//!
+//! Invariant: it writes nothing.
 
 use deltatap_core::{Error, Layout, Result};
 
@@ -46,7 +48,7 @@ pub(crate) async fn plan(transaction: &Transaction, settings: &TableSettings, la
         require_sequences(transaction, &design, relation).await?;
         check_widenings(transaction, &design, relation, &changes).await?;
         if layout.mode.holds_current_state() && changes.is_empty() && !design.lacks_key(&relation.indexes) {
-            // Planning a delete is enough for the server to object, as it does to some publications' filters.
+            // The server refuses deletes under some publications' filters. Planning one is enough to find that out.
             transaction.run(&format!("EXPLAIN DELETE FROM {table}")).await?;
         }
         statements.extend(changes);
@@ -96,7 +98,8 @@ async fn require(transaction: &Transaction, table: &TableName, privileges: &[&st
         .help(format!("have its owner run: GRANT {} ON {table} TO the user", privileges.join(", "))))
 }
 
-/// A `serial` column of the user's takes its values from a sequence, which has privileges of its own.
+/// Confirms that the user may use the sequence behind each `serial` column that the stream does not fill. A sequence
+/// has privileges of its own.
 async fn require_sequences(transaction: &Transaction, design: &TableDesign, relation: &Relation) -> Result<()> {
     let unfilled = relation.columns.iter().filter(|column| !design.fills(&column.name));
     let denied = format!(

@@ -1,4 +1,6 @@
-//! Takes out of a value's binary form whatever Postgres may change without changing the value.
+//! Normalises a value's binary form, so that what deltatap sends and what Postgres gives back have the same bytes.
+//!
+//! For example, Postgres pads a `char(n)` with spaces and reorders the keys of a `jsonb`.
 
 use std::borrow::Cow;
 
@@ -8,7 +10,7 @@ use tokio_postgres::types::Type;
 
 use crate::types::TypeKind;
 
-/// What is malformed is left as it is.
+/// A malformed value is returned as it is.
 pub(crate) fn comparable<'a>(kind: &TypeKind, oid: u32, value: &'a [u8]) -> Cow<'a, [u8]> {
     let rewritten = match kind {
         TypeKind::Text { .. } if oid == Type::BPCHAR.oid() => {
@@ -20,7 +22,7 @@ pub(crate) fn comparable<'a>(kind: &TypeKind, oid: u32, value: &'a [u8]) -> Cow<
         TypeKind::Number(DataType::Float64) => {
             not_a_number(value.try_into().is_ok_and(|bits| f64::from_be_bytes(bits).is_nan()))
         }
-        // The fourth word says how many decimal places to show.
+        // Leaves out the header's fourth word, which only says how many decimal places to show.
         TypeKind::Numeric { .. } => value.split_at_checked(8).map(|(header, digits)| [&header[..6], digits].concat()),
         TypeKind::Jsonb => value.get(1..).and_then(canonical_json),
         TypeKind::Array { item_oid, item } => array(item, *item_oid, value),
@@ -33,7 +35,8 @@ fn not_a_number(is_nan: bool) -> Option<Vec<u8>> {
     is_nan.then(|| b"NaN".into())
 }
 
-/// The items alone, since the header says whether any may be null, and is shorter if there are none.
+/// Keeps only the items. The header can differ between equal arrays: it says whether an item may be null, and the
+/// server shortens it for an empty array.
 fn array(item: &TypeKind, item_oid: u32, value: &[u8]) -> Option<Vec<u8>> {
     let mut rest = match i32::from_be_bytes(*value.first_chunk()?) {
         0 => &[],

@@ -1,4 +1,4 @@
-//! The options of `type: postgres`.
+//! The options of `type: postgres`, and the factory that turns them into a sink.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -29,27 +29,29 @@ pub struct PostgresConfig {
     /// The table, such as `public.orders`. As in SQL, a name is in lower case unless it is in double quotes. A table
     /// that does not exist is created.
     table: String,
-    /// Indexes to add, each a column or a list of columns. A mirror builds them after its first load.
+    /// Indexes to add. Each is a column or a list of columns. A mirror builds them after its first load.
     #[serde(default)]
     index: Vec<Vec<String>>,
     /// The letter case of the columns that deltatap creates. The default is `keep`.
     #[serde(default)]
     column_case: ColumnCase,
-    /// The most connections to open, shared by all sinks with the same `url` and limit. The default is 8.
+    /// The most connections to open. All sinks with the same `url` and the same limit share them. The default is 8.
     max_connections: Option<NonZeroU16>,
     /// The table that holds each stream's position. The default is `_deltatap_progress` in the schema of `table`.
     progress_table: Option<String>,
 }
 
-/// Makes the sinks of `type: postgres`, which share their connections.
+/// Makes the sinks of `type: postgres`. Sinks that connect in the same way share one pool of connections.
 #[derive(Default)]
 pub struct PostgresFactory {
     pools: Mutex<HashMap<PoolKey, Arc<Pool>>>,
 }
 
+/// Sinks share a pool if they agree on all of these.
 #[derive(PartialEq, Eq, Hash)]
 struct PoolKey {
     url: String,
+    /// The same `url` can mean different files, because a relative path starts at the pipeline file.
     files: Vec<PathBuf>,
     size: u16,
 }

@@ -1,4 +1,4 @@
-//! Binary COPY. Rows are encoded a message at a time, while the server takes in the ones before.
+//! Sends rows with binary COPY. It fills the next message while the server takes in the earlier ones.
 
 use std::{mem, pin::Pin};
 
@@ -20,10 +20,12 @@ const TRAILER: [u8; 2] = (-1_i16).to_be_bytes();
 const MESSAGE_BYTES: usize = 120 << 10;
 const MESSAGE_CAPACITY: usize = MESSAGE_BYTES + (4 << 10);
 
-/// Compressing long values with pglz is most of the cost of loading them. A choice that someone has made stands.
+/// Chooses lz4 for this transaction, because compressing long values with pglz is most of the cost of loading them. It
+/// does nothing if someone has set the compression.
 const PREFER_LZ4: &str = "SELECT set_config(name, 'lz4', true) FROM pg_settings
     WHERE name = 'default_toast_compression' AND source = 'default' AND 'lz4' = ANY(enumvals)";
 
+/// One COPY statement that is under way.
 pub(crate) struct CopyWriter {
     sink: Pin<Box<CopyInSink<Bytes>>>,
     message: Vec<u8>,

@@ -8,7 +8,8 @@ use crate::{
     names::{TableName, literal, quote},
 };
 
-/// The advisory lock held while creating, since `IF NOT EXISTS` fails in a race. It spells "deltatap".
+/// The advisory lock that is held while creating a table, because `IF NOT EXISTS` can fail in a race. The number spells
+/// "deltatap".
 const CREATION_LOCK: i64 = i64::from_be_bytes(*b"deltatap");
 
 pub(crate) async fn exists(transaction: &Transaction, table: &TableName) -> Result<bool> {
@@ -37,7 +38,7 @@ pub(crate) async fn create(transaction: &Transaction, table: &TableName, stateme
 
 /// Waits until no other deltatap process is creating a table or changing its grants.
 async fn lock_out_other_creators(transaction: &Transaction) -> Result<()> {
-    // Locking a catalog makes the session forget that it did not find the name a moment ago.
+    // The session has cached that the name does not exist. Locking a catalog makes it refresh that cache.
     transaction.run(&format!("SELECT pg_advisory_xact_lock({CREATION_LOCK}); SELECT FROM pg_namespace LIMIT 0")).await
 }
 
@@ -46,12 +47,13 @@ pub(crate) async fn build_indexes(transaction: &Transaction, indexes: &[String])
     if indexes.is_empty() {
         return Ok(());
     }
-    // An index cannot be built while deferred checks are pending. Later ones may wait for the commit.
+    // Postgres cannot build an index while deferred constraint checks are pending, so those run now. Later checks may
+    // wait for the commit.
     let statements = indexes.join("; ");
     transaction.run(&format!("SET CONSTRAINTS ALL IMMEDIATE; {statements}; SET CONSTRAINTS ALL DEFERRED")).await
 }
 
-/// Closes a progress table that is open to the API, through which anyone could move a stream's position.
+/// Revokes the public API's access to a progress table. Anyone could otherwise move a stream's position.
 pub(crate) async fn keep_private(transaction: &Transaction, table: &TableName) -> Result<()> {
     if grants::writers_of(transaction, table).await?.is_empty() {
         return Ok(());

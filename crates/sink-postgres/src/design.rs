@@ -19,7 +19,7 @@ use crate::{
 pub(crate) const STATE_COLUMN: &str = "_deltatap_state";
 const STATE_TYPE: &str = "numeric[]";
 
-/// Every table has these.
+/// Postgres gives these columns to every table.
 const SYSTEM_COLUMNS: [&str; 6] = ["cmax", "cmin", "ctid", "tableoid", "xmax", "xmin"];
 const MOST_COLUMNS: usize = 1600;
 const MOST_INDEXED_COLUMNS: usize = 32;
@@ -28,7 +28,7 @@ const MOST_INDEXED_COLUMNS: usize = 32;
 pub(crate) struct TableDesign {
     pub(crate) table: TableName,
     pub(crate) columns: Vec<ColumnDesign>,
-    /// A mirror's key or a rollup's groups.
+    /// A mirror's key or a rollup's grouping columns, as indices into `columns`.
     pub(crate) key: Vec<usize>,
     pub(crate) is_rollup: bool,
     indexes: Vec<Vec<usize>>,
@@ -37,12 +37,12 @@ pub(crate) struct TableDesign {
 pub(crate) struct ColumnDesign {
     pub(crate) name: String,
     pub(crate) type_name: String,
-    /// Whether the server works out its values, and so would round them to fit another type.
+    /// Whether the server computes its values. If the column had another type, the server would silently round them.
     computed: bool,
 }
 
 impl TableDesign {
-    /// Columns take their names from `existing` where it has them.
+    /// If `existing` has a column in another letter case, the design uses that spelling.
     pub(crate) fn new(settings: &TableSettings, layout: &Layout, existing: Option<&Relation>) -> Result<Self> {
         let mut columns = Vec::new();
         let mut sources = HashMap::new();
@@ -100,7 +100,7 @@ impl TableDesign {
 
     pub(crate) fn create_statement(&self) -> String {
         let columns = self.columns.iter().enumerate().map(|(index, ColumnDesign { name, type_name, .. })| {
-            // Declared now, it saves a scan when the key is built.
+            // Declaring NOT NULL now saves a scan when the primary key is built.
             format!(
                 "{} {type_name}{}",
                 quote(name),
@@ -108,7 +108,7 @@ impl TableDesign {
             )
         });
         let create = format!("CREATE TABLE {} ({})", self.table, join(", ", columns));
-        // A rollup has no primary key, and a publication may come to cover it at any time.
+        // A rollup has no primary key to serve as its replica identity, and it may be published at any time.
         if self.is_rollup {
             format!("{create}; {}", publications::identify_by_all_columns(&self.table))
         } else {
@@ -116,8 +116,8 @@ impl TableDesign {
         }
     }
 
-    /// Adds missing columns, and widens those whose source type has grown since `before`. A column that the user made
-    /// narrower than its source stays so.
+    /// The statements that add missing columns, and widen those whose source type has grown since `before`. A column
+    /// that the user made narrower than its source stays so.
     pub(crate) fn alterations(&self, relation: &Relation, before: &ColumnTypes) -> Vec<String> {
         let alteration = |ColumnDesign { name, type_name, .. }: &ColumnDesign| match relation.column(name) {
             None => Some(format!("ALTER TABLE {} ADD COLUMN IF NOT EXISTS {} {type_name}", self.table, quote(name))),
@@ -133,7 +133,8 @@ impl TableDesign {
         format!("ALTER TABLE {} ALTER COLUMN {} TYPE {type_name}", self.table, quote(column))
     }
 
-    /// Whether a key that is missing is built as the primary key. A rollup's groups may be null.
+    /// Whether a missing key is to be built as the primary key, rather than as a unique index. A rollup's never is,
+    /// because its groups may be null.
     pub(crate) fn has_primary_key(&self, existing: &[Index]) -> bool {
         !self.is_rollup && !existing.iter().any(|index| index.primary)
     }
@@ -147,7 +148,7 @@ impl TableDesign {
         self.columns.iter().any(|designed| designed.name == column)
     }
 
-    /// Builds the key and the indexes that the table lacks.
+    /// The statements that build the key and the indexes that the table lacks.
     pub(crate) fn missing_indexes(&self, relation: Option<&Relation>) -> Vec<String> {
         let table = &self.table;
         let existing = relation.map_or(&[][..], |relation| &relation.indexes);

@@ -1,4 +1,5 @@
-//! Sorts the driver's errors by what to do about them.
+//! Turns the driver's errors into deltatap's. The kind says what to do next, such as retry, and the help says how to
+//! fix the cause.
 
 use std::{error::Error as _, io};
 
@@ -54,6 +55,7 @@ pub(crate) fn may_want_tls(error: &tokio_postgres::Error) -> bool {
     error.as_db_error().is_some_and(|refusal| refusal.code().code() == "28000" || refusal.message().contains("SSL"))
 }
 
+/// Whether [`classify`] made this error from a violation of a foreign key.
 pub(crate) fn breaks_foreign_key(error: &Error) -> bool {
     error.remedy() == Some(FOREIGN_KEY_HELP)
 }
@@ -96,7 +98,8 @@ fn refused(refusal: &DbError) -> Error {
         _ => (Failed, "see the server's log, which has the statement"),
     };
     let mut message = format!("Postgres says: {}", printable(refusal.message()));
-    // The detail of other refused values holds the whole row, which does not belong in a log.
+    // Only these violations show just a key. The detail of other data errors holds the whole row, which does not belong
+    // in a log.
     let shows_key = matches!(code, "23001" | "23503" | "23505" | "23P01");
     if let Some(detail) = refusal.detail().filter(|_| shows_key || kind != Data) {
         message = format!("{message}: {}", printable(detail));
@@ -109,14 +112,14 @@ fn refused(refusal: &DbError) -> Error {
     if matches!(code, "23505" | "23P01") { error.among_rows() } else { error }
 }
 
-/// Poolers put nearly all their own errors under two codes, so only the words tell a wrong password from a restart.
-/// PgBouncer uses 08P01, and Supavisor and Neon use XX000.
+/// Poolers report nearly all their own errors under one code: 08P01 for PgBouncer, and XX000 for Supavisor and Neon. So
+/// only the message tells a wrong password from a restart.
 fn from_a_pooler(message: &str) -> (ErrorKind, &'static str) {
     let message = message.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.contains(phrase));
     let is_unknown_tenant = message.contains("tenant") && message.contains("not found");
     if says(&["server login", "timeout", "timed out"]) {
-        // The pooler's own login to the server, which ours did not cause.
+        // The pooler itself could not log in to the server, or timed out. Our credentials are not at fault.
         (ErrorKind::Transient, "if this lasts, see the pooler's log")
     } else if is_unknown_tenant
         || says(&["authentication failed", "wrong password", "no such user", "login rejected", "not in allow"])
@@ -139,7 +142,8 @@ fn from_a_pooler(message: &str) -> (ErrorKind, &'static str) {
 /// Turns `Key (id, region)=(7, eu) already exists.` into `id=7, region=eu`, unless a comma makes that ambiguous.
 fn clashing_key(detail: &str) -> Option<String> {
     let (names, values) = detail.get(detail.find('(')? + 1..detail.rfind(')')?)?.split_once(")=(")?;
-    let (names, values): (Vec<_>, Vec<_>) = (names.split(", ").collect(), values.split(", ").collect());
+    let names: Vec<_> = names.split(", ").collect();
+    let values: Vec<_> = values.split(", ").collect();
     let pairs = names.iter().zip(&values).map(|(name, value)| format!("{}={value}", name.trim_matches('"')));
     (names.len() == values.len()).then(|| printable(&join(", ", pairs)).into_owned())
 }

@@ -1,4 +1,4 @@
-//! Makes a table ready for a layout: creates or alters it, and records what the stream knows about it.
+//! Makes a table ready for a layout. It creates or alters the table, and stores its description in the progress row.
 
 use deltatap_core::{Error, Layout, Result};
 
@@ -18,7 +18,8 @@ use crate::{
     usage::TableUsage,
 };
 
-/// `oid` is the table's id when the writer last saw it.
+/// `oid` is the table's id when the writer last saw it. If the table has another id now, this fails with a transient
+/// error.
 pub(crate) async fn fit_table(
     transaction: &Transaction,
     settings: &TableSettings,
@@ -39,7 +40,7 @@ pub(crate) async fn fit_table(
         return Err(target::changed());
     }
     relation.check_safe(table)?;
-    // Before any column is added, or one that was dropped would come back empty.
+    // Look for damage before adding columns. Otherwise a column that someone dropped would come back empty, unnoticed.
     let mut rows = None;
     if let Some(usage) = stored.as_ref().filter(|_| has_progress && layout.mode.holds_current_state()) {
         let has_rows = footprint::has_rows(transaction, table).await?;
@@ -50,15 +51,15 @@ pub(crate) async fn fit_table(
     }
 
     let design = TableDesign::new(settings, layout, Some(&relation))?;
-    // A stream that is new to the table takes over what earlier ones knew.
+    // A stream that is new to the table inherits the column types and retired columns of earlier streams.
     let earlier = match &stored {
         Some(own) => vec![own.clone()],
         None => progress::usage_of_all_streams(transaction, settings).await?,
     };
     let before = earlier.first().map(|usage| usage.types.clone()).unwrap_or_default();
-    let recorded = OwnKey::read(transaction, &settings.progress_table, &relation).await?;
-    let mut statements = changes(transaction, &design, &mut relation, recorded.as_ref(), &before).await?;
-    let kept = recorded.clone().filter(|key| key.suits(&design));
+    let recorded_key = OwnKey::read(transaction, &settings.progress_table, &relation).await?;
+    let mut statements = changes(transaction, &design, &mut relation, recorded_key.as_ref(), &before).await?;
+    let kept = recorded_key.clone().filter(|key| key.suits(&design));
     let own_key = kept.or_else(|| OwnKey::planned(&design, &relation, is_new));
     if !layout.mode.holds_current_state() {
         statements.extend(design.missing_indexes(Some(&relation)));
@@ -85,7 +86,7 @@ pub(crate) async fn fit_table(
         usage.footprint = Some(Footprint::new(&relation, &usage.types, rows));
     }
     let description = TableDescription { usage, own_key };
-    let key_changed = description.own_key != recorded;
+    let key_changed = description.own_key != recorded_key;
     if key_changed {
         claim.forget_keys(transaction, relation.oid).await?;
     }
@@ -95,8 +96,8 @@ pub(crate) async fn fit_table(
     Ok((Target { design, relation, columns, layout: layout.clone() }, description))
 }
 
-/// The statements, other than new indexes, that make a table fit `design`. It fails if none could. If the table's own
-/// key is to go, it is taken out of `relation`.
+/// The statements that make a table fit `design`, apart from new indexes. It fails if the table cannot be made to fit.
+/// If `own_key` no longer suits, they remove it, and it is taken out of `relation` too.
 pub(crate) async fn changes(
     transaction: &Transaction,
     design: &TableDesign,
@@ -119,7 +120,7 @@ pub(crate) async fn changes(
     Ok(statements)
 }
 
-/// Postgres can keep a key unique only if it says which partition a row is in.
+/// Postgres can keep a key unique only if the key includes every partitioning column.
 async fn check_partitioned_by_key(transaction: &Transaction, design: &TableDesign, relation: &Relation) -> Result<()> {
     let columns = format!(
         "SELECT json_agg(DISTINCT attname) FROM pg_class c
@@ -129,7 +130,7 @@ async fn check_partitioned_by_key(transaction: &Transaction, design: &TableDesig
          WHERE c.oid = {}::oid",
         relation.oid
     );
-    // An expression has no name.
+    // `None` stands for an expression, which has no name.
     let columns: Vec<Option<String>> = transaction.fetch(&columns).await?.unwrap_or_default();
     let key = design.names(&design.key);
     let outside = columns.iter().filter(|name| !name.as_ref().is_some_and(|name| key.contains(&name.as_str())));

@@ -1,7 +1,9 @@
-//! Notices that someone else has taken rows or columns from a mirror or a rollup, which later changes would never mend.
+//! Notices when someone else has taken rows or columns from a mirror or a rollup. Later changes would never repair
+//! that.
 //!
-//! Each commit records the table's row count, files and columns. `TRUNCATE` gives a table a new file, but so do
-//! `VACUUM FULL` and a restore, which lose nothing. So a new file is only the sign to count the rows, once.
+//! Each commit records the table's row count, its data files and its columns. `TRUNCATE` gives a table a new file. But
+//! so do `VACUUM FULL` and a restore, which lose nothing. So a new file is not yet damage: it is the sign to count the
+//! rows, once.
 
 use std::{collections::BTreeMap, sync::Mutex};
 
@@ -27,16 +29,18 @@ pub(crate) struct Footprint {
 /// What a batch did to the number of rows.
 #[derive(Clone, Copy)]
 pub(crate) enum RowCount {
-    /// By this many, which may be negative.
+    /// The table gained this many rows. The number is negative if it shrank.
     Grew(i64),
+    /// The table now has this many rows.
     Replaced(i64),
 }
 
-/// The files in which the rows were last counted and found to be all there.
+/// The table's files when its rows were last counted and none was missing. It only saves counting them again.
 #[derive(Default)]
 pub(crate) struct CountedFiles(Mutex<Vec<u32>>);
 
-/// It asks an index where there is one, because a table's first pages may have been emptied by updates.
+/// Whether the table has any row. It asks an index if there is one. A scan could be slow, because updates may have
+/// emptied the table's first pages.
 pub(crate) async fn has_rows(transaction: &Transaction, table: &TableName) -> Result<bool> {
     let probe = format!(
         "SET LOCAL enable_seqscan = off; SELECT to_json(EXISTS (SELECT FROM {table}));
@@ -72,7 +76,8 @@ impl Footprint {
     pub(crate) fn lost_values(&self, table: &TableName, relation: &Relation) -> Option<String> {
         self.columns.iter().find_map(|(name, (number, type_name))| {
             let current = relation.column(name)?;
-            // A restore closes the gaps that dropped columns left, so a lower number means nothing.
+            // A higher number means a newer column. A lower one means nothing, because a restore closes the gaps that
+            // dropped columns left.
             let change = if current.number > *number {
                 "was replaced by another of that name".into()
             } else if rounds(type_name, &current.type_name) {
@@ -84,6 +89,8 @@ impl Footprint {
         })
     }
 
+    /// Describes the loss, if the table has fewer rows than were written. It counts them only if the table has lost a
+    /// file.
     pub(crate) async fn lost_rows(
         &self,
         transaction: &Transaction,
@@ -99,7 +106,8 @@ impl Footprint {
         if self.rows <= 0 || (has_rows && (has_same_files || was_counted())) {
             return Ok(None);
         }
-        // Deletes in the table that it refers to take rows away too, and rightly, so the count says little.
+        // With `ON DELETE CASCADE`, deletes in another table rightly remove rows from this one. So a low count proves
+        // nothing.
         let cascades =
             format!("EXISTS (SELECT FROM pg_constraint WHERE conrelid = {}::oid AND confdeltype = 'c')", relation.oid);
         if (has_rows || has_same_files) && transaction.holds(&cascades).await? {

@@ -1,5 +1,7 @@
-//! Two streams commit apart, so a row may come before the one that it refers to, or a delete before those of the rows
-//! that refer to it. The stream that is ahead then waits, for a time.
+//! Waits for another stream when a foreign key is broken only because that stream is behind.
+//!
+//! Two streams commit separately. So an order may arrive before its customer, or a customer's delete before the deletes
+//! of its orders. The stream that is ahead then fails with a transient error and tries again, for a limited time.
 
 use std::{
     sync::Mutex,
@@ -15,9 +17,10 @@ use crate::{
     settings::{DEFAULT_PROGRESS_TABLE, TableSettings},
 };
 
-/// Less than `--once` gives to a fault that may pass, so that such a run goes on to set the row aside or to name it.
+/// How long to wait. It is less than the time that `--once` spends on a transient error, so that such a run goes on to
+/// report the row or to send it to the dead letters.
 const PATIENCE: Duration = Duration::from_secs(60);
-/// While the other table is being written, as it is throughout a long load.
+/// How long to wait while the other table is being written, as it is throughout a long load.
 const PATIENCE_WHILE_WRITTEN: Duration = Duration::from_secs(3600);
 
 /// The table at the other end of a foreign key.
@@ -25,11 +28,12 @@ const PATIENCE_WHILE_WRITTEN: Duration = Duration::from_secs(3600);
 struct LinkedTable {
     constraint: String,
     name: String,
-    /// Whether a stream fills it, or it is still empty and so one may be about to.
+    /// Whether a stream fills this table, or may be about to because the table is still empty.
     may_catch_up: bool,
     is_being_written: bool,
 }
 
+/// How long a stream has been waiting for another.
 #[derive(Default)]
 pub(crate) struct ForeignKeyWait(Mutex<WaitState>);
 
@@ -39,18 +43,20 @@ struct WaitState {
     since: Option<Instant>,
     /// Whether the time has run out since then.
     is_over: bool,
-    /// The error that was last waited for in vain. It comes again while a batch is narrowed down to its bad row.
+    /// The last violation that waiting did not cure. It comes again while the runtime narrows a batch down to its bad
+    /// row, and must not start another wait.
     given_up: Option<String>,
 }
 
 impl ForeignKeyWait {
+    /// Call this when the stream has committed rows.
     pub(crate) fn end(&self) {
         let mut waiting = self.0.lock().expect("no holder panics");
         waiting.since = None;
         waiting.is_over = false;
     }
 
-    fn goes_on(&self, violation: &str, is_being_written: bool, now: Instant) -> bool {
+    fn should_wait(&self, violation: &str, is_being_written: bool, now: Instant) -> bool {
         let mut waiting = self.0.lock().expect("no holder panics");
         let waited = now - *waiting.since.get_or_insert(now);
         let patience = if is_being_written { PATIENCE_WHILE_WRITTEN } else { PATIENCE };
@@ -62,7 +68,7 @@ impl ForeignKeyWait {
     }
 }
 
-/// The passing error to give in place of `violation`, if waiting may cure that.
+/// Returns a transient error to report in place of `violation`, if waiting may cure it.
 pub(crate) async fn reason_to_wait(
     transaction: &Transaction,
     settings: &TableSettings,
@@ -89,7 +95,7 @@ pub(crate) async fn reason_to_wait(
     let linked_tables: Vec<LinkedTable> = transaction.fetch(&linked_tables).await?.unwrap_or_default();
     let violation = violation.to_string();
     let awaited = linked_tables.iter().find(|other| other.may_catch_up && violation.contains(&other.constraint));
-    Ok(awaited.filter(|other| wait.goes_on(&violation, other.is_being_written, Instant::now())).map(|other| {
+    Ok(awaited.filter(|other| wait.should_wait(&violation, other.is_being_written, Instant::now())).map(|other| {
         Error::transient(format!("waiting for {} to catch up: {violation}", other.name)).help(
             "check that its stream is running; this one waits a minute, or longer while that table is being written",
         )
@@ -105,14 +111,14 @@ mod tests {
         let wait = ForeignKeyWait::default();
         let start = Instant::now();
         let later = start + PATIENCE;
-        assert!(wait.goes_on("id=1", false, start));
-        assert!(wait.goes_on("id=1", true, later));
-        assert!(!wait.goes_on("id=1", false, later));
-        assert!(!wait.goes_on("id=2", true, later));
+        assert!(wait.should_wait("id=1", false, start));
+        assert!(wait.should_wait("id=1", true, later));
+        assert!(!wait.should_wait("id=1", false, later));
+        assert!(!wait.should_wait("id=2", true, later));
         wait.end();
-        assert!(!wait.goes_on("id=1", false, later));
+        assert!(!wait.should_wait("id=1", false, later));
         wait.end();
-        assert!(wait.goes_on("id=3", true, later));
-        assert!(!wait.goes_on("id=3", true, later + PATIENCE_WHILE_WRITTEN));
+        assert!(wait.should_wait("id=3", true, later));
+        assert!(!wait.should_wait("id=3", true, later + PATIENCE_WHILE_WRITTEN));
     }
 }

@@ -12,7 +12,7 @@ use crate::{
 
 const IS_API_ROLE: &str = "rolname IN ('anon', 'authenticated') AND rolname <> current_user";
 
-/// The API's roles that default privileges would let into a new table.
+/// The API's roles to which default privileges would give access to a new table.
 pub(crate) async fn given_by_default(transaction: &Transaction, table: &TableName) -> Result<Vec<String>> {
     let schema = table.schema.as_deref().map_or("current_schema()".into(), literal);
     let roles = format!(
@@ -24,7 +24,7 @@ pub(crate) async fn given_by_default(transaction: &Transaction, table: &TableNam
     Ok(transaction.fetch(&roles).await?.unwrap_or_default())
 }
 
-/// The API's roles that can write to a table which the user owns.
+/// The API's roles that may update `table`. It is empty unless our user owns the table.
 pub(crate) async fn writers_of(transaction: &Transaction, table: &TableName) -> Result<Vec<String>> {
     let roles = format!(
         "SELECT json_agg(DISTINCT rolname) FROM pg_class c

@@ -1,6 +1,7 @@
-//! Reads where a stream stands, and whether its table still bears that out.
+//! Reads a stream's position, and checks that its table has not been replaced or damaged since.
 //!
-//! An idle stream asks once a minute, so this reads the catalogs, the progress row and one index entry, and no more.
+//! An idle stream does this once a minute, so it must stay cheap. As a rule it reads only the catalogs, the progress
+//! table and one index entry.
 
 use deltatap_core::{Epoch, Position, Result, StreamId, TargetState};
 use serde::Deserialize;
@@ -15,10 +16,11 @@ use crate::{
     usage::TableUsage,
 };
 
+/// What the database says about one stream and its table.
 pub(crate) struct Inspection {
     pub(crate) state: TargetState,
     relation: Option<Relation>,
-    /// Those of a mirror or a rollup that has progress in this very table.
+    /// `None` unless the stream is a mirror or a rollup that has progress in this very table.
     usage: Option<TableUsage>,
 }
 
@@ -27,13 +29,13 @@ struct ProgressRow {
     stream: StreamId,
     epoch: Epoch,
     position: Option<String>,
-    /// Null until the stream has a table.
+    /// Whether the row's target is the table that has the configured name now. Null until the stream has a table.
     same_target: Option<bool>,
     usage: Option<TableUsage>,
 }
 
 impl Inspection {
-    /// Fails if either table could lose what is committed to it.
+    /// Fails if the target or the progress table could lose what is committed to it.
     pub(crate) async fn read(transaction: &Transaction, settings: &TableSettings, stream: &StreamId) -> Result<Self> {
         let TableSettings { table, progress_table, .. } = settings;
         let (relation, progress) =
@@ -49,10 +51,10 @@ impl Inspection {
         let is_stream = is_stream(stream);
         let rows = format!(
             "SELECT json_agg(json_build_object(
-            'stream', json_build_object('pipeline', pipeline, 'sink', sink, 'table', source_table),
-            'epoch', epoch, 'position', position::text, 'same_target', target::oid = coalesce({target}::oid, 0),
-            'usage', CASE WHEN {is_stream} AND target = {target} THEN column_types END))
-         FROM {progress_table} WHERE ({is_stream}) OR target = {target}"
+                'stream', json_build_object('pipeline', pipeline, 'sink', sink, 'table', source_table),
+                'epoch', epoch, 'position', position::text, 'same_target', target::oid = coalesce({target}::oid, 0),
+                'usage', CASE WHEN {is_stream} AND target = {target} THEN column_types END))
+             FROM {progress_table} WHERE ({is_stream}) OR target = {target}"
         );
         for row in transaction.fetch::<Vec<ProgressRow>>(&rows).await?.unwrap_or_default() {
             let position = row.position.as_deref().map(Position::from_json).transpose()?;
@@ -74,6 +76,7 @@ impl Inspection {
         self.relation.as_ref().map(|relation| relation.oid)
     }
 
+    /// Sets `state.damage`.
     pub(crate) async fn find_damage(
         &mut self,
         transaction: &Transaction,
@@ -87,7 +90,8 @@ impl Inspection {
         Ok(())
     }
 
-    /// The notes with a footprint of the table as it is, if they are in the first format and so have none.
+    /// The first stored format of the usage had no footprint. For such a stream, this returns the usage with a
+    /// footprint of the table as it is now, unless the table is damaged.
     pub(crate) async fn usage_with_first_footprint(
         &self,
         transaction: &Transaction,

@@ -1,7 +1,16 @@
 //! Delivers micro-batches to Postgres, exactly once.
 //!
-//! Invariant: rows and their progress row share one transaction, which commits only while the row still names our
-//! writer and the position it expects. A crash keeps both or neither, and a replaced writer adds nothing.
+//! Invariant: a batch's rows and the stream's row in the progress table are written in one transaction. It commits only
+//! if that row still names our writer and the position that the writer expects. So a crash keeps both or neither, and a
+//! replaced writer adds nothing.
+//!
+//! The modules, in the order in which a run reaches them:
+//! - `config` builds the `sink`. It gets its transactions from `connect`.
+//! - Opening claims the stream in `progress`, and `inspection` reads where the stream stands.
+//! - `writer` prepares the table. `catalog` reads what exists, `design` says what the layout needs, and `fit` closes
+//!   the gap. The result is a `target`.
+//! - `writer` then sends each batch through `copy`, `merge` or `rollup`. `encode` puts the values in binary form.
+//! - `check` and `reader` serve `deltatap check` and `deltatap verify`.
 
 mod catalog;
 mod check;

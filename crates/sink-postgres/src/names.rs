@@ -1,14 +1,16 @@
-//! Names and text as they go into SQL. Every name is quoted.
+//! Writes names and text into SQL.
+//!
+//! Invariant: every name is quoted, and all text is escaped.
 
 use std::fmt;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use deltatap_core::{Error, Result};
 
-/// Postgres would cut a longer name without an error.
+/// In bytes. Postgres would cut a longer name short without an error.
 const LONGEST_NAME: usize = 63;
 
-/// Displays as SQL.
+/// A table's name, with its schema if one was given. `Display` writes it as SQL.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct TableName {
     pub(crate) schema: Option<String>,
@@ -49,7 +51,7 @@ impl TableName {
         format!("to_regclass({})", literal(&self.to_string()))
     }
 
-    /// For messages.
+    /// The name without quotes, for messages.
     pub(crate) fn plain(&self) -> String {
         self.schema.as_ref().map_or_else(|| self.name.clone(), |schema| format!("{schema}.{}", self.name))
     }
@@ -85,7 +87,7 @@ pub(crate) fn join(separator: &str, items: impl IntoIterator<Item = String>) -> 
     items.into_iter().collect::<Vec<_>>().join(separator)
 }
 
-/// Stands for `text` in a name of limited length. It is the same in every release.
+/// A short digest of `text`, for use in a name of limited length. It must be the same in every release.
 pub(crate) fn fingerprint(text: &str) -> String {
     hex::encode(&digest(&SHA256, text.as_bytes()).as_ref()[..12])
 }

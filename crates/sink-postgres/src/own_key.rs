@@ -1,4 +1,5 @@
-//! The key that deltatap itself gave a table, so that it can take it away when the user chooses another.
+//! Remembers the primary key or unique index that deltatap itself gave a table. If the user then chooses another `key`,
+//! deltatap removes its own. It never removes one that the user made.
 
 use deltatap_core::Result;
 use serde::{Deserialize, Serialize};
@@ -10,18 +11,19 @@ use crate::{
     names::{TableName, quote},
 };
 
-/// Stored in the progress table, in a row whose `target` is the key's table. It is recorded before the key is built,
-/// which a failed load never does.
+/// Stored in the progress table, in a row whose `target` is the key's table. It is stored before the key is built. If
+/// the load then fails, the key does not exist.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct OwnKey {
     columns: Vec<String>,
-    /// Those that would otherwise allow null.
+    /// The columns that are NOT NULL only because of this key.
     not_null: Vec<String>,
     primary: bool,
 }
 
 impl OwnKey {
-    /// `None` if the table's key on these columns is not one that deltatap built, whatever was recorded.
+    /// Reads the key that was recorded for `table`. `None` if there is no record, or if the table's key on those
+    /// columns turns out to be the user's.
     pub(crate) async fn read(
         transaction: &Transaction,
         progress: &TableName,
@@ -35,12 +37,12 @@ impl OwnKey {
         let is_users = |key: &Self| {
             let mut alike =
                 table.indexes.iter().filter(|index| index.unique && index.columns == key.columns).peekable();
-            alike.peek().is_some() && !alike.any(|index| key.is(index))
+            alike.peek().is_some() && !alike.any(|index| key.is_built_as(index))
         };
         Ok(transaction.fetch(&recorded).await?.filter(|key| !is_users(key)))
     }
 
-    fn is(&self, index: &Index) -> bool {
+    fn is_built_as(&self, index: &Index) -> bool {
         index.unique && index.has_key_fill_factor && index.primary == self.primary && index.columns == self.columns
     }
 
@@ -56,13 +58,16 @@ impl OwnKey {
         Some(Self { columns: key.into_iter().map(Into::into).collect(), not_null, primary })
     }
 
+    /// Whether `design` can keep this key. A rollup's groups may be null, so it cannot keep a primary key.
     pub(crate) fn suits(&self, design: &TableDesign) -> bool {
         self.columns == design.names(&design.key) && !(self.primary && design.is_rollup)
     }
 
-    /// The statements that remove what there is of the key. They change `relation` to match.
+    /// The statements that remove the key and its NOT NULL constraints, as far as they exist. It also changes
+    /// `relation` to what it will be after them.
     pub(crate) fn removal(&self, table: &TableName, relation: &mut Relation) -> Vec<String> {
-        let index = relation.indexes.iter().position(|index| self.is(index)).map(|at| relation.indexes.remove(at));
+        let index =
+            relation.indexes.iter().position(|index| self.is_built_as(index)).map(|at| relation.indexes.remove(at));
         let mut statements = Vec::from_iter(index.map(|index| match index.primary {
             true => format!("ALTER TABLE {table} DROP CONSTRAINT {}", quote(&index.name)),
             false => format!("DROP INDEX {}.{}", relation.schema, quote(&index.name)),

@@ -1,8 +1,10 @@
-//! A stream's row in the progress table. Later releases must keep reading it.
+//! Reads and writes a stream's row in the progress table. Later releases must keep reading this row.
 //!
-//! The row names its target by `regclass`: an id that a dropped and re-created table does not inherit, and that a dump
-//! writes as a name. It also names the one writer that may change it, so that opening again under the same epoch
-//! shuts out a commit that is still on its way.
+//! The row names its target by `regclass`, the table's id. A table that is dropped and made again gets a new id, so it
+//! does not inherit the position. A dump writes the id as a name, so the position survives a restore.
+//!
+//! Invariant: a position is stored only while the row names this writer, by its epoch and by a random id. The id
+//! matters when a run opens again under the same epoch: it shuts out an earlier commit that is still on its way.
 
 use deltatap_core::{Advance, Epoch, Error, ErrorKind, Fence, Result, StreamId};
 use serde::Deserialize;
@@ -30,8 +32,9 @@ pub(crate) fn create_statement(table: &TableName) -> String {
     )
 }
 
-/// One writer's hold on a stream.
+/// One writer's right to change a stream's row.
 pub(crate) struct StreamClaim {
+    /// The progress table.
     table: TableName,
     stream: StreamId,
     fence: Fence,
@@ -42,7 +45,7 @@ pub(crate) struct StreamClaim {
 #[derive(Deserialize)]
 pub(crate) struct LockedProgress {
     pub(crate) has_progress: bool,
-    /// `None` unless they are about the table that the stream writes now.
+    /// `None` if the row has no usage, or describes another table than the one that the stream writes now.
     pub(crate) usage: Option<TableUsage>,
 }
 
@@ -55,15 +58,15 @@ pub(crate) struct TableDescription {
 
 /// The table that a new position belongs to.
 pub(crate) enum PositionTarget<'a> {
-    /// The table with this id, as the writer leaves it.
+    /// The table with this id, and its description after the commit.
     Described(u32, &'a TableDescription),
     /// Whichever table has this name, if any.
     Named(&'a TableName),
-    /// The table of the position before it, or else the named one.
+    /// The table that the previous position belonged to. If there was none, whichever table has this name.
     Unchanged(&'a TableName),
 }
 
-/// The notes of every stream that has written to the target, the latest first.
+/// How each stream that has written to the target uses it. The stream that committed last comes first.
 pub(crate) async fn usage_of_all_streams(
     transaction: &Transaction,
     settings: &TableSettings,
@@ -77,6 +80,7 @@ pub(crate) async fn usage_of_all_streams(
     Ok(transaction.fetch(&all).await?.unwrap_or_default())
 }
 
+/// SQL that holds for the stream's row.
 pub(crate) fn is_stream(stream: &StreamId) -> String {
     format!("(pipeline, sink, source_table) = ({})", stream_values(stream))
 }
@@ -85,7 +89,7 @@ fn json_literal(value: &impl serde::Serialize) -> String {
     literal(&json!(value).to_string())
 }
 
-/// The assignments that make a row describe the table `oid`.
+/// SQL assignments that make a row describe the table `oid`.
 fn describing_assignments(oid: u32, description: &TableDescription) -> String {
     let usage = json_literal(&description.usage);
     let key = description.own_key.as_ref().map_or("NULL".into(), json_literal);
@@ -101,7 +105,7 @@ impl StreamClaim {
         Self { table, stream, fence: Fence::new(epoch), writer: Uuid::new_v4() }
     }
 
-    /// What this writer's connections are called, so that a later one can find them.
+    /// The `application_name` of this writer's transactions. A later writer finds them by it.
     pub(crate) fn connection_name(&self) -> String {
         format!("{}{}", self.name_prefix(), self.fence.epoch())
     }
@@ -110,7 +114,8 @@ impl StreamClaim {
         format!("deltatap {} ", fingerprint(&format!("{} {}", self.table, stream_values(&self.stream))))
     }
 
-    /// Ends the transactions of earlier writers. One that is paused inside COPY would keep its locks for ever.
+    /// Ends the transactions of the stream's earlier writers. A process that is paused inside COPY would otherwise keep
+    /// its locks for ever.
     pub(crate) async fn evict_earlier(&self, transaction: Transaction) -> Result<()> {
         let evict = format!(
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity
@@ -151,14 +156,14 @@ impl StreamClaim {
         fence.check_open(transaction.fetch(&take).await?.ok_or_else(Error::replaced)?)
     }
 
-    /// Moves the position.
+    /// Stores the new position. The `WHERE` of this one statement makes both of the fence's checks.
     pub(crate) async fn advance(
         &self,
         transaction: &Transaction,
         advance: &Advance,
         target: PositionTarget<'_>,
     ) -> Result<()> {
-        // What is known about one table must not come to be believed about another.
+        // If the target changes, the old table's description is cleared, so that it is not taken for the new one's.
         let retarget = |to: String| {
             format!(
                 "target = {to}, column_types = CASE WHEN target = {to} THEN column_types END,
@@ -195,8 +200,8 @@ impl StreamClaim {
         self.fetch_or_refuse(transaction, &lock).await
     }
 
-    /// Records what is known about the table `oid`. If the stream's position belongs to another table, that has to
-    /// wait for its first commit to this one.
+    /// Stores the description of the table `oid`. It does nothing if the stream's position belongs to another table.
+    /// The description is then stored with the first commit to this one.
     pub(crate) async fn describe_table(
         &self,
         transaction: &Transaction,
@@ -212,21 +217,22 @@ impl StreamClaim {
         transaction.run(&update).await
     }
 
-    /// Replaces the notes, and leaves the rest of the row as it is.
+    /// Replaces the usage, and leaves the rest of the row as it is.
     pub(crate) async fn store_usage(&self, transaction: &Transaction, usage: &TableUsage) -> Result<()> {
-        let store_usage =
+        let update =
             format!("UPDATE {} SET column_types = {} WHERE {}", self.table, json_literal(usage), self.is_ours());
-        transaction.run(&store_usage).await
+        transaction.run(&update).await
     }
 
-    /// Forgets the key that any stream gave to the table `oid`.
+    /// Clears `own_key` in every stream's row for the table `oid`.
     pub(crate) async fn forget_keys(&self, transaction: &Transaction, oid: u32) -> Result<()> {
         let forget =
             format!("UPDATE {} SET own_key = NULL WHERE target = {oid}::oid AND own_key IS NOT NULL", self.table);
         transaction.run(&forget).await
     }
 
-    /// After a reload, no column of the table `oid` holds values of the streams that filled it before.
+    /// Clears the usage of other streams that once wrote to the table `oid` and have no cursor now. Call it with a
+    /// reload, after which no column holds their values.
     pub(crate) async fn forget_others_columns(&self, transaction: &Transaction, oid: u32) -> Result<()> {
         let forget = format!(
             "UPDATE {} SET column_types = NULL

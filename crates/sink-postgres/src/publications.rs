@@ -1,5 +1,7 @@
-//! A table that is published for logical replication takes no update or delete until it has a replica identity: some
-//! columns by which a subscriber finds the row.
+//! Gives a replica identity to a table that is published for logical replication.
+//!
+//! A replica identity is the set of columns by which a subscriber finds a row. Postgres refuses updates and deletes on
+//! a published table that has none.
 
 use std::fmt::Display;
 
@@ -14,7 +16,7 @@ use crate::{
 /// The table or one of its partitions, whose updates or deletes are published.
 #[derive(Deserialize)]
 struct PublishedTable {
-    /// As SQL.
+    /// The name as it is written in SQL.
     name: String,
     is_partition: bool,
     /// Whether its identity is all columns, or an index chosen for that.
@@ -28,7 +30,7 @@ pub(crate) fn identify_by_all_columns(table: &impl Display) -> String {
     format!("ALTER TABLE {table} REPLICA IDENTITY FULL")
 }
 
-/// The statements that give an identity to each published part of the table that would have none.
+/// The statements that give an identity to the table, or to each partition, that is published and would have none.
 pub(crate) async fn missing_identities(
     transaction: &Transaction,
     relation: &Relation,

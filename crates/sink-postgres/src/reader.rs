@@ -1,4 +1,7 @@
-//! Reads a table and its progress from one snapshot of the database.
+//! Serves `deltatap verify`: reads a table and its progress from one snapshot of the database.
+//!
+//! Values are compared in Postgres's binary form. The source's values are encoded as if they were being sent, and both
+//! sides then go through [`comparable`].
 
 use std::sync::Arc;
 
@@ -28,7 +31,7 @@ use crate::{
 
 const BATCH_ROWS: usize = 8192;
 const BATCH_BYTES: usize = 2 << 20;
-/// Stands for a value of the source that its column cannot take, and so equals nothing that is stored.
+/// Stands for a source value that its column cannot take. It equals no stored value.
 const MISFIT_MARKER: &[u8] = b"\0\xffdoes not fit its column";
 
 pub(crate) struct PostgresReader {
@@ -105,7 +108,7 @@ fn collect(rows: &[Row], columns: &[TargetColumn], key_width: usize) -> Result<R
     batch_of(arrays)
 }
 
-/// The source's values as they would be sent, and then made comparable just as stored ones are.
+/// Encodes the source's values as they would be sent, and then makes them comparable in the same way as stored ones.
 fn as_stored(column: &TargetColumn, values: &ArrayRef) -> ArrayRef {
     let mut cells = LargeBinaryBuilder::new();
     let mut cell = Vec::new();

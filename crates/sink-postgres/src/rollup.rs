@@ -1,9 +1,11 @@
-//! Adds a batch's tallies to a rollup's groups.
+//! Adds a batch's tallies to a rollup's groups. A tally is a number from which an aggregate is worked out: `avg` needs
+//! a count and a total.
 //!
-//! Invariant: a group's state column holds its row count and every tally exactly, as `numeric`. The columns that people
-//! read are worked out from it afresh, so they never drift.
+//! Invariant: a group's state column holds its row count and its other counts and totals exactly, as `numeric`. The
+//! sums and averages that people read are worked out from it afresh, so rounding errors never add up. A minimum or a
+//! maximum is kept only in its own column.
 //!
-//! In the statements, `t` is the target, `s` a staged group, and `m` the two added up.
+//! In the statements, `t` is a group of the target, `s` is a staged group, and `m` is the two added up.
 
 use arrow::datatypes::DataType;
 use deltatap_core::{Aggregate, Error, Result, Rows, Tally};
@@ -21,9 +23,9 @@ use crate::{
 /// What one statement did.
 #[derive(Default, Deserialize)]
 struct GroupChanges {
-    /// The groups begun, less those emptied.
+    /// How many groups were inserted, less those that were deleted.
     added: i64,
-    /// A group whose count would be negative.
+    /// The key of a group in which some count would be negative.
     overdrawn: Option<String>,
 }
 
@@ -46,7 +48,8 @@ pub(crate) async fn apply(transaction: &Transaction, target: &Target, rows: Rows
         .await?;
     copy_all(transaction, &staging_table, &encoders, rows).await?;
 
-    // An index finds `IS NULL` and `=`, but not `IS NOT DISTINCT FROM`, so each pattern of nulls gets a statement.
+    // A group's key may hold nulls. An index serves `IS NULL` and `=`, but not `IS NOT DISTINCT FROM`. So each
+    // combination of null columns gets a statement of its own.
     let nulls = join(", ", target.key().map(|key| format!("{} IS NULL", key.quoted)));
     let patterns = format!(
         "SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_seqscan = off;
@@ -66,15 +69,18 @@ pub(crate) async fn apply(transaction: &Transaction, target: &Target, rows: Rows
     Ok(added)
 }
 
+/// The pieces of the statement that adds staged groups to the target.
 struct RollupSql<'a> {
     target: &'a Target,
     /// The row count, and then each aggregate's tallies with its column.
     tallies: Vec<(Tally, Option<&'a TargetColumn>)>,
-    /// SQL for each tally in `s`, and in `m`.
+    /// SQL for each tally in `s`.
     staged: Vec<String>,
+    /// SQL for each tally in `m`.
     merged: Vec<String>,
-    /// SQL over `m`: the state's items, and each aggregate's column with its value.
+    /// SQL over `m` for each item of the state column.
     state: Vec<String>,
+    /// Each aggregate's column, with SQL over `m` for its value.
     values: Vec<(&'a str, String)>,
 }
 
@@ -92,7 +98,7 @@ impl<'a> RollupSql<'a> {
         sql
     }
 
-    /// Returns the tally's name in `m`.
+    /// Adds one tally, and returns its name in `m`.
     fn add(&mut self, aggregate: Aggregate, tally: Tally, column: Option<&'a TargetColumn>) -> String {
         let name = format!("{STATE_COLUMN}_{}", self.tallies.len());
         let (staged, merged) = match (tally, column) {
@@ -115,7 +121,7 @@ impl<'a> RollupSql<'a> {
         format!("m.{name}")
     }
 
-    /// Applies the groups that are null just where `nulls` says, and gives an [`GroupChanges`].
+    /// SQL that applies the staged groups whose key is null exactly where `nulls` says. It gives a [`GroupChanges`].
     fn statement(&self, staging_table: &str, nulls: &[bool]) -> String {
         let Self { target, tallies, staged, merged, state, values } = self;
         let table = &target.design.table;
@@ -162,7 +168,8 @@ impl<'a> RollupSql<'a> {
     }
 }
 
-/// SQL for an aggregate, given its tallies. Where a float would overflow or underflow, a cast would fail.
+/// SQL for an aggregate's value, given the names of its tallies. A cast to a float fails on overflow or underflow, so
+/// those cases are handled first.
 fn value(aggregate: Aggregate, tallies: &[String]) -> String {
     let largest = format!("{:.0}", f64::MAX);
     match (aggregate, tallies) {

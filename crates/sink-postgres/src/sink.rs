@@ -1,4 +1,4 @@
-//! One table as a sink.
+//! Implements [`Sink`] for one table.
 
 use std::sync::Arc;
 
@@ -66,7 +66,8 @@ impl Sink for PostgresSink {
 
     async fn inspect(&self, stream: &StreamId) -> Result<TargetState> {
         let state = self.read_state(stream).await?;
-        // A table looks empty to a transaction that began just before a column of it was widened.
+        // Damage must show twice. Widening a column rewrites the table, which then looks empty to a transaction that
+        // began just before.
         if state.damage.is_some() { self.read_state(stream).await } else { Ok(state) }
     }
 
@@ -78,7 +79,7 @@ impl Sink for PostgresSink {
 
     async fn read(&self, stream: &StreamId) -> Result<Option<Box<dyn Reader>>> {
         let transaction = self.begin_reading().await?;
-        // Damage is not looked for, because comparing the rows says more about it.
+        // This does not look for damage, because `verify` compares the rows and so says more about it.
         let Inspection { state, .. } = Inspection::read(&transaction, &self.settings, stream).await?;
         Ok(Some(Box::new(PostgresReader { transaction, settings: self.settings.clone(), state })))
     }

@@ -1,4 +1,4 @@
-//! A layout matched with the real columns of its table.
+//! Matches a layout's columns with the real columns of its table, and writes the pieces of SQL that name them.
 
 use deltatap_core::{Error, Layout, Result};
 
@@ -11,11 +11,12 @@ use crate::{
     types::{self, RealType, TypeKind},
 };
 
+/// A table that is ready to take batches of one layout.
 pub(crate) struct Target {
     pub(crate) design: TableDesign,
     /// The table as it was when the encoders were chosen.
     pub(crate) relation: Relation,
-    /// In the layout's order.
+    /// The columns that the stream fills, in the layout's order.
     pub(crate) columns: Vec<TargetColumn>,
     pub(crate) layout: Layout,
 }
@@ -95,14 +96,16 @@ impl Target {
         format!("to_json({})", join(" || ', ' || ", parts))
     }
 
-    /// SQL for all columns of the row called `row` as one record. Domains are cast away, as in a staged row.
+    /// SQL for all columns of the row called `row` as one record. A domain is cast to its base type, which is what a
+    /// staged row has.
     pub(crate) fn record(&self, row: &str) -> String {
         let values =
             self.columns.iter().map(|TargetColumn { quoted, real, .. }| format!("{row}.{quoted}::{}", real.name));
         format!("ROW({})::record", join(", ", values))
     }
 
-    /// Locks the table for writing and reads it again. Binary values would be misread if a type had changed.
+    /// Locks the table for writing, and reads it again. It fails if the columns have changed, because the server would
+    /// misread binary values that were encoded for another type.
     pub(crate) async fn lock(&self, transaction: &Transaction) -> Result<Relation> {
         let current = Relation::lock(transaction, &self.design.table).await?;
         let is_unchanged =

@@ -1,4 +1,4 @@
-//! Postgres types: those that deltatap chooses, and those that it finds.
+//! Chooses the Postgres type for an Arrow type, and finds out what the type of an existing column really is.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use tokio_postgres::types::Type;
 
 use crate::{catalog::Column, connect::Transaction, names::join};
 
-/// By column name, the type that deltatap would give the column.
+/// For each column's name, the type that deltatap would give the column.
 pub(crate) type ColumnTypes = BTreeMap<String, String>;
 
 /// The type of a new column, spelt as `format_type` spells it.
@@ -44,7 +44,8 @@ pub(crate) fn natural_type(data_type: &DataType) -> String {
     .into()
 }
 
-/// Whether every value of one [`natural_type`] type is also a value of another.
+/// Whether `to` is another type than `from`, and holds every value of it. Both are spelt as [`natural_type`] spells
+/// them.
 pub(crate) fn widens(from: &str, to: &str) -> bool {
     // Digits before and after the point.
     let digits = |name: &str| -> Option<(u32, u32)> {
@@ -67,7 +68,8 @@ pub(crate) fn widens(from: &str, to: &str) -> bool {
     }
 }
 
-/// Whether changing a column's type from `from` to `to` rounds values, where other changes would fail instead.
+/// Whether changing a column's type from `from` to `to` may round its values. Other changes that lose data fail
+/// instead.
 pub(crate) fn rounds(from: &str, to: &str) -> bool {
     let decimal_places = |name: &str| -> Option<i32> {
         match name {
@@ -92,7 +94,7 @@ pub(crate) fn rounds(from: &str, to: &str) -> bool {
     loses_digits || has_fewer(&decimal_places) || has_fewer(&places_of_seconds)
 }
 
-/// A column's type, seen through any domains.
+/// A column's type, with any domain replaced by the type that it is based on.
 #[derive(Debug, Clone)]
 pub(crate) struct RealType {
     pub(crate) name: String,
@@ -101,6 +103,7 @@ pub(crate) struct RealType {
     pub(crate) kind: TypeKind,
 }
 
+/// What the encoders need to know about a type.
 #[derive(Debug, Clone)]
 pub(crate) enum TypeKind {
     Boolean,
@@ -133,7 +136,7 @@ pub(crate) enum TypeKind {
     Other,
 }
 
-/// One step from a column's type towards a plain one: through a domain, or into an array.
+/// One layer of a column's type. A domain over `integer[]` has three: the domain, the array, and `integer`.
 #[derive(Deserialize)]
 struct TypeLayer {
     oid: u32,
@@ -145,6 +148,7 @@ struct TypeLayer {
     is_text: bool,
 }
 
+/// Looks up the real type of each column.
 pub(crate) async fn resolve(transaction: &Transaction, columns: &[&Column]) -> Result<Vec<RealType>> {
     let types =
         columns.iter().enumerate().map(|(n, column)| format!("({n}, {}::oid, {})", column.type_oid, column.typmod));

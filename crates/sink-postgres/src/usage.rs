@@ -1,5 +1,7 @@
-//! What a stream knows about its table. It is stored in the progress table's `column_types`, so that a user who may
-//! not alter that table needs no new column in it.
+//! How a stream uses its table: which columns it fills, which it once filled, and how it left the table.
+//!
+//! All of this is stored as JSON in the progress table's `column_types`. Adding a column for it would not do, because
+//! the user may not be allowed to alter that table.
 
 use std::collections::BTreeSet;
 
@@ -19,14 +21,16 @@ use crate::{
 pub(crate) struct TableUsage {
     /// The columns that the stream fills.
     pub(crate) types: ColumnTypes,
-    /// Columns that were filled once and no longer are. The next reload empties them, and then they are the user's.
+    /// Columns that a stream once filled and this one does not. The next reload empties them, and after that deltatap
+    /// leaves them alone.
     #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub(crate) retired: BTreeSet<String>,
-    /// Only a mirror or a rollup has one. The rows of other tables are the user's to remove.
+    /// Only a mirror or a rollup has one. The user is free to remove rows from other tables.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) footprint: Option<Footprint>,
 }
 
+/// Each format in which a usage has been stored.
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum StoredUsage {
@@ -50,7 +54,7 @@ impl From<StoredUsage> for TableUsage {
 }
 
 impl TableUsage {
-    /// The columns that may hold values of the stream's.
+    /// The columns that may hold values which a stream wrote.
     pub(crate) fn ever_filled(&self) -> impl Iterator<Item = &String> {
         self.types.keys().chain(&self.retired)
     }

@@ -1,4 +1,7 @@
-//! Writes one stream. A staged batch is an open transaction, and its commit adds the progress row.
+//! Writes one stream into its table.
+//!
+//! A staged batch is an open transaction that has written the rows. Its commit updates the stream's progress row in
+//! that same transaction. Dropping it rolls the transaction back.
 
 use std::{
     mem,
@@ -22,17 +25,18 @@ use crate::{
     usage::TableUsage,
 };
 
-/// One server process cannot take in rows as fast as they are read.
+/// How many parts of a snapshot load at once. One server process cannot take in rows as fast as deltatap reads them.
 const PARALLEL_PARTS: usize = 2;
 
 pub(crate) struct PostgresWriter {
     pool: Arc<Pool>,
     stream: Arc<ClaimedStream>,
     counted_files: Arc<CountedFiles>,
-    /// The table's id when it was last seen.
+    /// The table's id when it was last seen. `None` if there was no table.
     oid: Option<u32>,
+    /// `None` until `prepare` has run.
     target: Option<Target>,
-    /// The connections of the parts that are staged now.
+    /// The lease that the staged parts share. It ends when the last of them is committed or dropped.
     parts_lease: Mutex<Weak<Lease>>,
 }
 
@@ -40,9 +44,10 @@ struct StagedBatch {
     stream: Arc<ClaimedStream>,
     transaction: Transaction,
     oid: u32,
+    /// The table's files, for its footprint.
     files: Vec<u32>,
     rows: RowCount,
-    /// Built at the commit, when no other part is staged.
+    /// Statements that build indexes. They run at the commit, when no other part is staged.
     indexes: Vec<String>,
 }
 
@@ -56,7 +61,8 @@ impl PostgresWriter {
         Self { pool, stream: Arc::new(stream), counted_files, oid, target: None, parts_lease: Mutex::default() }
     }
 
-    /// Shares the lease of the staged parts, if there is one, because waiting for another could deadlock.
+    /// Gives the staged parts' lease if there is one, because waiting for a second lease could deadlock. `is_part` says
+    /// that other batches may be staged beside this one, so a new lease must cover them too.
     async fn lease(&self, is_part: bool) -> Arc<Lease> {
         let mut parts_lease = self.parts_lease.lock().await;
         if let Some(lease) = parts_lease.upgrade() {
@@ -142,7 +148,8 @@ impl Writer for PostgresWriter {
     }
 
     fn limits(&self) -> WriterLimits {
-        // A part could wait for a row that a later one has locked, while that one waits for its turn to commit.
+        // Parts commit in order. If an earlier part waited for a row that a later part has locked, neither could
+        // commit. So parts load one at a time wherever they might lock the same row.
         let parts_may_clash = self.target.as_ref().is_none_or(|Target { relation, layout, .. }| {
             let is_merged = layout.mode == Mode::Rollup || !layout.order_by.is_empty();
             is_merged || relation.updates_are_observed || relation.indexes.iter().any(|index| index.constrains)
@@ -160,7 +167,8 @@ impl Writer for PostgresWriter {
     async fn advance(&self, advance: Advance) -> Result<()> {
         let table = &self.stream.settings().table;
         let description = self.stream.description();
-        // Only a reset may adopt another table, or an idle stream would hide that its own was dropped.
+        // Only a reset, whose position has no cursor, may adopt whichever table has the name now. Otherwise an idle
+        // stream would hide that its own table was dropped.
         let target = match (&self.target, &advance.to.cursor) {
             (_, None) => PositionTarget::Named(table),
             (Some(target), _) => PositionTarget::Described(target.relation.oid, &description),

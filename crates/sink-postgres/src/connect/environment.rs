@@ -1,4 +1,4 @@
-//! What libpq takes from outside a connection string: a service file, and then the `PG*` variables.
+//! Completes a connection string as libpq does: first from a service file, and then from the `PG*` variables.
 
 use std::{
     env, fs,
@@ -77,7 +77,8 @@ fn read_variables() -> Result<Parameters> {
     Ok(parameters)
 }
 
-/// Only a path in the pipeline file starts at that file.
+/// Makes a relative path absolute, from the working folder. Otherwise it would later be taken as relative to the
+/// pipeline file.
 fn from_working_folder(key: &str, value: String) -> String {
     if !PATHS.contains(&key) || value == "system" || value.starts_with('~') {
         return value;

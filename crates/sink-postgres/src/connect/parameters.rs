@@ -1,4 +1,6 @@
-//! Connection strings as libpq reads them. Errors quote none of the text, since any of it may be a stray password.
+//! Reads connection strings as libpq does.
+//!
+//! Invariant: an error never quotes the string, because any part of it may be a misplaced password.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -150,7 +152,8 @@ impl Parameters {
         self.0.remove(key)
     }
 
-    /// The driver could go through several hosts itself, but would give them all the same password.
+    /// Makes one endpoint for each host. The driver could try several hosts itself, but it would give them all the same
+    /// password.
     pub(super) fn into_endpoints(mut self) -> Result<Vec<Endpoint>> {
         self.fall_back_on(Self(DEFAULTS.into_iter().map(|(key, value)| (key, value.into())).collect()));
         self.require_primary()?;
@@ -177,7 +180,8 @@ impl Parameters {
         (0..count).map(endpoint).collect()
     }
 
-    /// The driver knows only `read-write`, which picks the same server as `primary` wherever a sink could work.
+    /// Turns `target_session_attrs=primary` into `read-write`, because the driver knows only that. Both pick the same
+    /// server wherever a sink could work.
     fn require_primary(&mut self) -> Result<()> {
         match self.get("target_session_attrs") {
             Some("primary") => _ = self.0.insert("target_session_attrs", "read-write".into()),
@@ -191,7 +195,7 @@ impl Parameters {
     }
 
     fn into_config(mut self) -> Result<Config> {
-        // The driver has its own name for one of libpq's parameters, and its own unit for another.
+        // The driver calls `keepalives_count` by another name, and reads `tcp_user_timeout` in another unit.
         let count = self.take("keepalives_count").unwrap_or_default();
         self.0.insert("keepalives_retries", count);
         let millis = self.take("tcp_user_timeout").unwrap_or_default().parse().map_err(|_| malformed())?;

@@ -1,4 +1,4 @@
-//! libpq's password file, whose lines are `host:port:database:user:password`.
+//! Reads libpq's password file, whose lines are `host:port:database:user:password`.
 
 use std::{mem, path::Path};
 
@@ -20,7 +20,7 @@ pub(super) async fn look_up(file: Option<&Path>, endpoint: &Endpoint) -> Option<
     on_host(host).or_else(|| on_host("localhost").filter(|_| host.starts_with('/')))
 }
 
-/// The password of the first line whose other fields are `login` or `*`.
+/// The password of the first line whose other fields each match `login` or are `*`.
 fn find(text: &str, login: [&str; 4]) -> Option<String> {
     text.lines().filter(|line| !line.starts_with('#')).find_map(|line| {
         let fields = fields(line);

@@ -1,6 +1,6 @@
-//! Connections shared by many streams, each held for one transaction.
+//! Shares connections among many streams. A stream holds a connection for one transaction.
 //!
-//! Invariant: a stream takes all the connections that it may need at once, as a [`Lease`], and never waits for more
+//! Invariant: a stream reserves all the connections that it may need at once, as a [`Lease`]. It never waits for more
 //! while it holds any. So staged parts that wait for their turn to commit cannot deadlock the pool.
 
 use std::{
@@ -17,15 +17,15 @@ use tokio_util::task::AbortOnDropHandle;
 use super::server::{Connection, Server};
 use crate::{error::classify, names::literal};
 
-/// Settings last for the transaction alone, so they hold behind a pooler too. A role's time limits are lifted because
-/// a load that outlasts one would be retried for ever.
+/// Every transaction starts with these. They are local to it, so they work behind a pooler too. The role's time limits
+/// are lifted, because a load that outlasts one would be retried for ever.
 const TRANSACTION_SETTINGS: &str = "
     SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0;
     SET LOCAL lock_timeout = '10s'; SET LOCAL jit = off; SET LOCAL client_min_messages = error;
     SELECT set_config('transaction_timeout', '0', true) WHERE current_setting('transaction_timeout', true) <> '0';
     SELECT set_config('synchronous_commit', 'on', true) WHERE current_setting('synchronous_commit') = 'off'";
 
-/// A serverless database sleeps only once it has no connections.
+/// An idle connection is closed after this long, because a serverless database sleeps only once it has no connections.
 const LONGEST_IDLE: Duration = Duration::from_secs(120);
 
 pub(crate) struct Pool {
@@ -47,7 +47,7 @@ pub(crate) struct Lease {
     _permits: OwnedSemaphorePermit,
 }
 
-/// Rolls back when dropped, by closing its connection.
+/// An open transaction. Dropping it closes its connection, which rolls it back.
 pub(crate) struct Transaction {
     connection: Connection,
     lease: Arc<Lease>,
@@ -159,6 +159,7 @@ impl Transaction {
         Ok(self.count_each(sql).await?.iter().sum())
     }
 
+    /// Whether the SQL `condition` is true.
     pub(crate) async fn holds(&self, condition: &str) -> Result<bool> {
         Ok(self.fetch(&format!("SELECT to_json({condition})")).await? == Some(true))
     }

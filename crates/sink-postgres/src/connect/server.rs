@@ -23,7 +23,7 @@ use crate::{
 
 /// How to reach one database.
 pub(crate) struct Server {
-    /// At least one. The first that lets us in is used.
+    /// There is at least one. The first that lets us in is used.
     endpoints: Vec<Endpoint>,
     tls: Tls,
     password_file: Option<PathBuf>,

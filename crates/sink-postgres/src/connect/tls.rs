@@ -1,4 +1,4 @@
-//! libpq's `sslmode`, `sslrootcert`, `sslcert` and `sslkey`.
+//! Sets up TLS from libpq's `sslmode`, `sslrootcert`, `sslcert` and `sslkey`.
 
 use std::{
     path::{Path, PathBuf},
@@ -20,9 +20,10 @@ use super::{environment::home_file, parameters::Parameters, verifier::Verifier};
 
 pub(super) struct Tls {
     pub(super) config: ClientConfig,
+    /// The mode of the first attempt to connect.
     pub(super) first: SslMode,
-    /// What to try if the server turns `first` away. It is never less than `first`: a server that offers TLS is not
-    /// spoken to without it, whatever goes wrong in the handshake.
+    /// The mode to try if the server turns `first` away. It is never less secure than `first`. So a failed handshake
+    /// never leads to a connection without TLS.
     pub(super) second: Option<SslMode>,
     /// The files that `config` was made from.
     pub(super) files: Vec<PathBuf>,
@@ -92,7 +93,8 @@ impl Tls {
     }
 }
 
-/// The client's certificate, which may be of a version that rustls itself cannot read.
+/// Loads the client's certificate and key. The certificate may be of a version that rustls cannot read, so only a
+/// definite mismatch or an empty file is refused.
 fn identity(certificate: &Path, key: &Path, provider: &CryptoProvider) -> Result<CertifiedKey> {
     let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
     let chain = chain.map_err(|cause| unusable("sslcert", cause))?;

@@ -1,8 +1,10 @@
 //! Checks as much of a server's certificate as `sslmode` asks for.
 //!
-//! rustls follows the web's rules, which refuse the certificates that PostgreSQL's manual has people make: those of
-//! X.509 version 1, those that are their own authority, and those that name the host only as their common name. They
-//! are accepted here as libpq accepts them, but only when an authority that the user named has signed them directly.
+//! rustls follows the web's rules. Those refuse three kinds of certificate that PostgreSQL's manual has people make:
+//! X.509 version 1, a certificate that is its own authority, and one that names the host only as its common name. libpq
+//! accepts them.
+//!
+//! Invariant: such a certificate is accepted only if an authority that the user named has signed it directly.
 
 use rustls::{
     CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
@@ -51,7 +53,8 @@ impl Verifier {
         Ok(valid.contains(&std::time::Duration::from_secs(now.as_secs())) && self.own_roots.iter().any(has_signed))
     }
 
-    /// Whether the certificate is of version 1 or is the authority's own, and is otherwise in order.
+    /// Whether the certificate is of version 1 or is the authority's own, and is also unexpired and signed by one of
+    /// `own_roots`.
     fn is_homemade(&self, certificate: &Certificate, now: UnixTime) -> der::Result<bool> {
         let key = contents(&certificate.tbs_certificate.subject_public_key_info)?;
         let is_root = self.own_roots.iter().any(|root| *root.subject_public_key_info == *key);

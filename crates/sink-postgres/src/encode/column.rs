@@ -1,4 +1,4 @@
-//! One column of a batch, ready to be interleaved into rows.
+//! One encoded column of a batch. COPY wants rows, so its values are written out one at a time.
 
 use arrow::{
     array::{Array, ArrayRef, AsArray},
@@ -30,7 +30,7 @@ impl EncodedColumn {
         Self { nulls: array.logical_nulls().filter(|nulls| nulls.null_count() > 0), values }
     }
 
-    /// Text or binary as it is, without copying it.
+    /// Takes text or binary values as they are, without copying them.
     pub(super) fn bytes(array: &ArrayRef) -> Result<Self> {
         let array = strict_cast(array, &DataType::LargeBinary)?;
         let bytes = array.as_binary::<i64>();
@@ -61,8 +61,8 @@ impl EncodedColumn {
         Ok(Self::new(array, Values::Bytes { offsets, data }))
     }
 
-    /// Whether `test` holds for the bytes of any value. It must hold for all the bytes together if it holds for some,
-    /// which lets one pass clear most columns.
+    /// Whether `test` holds for the bytes of any value. It first tests all values as one string, which clears most
+    /// columns in one pass. So if `test` holds for a value, it must hold for any string that contains it.
     pub(super) fn any_bytes(&self, test: impl Fn(&[u8]) -> bool) -> bool {
         let Values::Bytes { offsets, data } = &self.values else { return false };
         let rows = offsets.len() - 1;
@@ -75,7 +75,7 @@ impl EncodedColumn {
         self.nulls.as_ref().is_some_and(|nulls| nulls.is_null(row))
     }
 
-    /// Appends a value after its length, as both COPY and arrays want it.
+    /// Appends the value's length and then its bytes. COPY and arrays both use this form.
     #[inline]
     pub(crate) fn write(&self, row: usize, out: &mut Vec<u8>) {
         if self.is_null(row) {

@@ -1,7 +1,7 @@
-//! Arrow values in the binary forms that Postgres receives.
+//! Encodes Arrow values in the binary forms that Postgres receives.
 //!
-//! Invariant: a value is sent only if the column will hold it exactly. Postgres itself would round a numeric or a
-//! timestamp, and cut trailing spaces, without a word.
+//! Invariant: a value is sent only if the column will hold it exactly. Postgres itself would silently round a numeric
+//! or a timestamp, and cut trailing spaces.
 
 mod column;
 mod number;
@@ -39,7 +39,7 @@ impl Encoder {
         Self { subject: MergeOp::COLUMN.into(), convert: Box::new(|ops| number::fixed(ops, &DataType::Int16)) }
     }
 
-    /// For a column of our own making, whose type is a number's or text.
+    /// For a column of a temporary table. Its type is `source` if that is a number, and otherwise text.
     pub(crate) fn plain(source: &DataType) -> Self {
         let to = source.clone();
         let convert: Convert = if to.is_numeric() {
@@ -100,7 +100,8 @@ fn after_cast(to: DataType, convert: Convert) -> Convert {
 
 fn lists(array: &ArrayRef, item_oid: u32, items: &Convert) -> Result<EncodedColumn> {
     let lists = array.as_list::<i64>();
-    // A list at a time, because the values between and beneath null lists need not be valid.
+    // Encodes one list at a time. The array may hold items that belong to no list, or to a null one, and those need not
+    // be valid.
     EncodedColumn::build(array, |row, out| {
         let list = lists.value(row);
         items(&list)?.write_array(item_oid, 0..list.len(), out);

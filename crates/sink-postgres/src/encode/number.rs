@@ -1,4 +1,4 @@
-//! Integers, floats and `numeric`.
+//! Encodes integers, floats and `numeric`.
 
 use std::fmt::{LowerExp, Write};
 
@@ -18,7 +18,7 @@ const NAN: u16 = 0xC000;
 const INFINITY: u16 = 0xD000;
 const NEGATIVE_INFINITY: u16 = 0xF000;
 
-/// Numbers as the integer or float type `to`, if they come back from it unchanged.
+/// Encodes numbers as the integer or float type `to`. It fails unless casting them back gives the same values.
 pub(super) fn fixed(array: &ArrayRef, to: &DataType) -> Result<EncodedColumn> {
     let converted = compute::cast(array, to)?;
     if array.data_type() != to && compute::cast(&converted, array.data_type())?.to_data() != array.to_data() {
@@ -36,7 +36,7 @@ pub(super) fn fixed(array: &ArrayRef, to: &DataType) -> Result<EncodedColumn> {
     Ok(EncodedColumn::new(array, values))
 }
 
-/// Numbers as `numeric`, for a column that keeps `kept` decimal places.
+/// Encodes numbers as `numeric`, for a column that keeps `kept` decimal places.
 pub(super) fn numeric(array: &ArrayRef, kept: Option<i32>) -> Result<EncodedColumn> {
     match *array.data_type() {
         DataType::Float64 => floats::<Float64Type>(array, kept),
@@ -63,7 +63,7 @@ pub(super) fn numeric(array: &ArrayRef, kept: Option<i32>) -> Result<EncodedColu
     }
 }
 
-/// A float stands for the shortest decimal that reads back as it.
+/// Encodes each float as the shortest decimal that reads back as the same float.
 fn floats<T: ArrowPrimitiveType<Native: LowerExp>>(array: &ArrayRef, kept: Option<i32>) -> Result<EncodedColumn> {
     let values = array.as_primitive::<T>().values();
     let mut text = String::new();

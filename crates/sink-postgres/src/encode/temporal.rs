@@ -1,4 +1,4 @@
-//! Dates, times and intervals. Postgres counts days and microseconds from 2000-01-01.
+//! Encodes dates, times and intervals. Postgres counts days and microseconds from 2000-01-01.
 
 use arrow::{
     array::{Array, ArrayRef, AsArray, Int64Array},
@@ -11,7 +11,8 @@ use crate::error::misfit;
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
 const DAYS_TO_2000: i64 = 10_957;
-/// 4714-11-24 BC, the first day that Postgres has. The least integer of all would read as `-infinity`.
+/// 4714-11-24 BC, the first day that Postgres has. Earlier values are refused here, because the server would read the
+/// lowest integer as `-infinity`.
 const FIRST_DAY: i64 = -2_451_545;
 
 pub(super) fn date(array: &ArrayRef) -> Result<EncodedColumn> {
@@ -55,7 +56,7 @@ pub(super) fn interval(array: &ArrayRef) -> Result<EncodedColumn> {
     })
 }
 
-/// Microseconds, all of which are multiples of `step`.
+/// The values in microseconds. It fails unless each is a multiple of `step`.
 fn in_steps(array: &ArrayRef, step: i64) -> Result<Int64Array> {
     let micros = micros(array)?;
     if step > 1 {

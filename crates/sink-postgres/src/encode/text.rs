@@ -1,4 +1,4 @@
-//! Text, JSON and UUIDs.
+//! Encodes text, JSON and UUIDs.
 
 use arrow::{
     array::{ArrayRef, AsArray},
@@ -13,7 +13,7 @@ use crate::error::misfit;
 
 const JSONB_VERSION: u8 = 1;
 
-/// Refuses text that a column of at most `longest` characters would not keep.
+/// Refuses text that has a NUL, or more than `longest` characters.
 pub(super) fn checked(text: EncodedColumn, longest: Option<usize>) -> Result<EncodedColumn> {
     if text.any_bytes(|bytes| bytes.contains(&0)) {
         return Err(has_nul());
@@ -25,7 +25,7 @@ pub(super) fn checked(text: EncodedColumn, longest: Option<usize>) -> Result<Enc
     Ok(text)
 }
 
-/// The text of values that are not text.
+/// Renders values of other types as text.
 pub(super) fn rendered(array: &ArrayRef) -> Result<EncodedColumn> {
     let values = JsonValues::new(array)?;
     EncodedColumn::build(array, |row, out| {

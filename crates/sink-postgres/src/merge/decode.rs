@@ -1,6 +1,7 @@
-//! Turns rows as Postgres holds them back into Arrow, far enough to rank them.
+//! Turns rows in Postgres's binary form back into Arrow, so that they can be ranked.
 //!
-//! The columns need not have the source's types. They only have to be in the same order, so many become plain bytes.
+//! Invariant: a decoded column sorts as the source's column does. It need not have the source's type, so many columns
+//! become plain bytes.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -24,7 +25,7 @@ use crate::{target::Target, types::TypeKind};
 /// A value in Postgres's binary form, or null.
 type Cell<'a> = Option<&'a [u8]>;
 
-/// `records` are what `record_send` gives for the target's columns.
+/// Each of `records` is one row, as `record_send` gives it for the target's columns.
 pub(super) fn records(target: &Target, records: &[&[u8]]) -> Result<RecordBatch> {
     // The number of columns comes first, and each value follows the id of its type.
     let rows: Vec<_> = records.iter().map(|record| cells(record.get(4..).unwrap_or_default(), 4)).collect();
@@ -36,7 +37,7 @@ pub(super) fn records(target: &Target, records: &[&[u8]]) -> Result<RecordBatch>
     Ok(RecordBatch::try_from_iter(columns.collect::<Result<Vec<_>>>()?)?)
 }
 
-/// Splits values that each have `skipped` bytes and a length before them.
+/// Splits `bytes` into values. Each is stored as `skipped` bytes, then its length, and then its contents.
 fn cells(mut bytes: &[u8], skipped: usize) -> Vec<Cell<'_>> {
     let mut cells = Vec::new();
     while let Some((length, rest)) = bytes.get(skipped..).and_then(<[u8]>::split_first_chunk) {
@@ -98,7 +99,8 @@ fn from_json(values: &[Option<&str>], source: &DataType) -> Result<ArrayRef> {
     from_text(&Vec::from_iter(texts.iter().map(Option::as_deref)), source)
 }
 
-/// Text is JSON in which an outermost string has no quotes. What does not read as `source` counts as null.
+/// Reads values that were rendered as text. That text is JSON, except that an outermost string has no quotes. A value
+/// that cannot be read as `source` counts as null.
 fn from_text(values: &[Option<&str>], source: &DataType) -> Result<ArrayRef> {
     use DataType::*;
     let each = || values.iter().copied();
@@ -119,7 +121,7 @@ fn from_text(values: &[Option<&str>], source: &DataType) -> Result<ArrayRef> {
             });
             let members = members.collect::<Result<Vec<_>>>()?;
             let fields = members.iter().map(|member| Field::new("", member.data_type().clone(), true)).collect();
-            Arc::new(StructArray::try_new_with_length(fields, members, presence(&objects), objects.len())?)
+            Arc::new(StructArray::try_new_with_length(fields, members, null_mask(&objects), objects.len())?)
         }
         List(item) | LargeList(item) | FixedSizeList(item, _) => {
             let arrays: Vec<Option<Vec<&RawValue>>> = each().map(|text| serde_json::from_str(text?).ok()).collect();
@@ -135,7 +137,7 @@ fn from_text(values: &[Option<&str>], source: &DataType) -> Result<ArrayRef> {
         Binary | LargeBinary | BinaryView | FixedSizeBinary(_) => {
             bytes(each().map(|text| BASE64_STANDARD.decode(text?).ok()))
         }
-        Date32 | Date64 | Timestamp(..) => bytes(each().map(|text| moment(text?))),
+        Date32 | Date64 | Timestamp(..) => bytes(each().map(|text| date_or_timestamp(text?))),
         _ => bytes(each()),
     })
 }
@@ -149,16 +151,16 @@ fn maps(objects: &[Option<BTreeMap<String, &RawValue>>], sides: &Fields) -> Resu
     let entries = StructArray::try_new(Fields::from(sides.to_vec()), vec![keys, values], None)?;
     let field = Field::new_struct("entries", sides.to_vec(), false);
     let offsets = OffsetBuffer::from_lengths(objects.iter().map(|object| object.as_ref().map_or(0, BTreeMap::len)));
-    Ok(Arc::new(MapArray::try_new(field.into(), offsets, entries, presence(objects), false)?))
+    Ok(Arc::new(MapArray::try_new(field.into(), offsets, entries, null_mask(objects), false)?))
 }
 
 fn lists<T>(arrays: &[Option<Vec<T>>], items: ArrayRef) -> Result<ArrayRef> {
     let offsets = OffsetBuffer::from_lengths(arrays.iter().map(|array| array.as_ref().map_or(0, Vec::len)));
     let field = Field::new_list_field(items.data_type().clone(), true);
-    Ok(Arc::new(ListArray::try_new(field.into(), offsets, items, presence(arrays))?))
+    Ok(Arc::new(ListArray::try_new(field.into(), offsets, items, null_mask(arrays))?))
 }
 
-fn presence<T>(values: &[Option<T>]) -> Option<NullBuffer> {
+fn null_mask<T>(values: &[Option<T>]) -> Option<NullBuffer> {
     Some(values.iter().map(Option::is_some).collect())
 }
 
@@ -189,8 +191,8 @@ fn sortable(number: i64) -> [u8; 8] {
     (number ^ i64::MIN).to_be_bytes()
 }
 
-/// A `numeric` is four words (the number of digits, the first digit's weight, the sign and the scale) and then its
-/// digits, with no zeros at either end.
+/// Returns bytes that compare as the numbers do. A `numeric` starts with four words: the number of digits, the first
+/// digit's weight, the sign and the scale. Its digits follow in base 10,000, with no zeros at either end.
 fn numeric(value: &[u8]) -> Option<Vec<u8>> {
     const HIGHEST_DIGIT: u16 = 9999;
     const NEGATIVE: [u8; 2] = [0x40, 0];
@@ -202,10 +204,11 @@ fn numeric(value: &[u8]) -> Option<Vec<u8>> {
     Some(match [header[4], header[5]] {
         NEGATIVE_INFINITY => vec![0],
         NEGATIVE => {
-            // Everything is turned round. The end is above any digit, so -1 is above -1.0001.
-            let turned =
+            // The weight and the digits are inverted, so that a larger magnitude sorts lower. The last byte is above
+            // any digit, so -1 sorts above -1.0001.
+            let inverted =
                 digits.as_chunks().0.iter().map(|digit| HIGHEST_DIGIT.saturating_sub(u16::from_be_bytes(*digit)));
-            [1].into_iter().chain(sortable(-weight)).chain(turned.flat_map(u16::to_be_bytes)).chain([0xFF]).collect()
+            [1].into_iter().chain(sortable(-weight)).chain(inverted.flat_map(u16::to_be_bytes)).chain([0xFF]).collect()
         }
         INFINITY => vec![4],
         NAN => vec![5],
@@ -214,14 +217,15 @@ fn numeric(value: &[u8]) -> Option<Vec<u8>> {
     })
 }
 
-/// By months, then days, then time.
+/// Returns bytes that compare by months, then days, then time.
 fn interval(value: &[u8]) -> Option<Vec<u8>> {
     let parts = [integer(value.get(12..16)?)?, integer(value.get(8..12)?)?, integer(value.get(..8)?)?];
     Some(parts.map(sortable).concat())
 }
 
-/// ISO 8601 sorts as text, but for its year, which may have a sign and any number of digits.
-fn moment(text: &str) -> Option<Vec<u8>> {
+/// Returns bytes that compare as the dates do. ISO 8601 sorts as text, apart from its year, which may have a sign and
+/// any number of digits.
+fn date_or_timestamp(text: &str) -> Option<Vec<u8>> {
     let (year, rest) = text.split_at(1 + text.get(1..)?.find('-')?);
     Some([&sortable(year.parse().ok()?)[..], rest.as_bytes()].concat())
 }

@@ -1,4 +1,5 @@
-//! Merges a run of keys at a time: one DELETE through the key's index, then one COPY into the table itself.
+//! Merges without a temporary table. Each chunk of keys takes one DELETE through the key's index, and then one COPY
+//! into the table itself.
 
 use std::pin::pin;
 
@@ -25,11 +26,13 @@ use crate::{
     types::{RealType, TypeKind},
 };
 
-/// A run this long hides the round trips, and its pages are still in the server's cache when the new rows come.
+/// A chunk of this size makes the round trips negligible. Yet the pages that its DELETE read are still in the server's
+/// cache when its new rows come.
 const CHUNK_ROWS: usize = 16_384;
 const CHUNK_BYTES: usize = 4 << 20;
 
-/// The array types in which keys are sent, if all are built in. Other types may have their own idea of equality.
+/// The array type in which each key column is sent. `None` if a column is itself an array or its type is not built in,
+/// since such a type may define equality in its own way.
 pub(super) fn key_types(target: &Target) -> Option<Vec<Type>> {
     let array_type = |real: &RealType| match real.kind {
         TypeKind::Array { .. } => None,
@@ -39,7 +42,7 @@ pub(super) fn key_types(target: &Target) -> Option<Vec<Type>> {
 }
 
 pub(super) async fn merge(transaction: &Transaction, target: &Target, types: &[Type], rows: Rows) -> Result<i64> {
-    // The planner sees one run, and would scan the whole table for each.
+    // The planner sees only one chunk at a time, and would scan the whole table for each.
     let planner_settings =
         "SET LOCAL enable_seqscan = off; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off";
     let mut rows = rows.fuse();
@@ -54,6 +57,7 @@ pub(super) async fn merge(transaction: &Transaction, target: &Target, types: &[T
     Ok(added)
 }
 
+/// Consecutive rows of a batch, ready to be sent.
 struct EncodedChunk {
     columns: Vec<EncodedColumn>,
     ops: Vec<MergeOp>,
@@ -95,7 +99,7 @@ impl EncodedChunk {
         if let Some(row) = clashing.first() {
             return Err(Error::repeated_key(row.try_get(0).map_err(classify)?));
         }
-        // The key's index refuses an insert of a key that is live.
+        // `Insert` needs no check here: the key's index refuses a key that the table has already.
         let to_insert = self.rows(&[MergeOp::Insert, MergeOp::Upsert]);
         let added = to_insert.len() as i64 - deleted as i64;
         if !to_insert.is_empty() {
@@ -110,8 +114,8 @@ impl EncodedChunk {
         (0..self.ops.len()).filter(|&row| ops.contains(&self.ops[row])).collect()
     }
 
-    /// Runs `sql` with one array for each key column, unless there are no `rows`. Returns the rows that it
-    /// gives, and how many it changed.
+    /// Runs `sql` with the keys of `rows` as its parameters, one array for each key column. It does nothing if `rows`
+    /// is empty. Returns the rows that the statement gives, and how many it changed.
     async fn with_keys(
         &self,
         transaction: &Transaction,
@@ -136,7 +140,8 @@ impl EncodedChunk {
     }
 }
 
-/// The end of a statement that picks the rows of `t` whose keys are in the parameters, given the word for a join.
+/// The end of a statement that picks the rows of `t` whose keys are in the parameters. `joiner` is how that statement
+/// adds a second table: `USING` in a DELETE, and a comma in a SELECT.
 fn matching_keys(target: &Target, joiner: &str) -> String {
     match target.design.key[..] {
         // One index scan serves the whole array.

@@ -1,7 +1,8 @@
-//! Changes a mirror's rows as sets, in one of two ways.
+//! Applies a batch of changes to a mirror, or replaces all of its rows. There are two ways to merge:
 //!
-//! Deleting rows and copying their successors in costs the server less than updating them does, but is right only
-//! where nothing can tell the difference. Any other table is updated from a temporary one.
+//! - [`direct`] deletes the old rows and copies the new ones in. That costs the server less than updating them. But it
+//!   is right only where nothing can tell the difference: see [`rows_are_disposable`].
+//! - [`staged`] copies the batch into a temporary table and updates the target from there. It works for any table.
 
 mod decode;
 mod direct;
@@ -37,8 +38,11 @@ pub(crate) async fn merge(transaction: &Transaction, target: &Target, relation: 
     }
 }
 
-/// Readers see the old rows until the commit, which TRUNCATE would not allow. `indexes` are those still to be built.
-/// Returns how many rows the table has afterwards.
+/// Makes `rows` the table's only rows, and returns how many they are. It deletes rather than truncates, so that readers
+/// see the old rows until the commit.
+///
+/// `indexes` are the statements for the indexes that are still to be built. If this function runs them, it empties the
+/// list.
 pub(crate) async fn replace(
     transaction: &Transaction,
     target: &Target,
@@ -47,7 +51,8 @@ pub(crate) async fn replace(
     rows: Rows,
 ) -> Result<i64> {
     let design = &target.design;
-    // Under an index, comparing rows takes about as long as writing them all again, and leaves far less to vacuum.
+    // If the table has an index, comparing rows takes about as long as writing them all again, and leaves far less to
+    // vacuum. So all are rewritten only where that is cheaper or is the only way.
     let writes_all = design.key.is_empty()
         || (rows_are_disposable(design, relation)
             && (relation.indexes.is_empty() || !transaction.holds(MAY_CREATE_TEMP_TABLES).await?));
@@ -56,14 +61,14 @@ pub(crate) async fn replace(
         return copy_all(transaction, &target.destination(), &target.encoders(), rows).await;
     }
     if !indexes.is_empty() {
-        // The key comes first, because a published table takes no updates or deletes without one.
+        // Build the key first, because a published table takes no updates or deletes without one.
         remove_unkeyable(transaction, target, relation).await?;
         ddl::build_indexes(transaction, &mem::take(indexes)).await?;
     }
     staged::replace(transaction, target, rows).await
 }
 
-/// Takes the values out of the columns called `names`. One that cannot be null gets its default.
+/// Sets the columns called `names` to null. A column that cannot be null gets its default.
 pub(crate) async fn empty_columns(
     transaction: &Transaction,
     table: &TableName,
@@ -80,7 +85,7 @@ pub(crate) async fn empty_columns(
     transaction.run(&format!("UPDATE {table} SET {} WHERE {filled}", join(", ", assignments))).await
 }
 
-/// Removes rows whose key is null or repeated, such as a failed load leaves.
+/// Removes rows whose key is null or repeated, so that the key can be built. A failed load can leave such rows.
 async fn remove_unkeyable(transaction: &Transaction, target: &Target, relation: &Relation) -> Result<()> {
     let table = &target.design.table;
     let key = target.key_list();
@@ -97,7 +102,8 @@ async fn remove_unkeyable(transaction: &Transaction, target: &Target, relation: 
     Ok(())
 }
 
-/// Whether a row holds nothing but what we write, and concerns no row with another key.
+/// Whether deleting a row and inserting it again is the same as updating it. That holds if nothing observes updates,
+/// the table has only our columns, and no constraint but the key ties one row to another.
 pub(crate) fn rows_are_disposable(design: &TableDesign, relation: &Relation) -> bool {
     let key = design.names(&design.key);
     let mut constraints = relation.indexes.iter().filter(|index| index.constrains);

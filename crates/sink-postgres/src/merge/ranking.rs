@@ -1,9 +1,10 @@
-//! Decides which staged rows take the place of live ones, in a mirror with `order_by`.
+//! Decides which staged rows replace stored ones, in a mirror with `order_by`.
 //!
-//! The order is that of [`Ranks`]. The server settles only what it cannot get wrong: a difference in the leading
-//! `order_by` columns, while those are numbers, times or text. Every other pair of rows is fetched and ranked here.
+//! Invariant: the order is that of [`Ranks`], and the verdict is that of [`Winner::decide`]. To save fetching every
+//! row, the server compares the leading `order_by` columns itself, as long as it orders their types just as `Ranks`
+//! does. Rows that tie on those columns are fetched and given to `Ranks`.
 //!
-//! In the statements, `t` is the live row, `s` a staged row, and `o` another staged row of the same key.
+//! In the statements, `t` is the stored row, `s` a staged row, and `o` any staged row with the same key as `s`.
 
 use deltatap_core::{Error, MergeOp, Result};
 use deltatap_sort::{Precedence, Ranks, Winner};
@@ -22,11 +23,13 @@ use crate::{
 
 const TIES_AT_ONCE: usize = 1024;
 
-/// SQL that holds when `s` is an offer that replaces `t`. It fails if a live row is retracted with no successor.
+/// Returns SQL that holds when `s` is an offer that replaces `t`. It fails if a stored row is retracted and no offer
+/// can succeed it.
 pub(super) async fn winning_offers(transaction: &Transaction, staging: &StagingTable<'_>) -> Result<String> {
     let target = staging.target;
     let leading = leading_columns(target);
     rank_ties(transaction, staging, &leading).await?;
+    // SQL that holds when `row` has `op`, and its precedence passes `test`.
     let compares = |row: &str, op, test: fn(Precedence) -> bool| {
         let passing = Precedence::ALL.into_iter().filter(|&precedence| test(precedence));
         let passing = join(", ", passing.map(|precedence| (precedence as u8).to_string()));
@@ -51,6 +54,7 @@ pub(super) async fn winning_offers(transaction: &Transaction, staging: &StagingT
     ))
 }
 
+/// SQL that holds when `condition` holds for some `o`.
 fn key_has_row(staging: &StagingTable<'_>, condition: &str) -> String {
     format!("EXISTS (SELECT FROM {} o WHERE {} AND {condition})", staging.name, staging.target.same_key("o", "s"))
 }
@@ -66,7 +70,8 @@ fn leading_columns(target: &Target) -> Vec<&TargetColumn> {
     target.layout.order_by.iter().take_while(is_simple).map(|&index| &target.columns[index]).collect()
 }
 
-/// Text goes by its bytes, whatever the column's collation and the database's encoding.
+/// SQL for the column's value in `row`. Text compares by its UTF-8 bytes, whatever the column's collation and the
+/// database's encoding.
 fn value(column: &TargetColumn, row: &str) -> String {
     match column.real.kind {
         TypeKind::Text { .. } => format!("convert_to({row}.{}::text, 'UTF8')", column.quoted),
@@ -74,7 +79,7 @@ fn value(column: &TargetColumn, row: &str) -> String {
     }
 }
 
-/// SQL for the [`Precedence`] of `row`. A tie that was not ranked counts as the same row.
+/// SQL for the [`Precedence`] of `row`. A tie that [`rank_ties`] skipped counts as `Same`.
 fn precedence(leading: &[&TargetColumn], row: &str) -> String {
     let [lower, same, greater] =
         [Precedence::Lower, Precedence::Same, Precedence::Greater].map(|precedence| precedence as u8);
@@ -92,7 +97,8 @@ fn precedence(leading: &[&TargetColumn], row: &str) -> String {
     )
 }
 
-/// Stores the standing of each staged row that ties with its live row in the `leading` columns.
+/// Works out and stores the precedence of each staged row that ties with its stored row in the `leading` columns. It
+/// skips a row that is an exact copy of the stored one.
 async fn rank_ties(transaction: &Transaction, staging: &StagingTable<'_>, leading: &[&TargetColumn]) -> Result<()> {
     let StagingTable { target, name, same_key } = staging;
     let staged = target.record("s");
@@ -102,7 +108,8 @@ async fn rank_ties(transaction: &Transaction, staging: &StagingTable<'_>, leadin
     conditions.extend(leading.iter().map(tie));
     conditions.push(format!("{staged} *<> {stored}"));
     if leading.len() == target.layout.order_by.len() {
-        // An update of the live row. Any offer that ties with it succeeds it, so there is nothing to rank.
+        // Also skip a key whose stored row is retracted, as in an update. Any offer that ties in `order_by` succeeds
+        // that row, so there is nothing to rank.
         let retracts_stored = format!("{} AND {} *= {stored}", has_op("o", &[MergeOp::Retract]), target.record("o"));
         conditions.push(format!("NOT {}", key_has_row(staging, &retracts_stored)));
     }
@@ -138,7 +145,7 @@ async fn rank_ties(transaction: &Transaction, staging: &StagingTable<'_>, leadin
     }
 }
 
-/// `records` are pairs of a staged row and its live one.
+/// `records` alternate between a staged row and the stored row of its key. Returns one precedence for each pair.
 fn precedences(target: &Target, records: &[&[u8]]) -> Result<Vec<Precedence>> {
     let rows = decode::records(target, records)?;
     let ranks = Ranks::new(&rows, &target.layout.order_by, &Vec::from_iter(0..rows.num_columns()))?;

@@ -1,7 +1,7 @@
 //! Merges through a temporary table, so that a row that stays is updated in place.
 //!
-//! In the statements, `t` is the target and `s` is a staged row. Deletes come first, then updates, then inserts, so
-//! that a value can pass from one row to another under a unique constraint.
+//! In the statements, `t` is a row of the target and `s` is a staged row. Deletes come first, then updates, then
+//! inserts. In that order a value can pass from one row to another without breaking a unique constraint.
 
 use deltatap_core::{Error, MergeOp, Result, Rows};
 
@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{connect::Transaction, encode::Encoder, footprint, target::Target};
 
+/// Returns how many more rows the table has than before.
 pub(super) async fn merge(transaction: &Transaction, target: &Target, rows: Rows) -> Result<i64> {
     let staging = StagingTable::fill(transaction, target, Some(&Encoder::merge_op()), rows).await?;
     let StagingTable { name, same_key, .. } = &staging;
@@ -19,12 +20,10 @@ pub(super) async fn merge(transaction: &Transaction, target: &Target, rows: Rows
     if target.layout.order_by.is_empty() {
         let table = &target.design.table;
         let should_delete = has_op("s", &[MergeOp::Delete]);
-        deleted = transaction
-            .count(&format!("DELETE FROM {table} t USING {name} s WHERE {same_key} AND {should_delete}"))
-            .await?;
-        if let Some(key) =
-            staging.first_key(transaction, &has_op("s", &[MergeOp::Insert, MergeOp::ExpectAbsent])).await?
-        {
+        let delete = format!("DELETE FROM {table} t USING {name} s WHERE {same_key} AND {should_delete}");
+        deleted = transaction.count(&delete).await?;
+        let must_be_new = has_op("s", &[MergeOp::Insert, MergeOp::ExpectAbsent]);
+        if let Some(key) = staging.first_key(transaction, &must_be_new).await? {
             return Err(Error::repeated_key(&key));
         }
     } else {
@@ -36,12 +35,13 @@ pub(super) async fn merge(transaction: &Transaction, target: &Target, rows: Rows
     Ok(inserted - deleted)
 }
 
+/// Returns how many rows the table has afterwards.
 pub(super) async fn replace(transaction: &Transaction, target: &Target, rows: Rows) -> Result<i64> {
     let staging = StagingTable::fill(transaction, target, None, rows).await?;
     let StagingTable { name, same_key, .. } = &staging;
     let table = &target.design.table;
     transaction.run(&format!("DELETE FROM {table} t WHERE NOT EXISTS (SELECT FROM {name} s WHERE {same_key})")).await?;
-    // Comparing stored bytes works for types that have no equality, and leaves unchanged rows alone.
+    // Unchanged rows are left alone. `*<>` compares stored bytes, so it also works for types that have no equality.
     let differs = format!("{} *<> {}", target.record("t"), target.record("s"));
     transaction.run(&staging.update_and_insert(&differs, "true")).await?;
     footprint::count_rows(transaction, table).await

@@ -12,7 +12,8 @@ use crate::{
     target::{Target, TargetColumn},
 };
 
-/// Up to this many rows are looked up in the key's index. More are worth statistics and a free choice of join.
+/// Up to this many staged rows are looked up in the key's index. For more, it pays to gather statistics and let the
+/// planner choose the join.
 const FEW_ROWS: i64 = 10_000;
 const OP: &str = MergeOp::COLUMN;
 /// The column that says how a staged row compares with the target's row, where the server cannot work that out.
@@ -21,11 +22,13 @@ pub(super) const PRECEDENCE_COLUMN: &str = "_deltatap_standing";
 pub(super) struct StagingTable<'a> {
     pub(super) target: &'a Target,
     pub(super) name: String,
+    /// SQL that holds when `t` and `s` have the same key.
     pub(super) same_key: String,
 }
 
 impl<'a> StagingTable<'a> {
-    /// `op` encodes the last column of a merge. Rows without one are the whole of the table.
+    /// Creates the table if this connection lacks it, and copies `rows` in. For a merge, `op` encodes the last column
+    /// of `rows`. For a replacement it is `None`.
     pub(super) async fn fill(
         transaction: &Transaction,
         target: &'a Target,
@@ -35,7 +38,8 @@ impl<'a> StagingTable<'a> {
         let columns = join(", ", target.columns.iter().map(|column| format!("{} {}", column.quoted, column.real.name)));
         let columns = format!("{columns}, {OP} smallint, {PRECEDENCE_COLUMN} smallint");
         let key = target.key_list();
-        // A connection keeps one table for each shape, since making one for each batch would bloat the catalogs.
+        // A connection keeps one table for each set of columns, because making one for each batch would bloat the
+        // catalogs.
         let short_name = format!("deltatap_{}", fingerprint(&format!("{columns} {key} {:?}", target.layout.order_by)));
         let name = format!("pg_temp.{short_name}");
         let mut create = format!("CREATE TEMP TABLE IF NOT EXISTS {name} ({columns}) ON COMMIT DELETE ROWS");
@@ -57,7 +61,7 @@ impl<'a> StagingTable<'a> {
         Ok(Self { target, name, same_key: target.same_key("t", "s") })
     }
 
-    /// The key of a staged row that has a live one, and for which `condition` holds.
+    /// Shows the key of one staged row that has a row in the target, and for which `condition` holds.
     pub(super) async fn first_key(&self, transaction: &Transaction, condition: &str) -> Result<Option<String>> {
         let Self { target, name, same_key } = self;
         let shown = target.shown_key("s");
@@ -67,6 +71,8 @@ impl<'a> StagingTable<'a> {
             .await
     }
 
+    /// SQL that updates from the staged rows where `should_update` holds, and then inserts those where `should_insert`
+    /// holds and the key is new.
     pub(super) fn update_and_insert(&self, should_update: &str, should_insert: &str) -> String {
         let Self { target, name, same_key } = self;
         let table = &target.design.table;

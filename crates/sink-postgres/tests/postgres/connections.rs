@@ -1,4 +1,4 @@
-//! Reaching the server, and sharing its connections.
+//! Tests how the sink reaches the server, and how sinks share connections.
 
 use deltatap_core::{Context, Epoch, ErrorKind, Options, Result, SinkFactory, Write};
 use deltatap_sink_postgres::PostgresFactory;
@@ -45,8 +45,8 @@ async fn each_sslmode_checks_what_libpq_checks() {
         (by_name, "sslmode=verify-full", Err(ErrorKind::Config)),
         (by_name, "sslrootcert=system", Err(ErrorKind::Config)),
     ] {
-        let seen = uses_tls(&database, &format!("{url}?{parameters}")).await;
-        assert_eq!(seen.as_ref().copied().map_err(|error| error.kind()), outcome, "{parameters}: {seen:?}");
+        let result = uses_tls(&database, &format!("{url}?{parameters}")).await;
+        assert_eq!(result.as_ref().copied().map_err(|error| error.kind()), outcome, "{parameters}: {result:?}");
     }
 }
 
@@ -87,14 +87,15 @@ async fn commits_are_durable_and_unhurried_whatever_the_defaults() {
     assert_eq!(database.contents().await, ["1|a|kept on 0 0 10s"]);
 }
 
-const OURS: &str = "FROM pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'deltatap%'";
+const OUR_CONNECTIONS: &str =
+    "FROM pg_stat_activity WHERE datname = current_database() AND application_name LIKE 'deltatap%'";
 
 #[tokio::test]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_pooled_connection_that_the_server_closed_is_replaced() {
     let database = Database::start().await;
     let (writer, _) = database.sink().open(&stream_id("s"), Epoch(1)).await.unwrap();
-    assert_eq!(database.rows(&format!("SELECT pg_terminate_backend(pid) {OURS}")).await, ["t"]);
+    assert_eq!(database.rows(&format!("SELECT pg_terminate_backend(pid) {OUR_CONNECTIONS}")).await, ["t"]);
     writer.advance(step(0)).await.unwrap();
 }
 
@@ -115,5 +116,5 @@ async fn many_loads_share_few_connections_without_deadlock() {
     });
     let _idle_writers = try_join_all(loads).await.unwrap();
     assert_eq!(database.rows("SELECT count(*) FROM _deltatap_progress WHERE sequence = 2").await, ["20"]);
-    assert_eq!(database.rows(&format!("SELECT count(*) {OURS}")).await, ["3"]);
+    assert_eq!(database.rows(&format!("SELECT count(*) {OUR_CONNECTIONS}")).await, ["3"]);
 }

@@ -1,4 +1,4 @@
-//! The sink against a real server.
+//! Tests the sink against a real server.
 
 mod connections;
 mod mirrors;

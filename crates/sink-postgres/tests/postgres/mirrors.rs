@@ -1,4 +1,4 @@
-//! Loads, merges and replacements.
+//! Tests a mirror's loads, merges and replacements.
 
 use arrow::array::{Int64Array, StringArray};
 use deltatap_core::{Epoch, ErrorKind, Layout, MergeOp, MergeOp::*, Result, Write};
@@ -7,7 +7,8 @@ use serde_json::json;
 
 use crate::rig::*;
 
-/// A table of ours, which is merged directly, and tables that must be merged through a temporary one.
+/// SQL that sets up the target. With the first, deltatap creates the table and merges directly. The others must be
+/// merged through a temporary table.
 const TABLES: [&str; 3] = [
     "",
     "CREATE TABLE t (id integer GENERATED ALWAYS AS IDENTITY, value text); CREATE PUBLICATION everything FOR TABLE t",
@@ -185,7 +186,7 @@ async fn latest(database: &Database, changes: &[(MergeOp, Option<i64>, &str)]) -
 #[ignore = "needs Postgres: run tests/run"]
 async fn the_greatest_row_wins_and_losing_it_is_lost_history() {
     let database = Database::with(r#"CREATE TABLE t (id bigint, value text COLLATE "und-x-icu", ts bigint)"#).await;
-    for (changes, held) in [
+    for (changes, kept) in [
         (&[(Offer, None, "z")][..], "NULL|z"),
         (&[(Offer, Some(5), "B")], "5|B"),
         (&[(Offer, None, "z")], "5|B"),
@@ -195,7 +196,7 @@ async fn the_greatest_row_wins_and_losing_it_is_lost_history() {
         (&[(Retract, Some(4), "z"), (Retract, Some(5), "B")], "5|a"),
         (&[(Retract, Some(5), "a"), (Offer, Some(5), "D")], "5|D"),
     ] {
-        assert_eq!(latest(&database, changes).await.unwrap(), held, "{changes:?}");
+        assert_eq!(latest(&database, changes).await.unwrap(), kept, "{changes:?}");
     }
     for changes in [&[(Retract, Some(5), "D")][..], &[(Retract, Some(5), "D"), (Offer, Some(4), "z")]] {
         assert_fails(latest(&database, changes).await, ErrorKind::HistoryLost, "id=1");

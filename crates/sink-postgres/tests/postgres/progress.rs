@@ -1,4 +1,4 @@
-//! The progress table, and who may write.
+//! Tests the progress table, and which writer may change it.
 
 use std::{fs, sync::Arc};
 

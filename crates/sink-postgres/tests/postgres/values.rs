@@ -1,4 +1,4 @@
-//! A value arrives exactly, or the error names its column.
+//! Tests that each value arrives exactly, or else that the error names its column.
 
 use arrow::{array::*, compute::cast, datatypes::*};
 use deltatap_core::{ErrorKind, Result, Write};
@@ -34,7 +34,8 @@ fn lists() -> ArrayRef {
     array(ListArray::from_iter_primitive::<Int64Type, _, _>([Some(vec![Some(1), None]), Some(vec![]), None]))
 }
 
-/// Writes `values` to a new table, whose column `v` has `made_as` if that is given, and reads them back as text.
+/// Writes `values` to the column `v` of a new table, and reads them back as text. `made_as` is the column's type.
+/// Without it, deltatap creates the table.
 async fn round_trip(database: &Database, made_as: Option<&str>, values: ArrayRef) -> Result<String> {
     database.execute("DROP TABLE IF EXISTS t").await;
     if let Some(type_name) = made_as {
