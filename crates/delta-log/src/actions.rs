@@ -6,9 +6,9 @@ use deltatap_core::Result;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
-use crate::{ColumnMapping, DeletionVector, Schema};
+use crate::{ColumnMapping, DeletionVector, Protocol, Schema, statistics};
 
-/// By physical column name. A missing, null or empty value is null.
+/// A file's partition values as text, by physical column name. A missing, null or empty value means null.
 pub type PartitionValues = BTreeMap<String, Option<String>>;
 
 /// Serialises to one line of a commit.
@@ -32,18 +32,6 @@ pub enum FileAction {
     Add(Add),
     Remove(Remove),
     Cdc(Cdc),
-}
-
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Protocol {
-    pub min_reader_version: u32,
-    #[serde(default)]
-    pub min_writer_version: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub reader_features: Option<Vec<String>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub writer_features: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -121,7 +109,7 @@ pub struct Cdc {
     pub data_change: bool,
 }
 
-/// How far an application has written.
+/// A number that an application stores with a commit, to say how far it has written.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Txn {
@@ -155,13 +143,20 @@ impl Metadata {
         self.is_enabled("delta.enableChangeDataFeed")
     }
 
-    /// The property counts only if the protocol supports it.
+    /// The table's column mapping. Its property counts only if `protocol` supports column mapping.
     pub fn column_mapping(&self, protocol: &Protocol) -> ColumnMapping {
         match self.property("delta.columnMapping.mode").filter(|_| protocol.supports_column_mapping()) {
             Some(mode) if mode.eq_ignore_ascii_case("name") => ColumnMapping::Name,
             Some(mode) if mode.eq_ignore_ascii_case("id") => ColumnMapping::Id,
             _ => ColumnMapping::None,
         }
+    }
+}
+
+impl Add {
+    /// The number of rows that are not deleted, or `None` if the file's statistics do not say.
+    pub fn live_rows(&self) -> Option<u64> {
+        statistics::live_rows(self.stats.as_deref(), self.deletion_vector.as_ref())
     }
 }
 

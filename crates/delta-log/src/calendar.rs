@@ -25,7 +25,7 @@ use parquet::{
 
 use crate::WriterZone;
 
-/// From these on, the calendars agree: 1582-10-15, and 1900-01-01 in UTC.
+/// The calendars agree on dates from 1582-10-15 on, and on times from 1900-01-01 in UTC on.
 const FIRST_MODERN_DAY: i32 = -141_427;
 const FIRST_MODERN_MICROS: i64 = -2_208_988_800_000_000;
 const MICROS_PER_DAY: i64 = 86_400_000_000;
@@ -42,7 +42,7 @@ pub fn is_ancient(value: &Literal) -> bool {
     }
 }
 
-/// A minimum that holds whichever calendar it was taken in.
+/// Lowers an ancient minimum so that it holds in either calendar.
 pub fn loosen_minimum(bound: Literal) -> Literal {
     match bound {
         Literal::Date(_) if is_ancient(&bound) => Literal::Date(i32::MIN),
@@ -51,7 +51,7 @@ pub fn loosen_minimum(bound: Literal) -> Literal {
     }
 }
 
-/// A maximum that holds whichever calendar it was taken in.
+/// Raises an ancient maximum so that it holds in either calendar.
 pub fn loosen_maximum(bound: Literal) -> Literal {
     match bound {
         Literal::Date(_) if is_ancient(&bound) => Literal::Date(FIRST_MODERN_DAY),
@@ -75,7 +75,7 @@ pub struct Calendar {
 }
 
 impl Calendar {
-    /// `default_zone` is for the files of old versions, which do not name theirs.
+    /// `default_zone` is used if the file does not name its writer's zone, as those of old Spark versions do not.
     pub fn of(footer: &FileMetaData, default_zone: WriterZone) -> Self {
         let entry = |key: &str| footer.key_value_metadata()?.iter().find(|entry| entry.key == key);
         let value = |key: &str| entry(key)?.value.as_deref();
@@ -100,13 +100,15 @@ impl Calendar {
         if leaf.physical_type() == PhysicalType::INT96 { self.legacy_int96 } else { self.legacy_dates }
     }
 
-    /// `array` is the file's top-level field number `root`, whole and as [`arrow_footer`](crate::arrow_footer) types it.
+    /// Converts the legacy dates and times in `array` to the Gregorian calendar. `array` must be the whole of the
+    /// file's top-level field number `root`, with the types that [`arrow_footer`](crate::arrow_footer) gives it.
     pub fn rebase(&self, root: usize, array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
         if !self.legacy_dates && !self.legacy_int96 {
             return Ok(array.clone());
         }
         // A field's leaves are next to each other, in the order of the fields. So its first is found by bisection.
-        let (mut first_leaf, mut end) = (0, self.schema.num_columns());
+        let mut first_leaf = 0;
+        let mut end = self.schema.num_columns();
         while first_leaf < end {
             let middle = first_leaf.midpoint(end);
             if self.schema.get_column_root_idx(middle) < root { first_leaf = middle + 1 } else { end = middle }
@@ -137,7 +139,8 @@ impl Calendar {
     where
         T: ArrowPrimitiveType<Native = i64>,
     {
-        let (times, first_modern) = (array.as_primitive::<T>(), FIRST_MODERN_MICROS / micros_per_tick);
+        let times = array.as_primitive::<T>();
+        let first_modern = FIRST_MODERN_MICROS / micros_per_tick;
         if min(times).is_none_or(|least| least >= first_modern) {
             return Ok(array.clone());
         }

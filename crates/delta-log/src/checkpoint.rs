@@ -1,6 +1,7 @@
-//! What a writer needs to add checkpoints and to clean up behind them.
+//! Finds and makes checkpoints, for a writer that adds them and then deletes the commits before them.
 //!
-//! Invariant: a checkpoint counts only once it has been read to its end. Commits are deleted on its word.
+//! Invariant: a checkpoint counts only once it has been read to its end. If a half-written one counted, the commits
+//! that it should replace would be deleted and lost.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -13,7 +14,6 @@ use delta_kernel::{
     table_configuration::TableConfiguration,
 };
 use deltatap_core::{Error, Result, Version};
-use deltatap_storage::Location;
 use parquet::{
     arrow::{ArrowWriter, arrow_writer::ArrowWriterOptions},
     basic::Compression,
@@ -21,14 +21,16 @@ use parquet::{
 };
 
 use crate::{
-    DeltaLog, Snapshot, file_identity,
+    Snapshot, file_identity,
+    folder::LogFolder,
     identity::FileKey,
     kernel::{
-        self, Commits,
+        self, CommitForm,
         configuration::{Properties, with_columns, without_columns},
-        listing::{Listing, Parts, segment},
+        listing::{CheckpointParts, LogListing, segment},
         replay::read_sidecars,
     },
+    load::skip_checkpoint,
 };
 
 /// Bounds the memory that a reader needs.
@@ -37,79 +39,74 @@ const ROWS_PER_GROUP: usize = 65_536;
 const LONGEST_TOMBSTONE_LIFE: Duration = Duration::from_secs(1000 * 365 * 86_400);
 
 /// The contents of a `.checkpoint.parquet` file.
-pub struct Checkpoint {
+pub struct EncodedCheckpoint {
     pub parquet: Vec<u8>,
     pub actions: i64,
 }
 
-impl DeltaLog {
-    /// The `_delta_log` folder.
-    pub fn folder(&self) -> &Location {
-        &self.folder
-    }
-
-    /// The version of the newest whole checkpoint, or of the newest one at or before `limit`.
-    pub async fn newest_checkpoint(&self, limit: Option<Version>) -> Result<Option<Version>> {
-        let (_, parts) = self.whole_checkpoint(limit.map_or(u64::MAX, |version| version.0)).await?;
-        Ok(parts.map(|parts| Version(parts[0].version)))
-    }
-
-    /// The names of the files in `_sidecars` that any checkpoint needs. `None` if a checkpoint cannot be read.
-    pub async fn sidecars_in_use(&self) -> Result<Option<HashSet<String>>> {
-        let mut names = HashSet::new();
-        for parts in Listing::read(&self.folder, 0).await?.checkpoints {
-            let Ok(paths) = self.read_through(parts).await? else { return Ok(None) };
-            let name = |path: &String| file_identity(&self.folder, path.rsplit('/').next().unwrap_or(path));
-            names.extend(paths.iter().map(name));
-        }
-        Ok(Some(names))
-    }
-
-    /// Has the kernel make a checkpoint of `snapshot`. It remembers files that were removed within `tombstone_life`.
-    ///
-    /// Statistics are always kept as JSON, and also as a struct if the table asks for that. No `txn` expires.
-    pub async fn encode_checkpoint(&self, snapshot: Arc<Snapshot>, tombstone_life: Duration) -> Result<Checkpoint> {
-        let version = snapshot.header.version.0;
-        let (listing, base) = self.whole_checkpoint(version).await?;
-        let commits = listing.commits_after(base.as_ref(), version).map_err(|missing| self.missing(missing))?;
-        let life = format!("interval {} seconds", tombstone_life.min(LONGEST_TOMBSTONE_LIFE).as_secs());
-        let properties = Properties::from([("delta.deletedFileRetentionDuration".into(), life)]);
-        let encoded = kernel::run(&self.folder, Commits::Completed, move |engine| {
-            let segment = segment(base.unwrap_or_default(), commits)?;
-            let encode = |table| encode(engine, segment.clone(), table, &snapshot);
-            // The kernel may not know a column's type, or the last checkpoint may hold statistics of another type.
-            with_columns(&snapshot.header, properties.clone())
-                .and_then(encode)
-                .or_else(|_| without_columns(&snapshot.header, properties).and_then(encode))
-        });
-        encoded.await?.map_err(|cause| {
-            Error::failed(format!("cannot make a checkpoint of {}", self.location()))
-                .caused_by(kernel::damaged("its log", cause))
-        })
-    }
-
-    async fn whole_checkpoint(&self, limit: u64) -> Result<(Listing, Option<Parts>)> {
-        let mut listing = Listing::read_for(&self.folder, Some(limit)).await?;
-        while let Some(parts) = listing.checkpoint_for(limit).cloned() {
-            match self.read_through(parts.clone()).await? {
-                Ok(_) => return Ok((listing, Some(parts))),
-                Err(cause) => self.pass_over(&mut listing, &parts, cause).await?,
-            };
-        }
-        Ok((listing, None))
-    }
-
-    async fn read_through(&self, parts: Parts) -> Result<DeltaResult<Vec<String>>> {
-        kernel::run(&self.folder, Commits::AsWritten, |engine| read_sidecars(engine, parts)).await
-    }
+pub(crate) async fn newest_version(log: &LogFolder, limit: Option<Version>) -> Result<Option<Version>> {
+    let (_, parts) = newest_whole(log, limit.map_or(u64::MAX, |version| version.0)).await?;
+    Ok(parts.map(|parts| Version(parts[0].version)))
 }
 
-fn encode(
+pub(crate) async fn sidecars_in_use(log: &LogFolder) -> Result<Option<HashSet<String>>> {
+    let mut names = HashSet::new();
+    for parts in LogListing::read(log.location(), 0).await?.checkpoints {
+        let Ok(paths) = read_through(log, parts).await? else { return Ok(None) };
+        let name = |path: &String| file_identity(log.location(), path.rsplit('/').next().unwrap_or(path));
+        names.extend(paths.iter().map(name));
+    }
+    Ok(Some(names))
+}
+
+pub(crate) async fn encode(
+    log: &LogFolder,
+    snapshot: Arc<Snapshot>,
+    tombstone_life: Duration,
+) -> Result<EncodedCheckpoint> {
+    let version = snapshot.header.version.0;
+    let (listing, base) = newest_whole(log, version).await?;
+    let commits = listing.commits_after(base.as_ref(), version).map_err(|missing| log.missing(missing))?;
+    let life = format!("interval {} seconds", tombstone_life.min(LONGEST_TOMBSTONE_LIFE).as_secs());
+    let properties = Properties::from([("delta.deletedFileRetentionDuration".into(), life)]);
+    let encoded = kernel::run(log.location(), CommitForm::Completed, move |engine| {
+        let segment = segment(base.unwrap_or_default(), commits)?;
+        let encode = |table| write_parquet(engine, segment.clone(), table, &snapshot);
+        // The second try leaves the columns out. The kernel may not know a column's type, or the last checkpoint may
+        // hold statistics of another type.
+        with_columns(&snapshot.header, properties.clone())
+            .and_then(encode)
+            .or_else(|_| without_columns(&snapshot.header, properties).and_then(encode))
+    });
+    encoded.await?.map_err(|cause| {
+        Error::failed(format!("cannot make a checkpoint of {}", log.root()))
+            .caused_by(kernel::damaged("its log", cause))
+    })
+}
+
+/// The newest checkpoint at or before `limit` that can be read to its end, and the listing that it came from.
+async fn newest_whole(log: &LogFolder, limit: u64) -> Result<(LogListing, Option<CheckpointParts>)> {
+    let mut listing = LogListing::read_for(log.location(), Some(limit)).await?;
+    while let Some(parts) = listing.checkpoint_for(limit).cloned() {
+        match read_through(log, parts.clone()).await? {
+            Ok(_) => return Ok((listing, Some(parts))),
+            Err(cause) => skip_checkpoint(log, &mut listing, &parts, cause).await?,
+        };
+    }
+    Ok((listing, None))
+}
+
+/// Reads a checkpoint to its end and returns its sidecars. The inner error means that the checkpoint is damaged.
+async fn read_through(log: &LogFolder, parts: CheckpointParts) -> Result<DeltaResult<Vec<String>>> {
+    kernel::run(log.location(), CommitForm::AsWritten, |engine| read_sidecars(engine, parts)).await
+}
+
+fn write_parquet(
     engine: &dyn Engine,
     segment: LogSegment,
     table: TableConfiguration,
     snapshot: &Snapshot,
-) -> DeltaResult<Checkpoint> {
+) -> DeltaResult<EncodedCheckpoint> {
     let source = Arc::new(delta_kernel::Snapshot::try_new(segment, table)?).create_checkpoint_writer(engine)?;
     let mut batches = source
         .checkpoint_data(engine)?
@@ -131,10 +128,11 @@ fn encode(
     if files != snapshot.files.len() {
         return Err(delta_kernel::Error::generic("its files are not those of the snapshot"));
     }
-    Ok(Checkpoint { parquet, actions })
+    Ok(EncodedCheckpoint { parquet, actions })
 }
 
-/// The kernel keeps a file that was removed or added again under another spelling of its path.
+/// Drops the `add` actions that `snapshot` does not have. The kernel keeps a file that was removed, or added again,
+/// under another spelling of its path.
 fn without_removed_files(batch: &RecordBatch, snapshot: &Snapshot) -> DeltaResult<RecordBatch> {
     let mut kept = vec![true; batch.num_rows()];
     for (row, add) in kernel::adds(batch)? {

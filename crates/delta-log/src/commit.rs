@@ -15,7 +15,7 @@ pub struct Commit {
     pub timestamp: i64,
     pub protocol: Option<Protocol>,
     pub metadata: Option<Metadata>,
-    /// All of them, in the log's order.
+    /// Every `add`, `remove` and `cdc` action, in the log's order.
     pub files: Vec<FileAction>,
     pub txns: Vec<Txn>,
     /// The `commitInfo`, which is free-form. Null if there is none.
@@ -40,7 +40,7 @@ struct Sidecar {
     path: String,
 }
 
-/// Other kinds of action are ignored, as the protocol asks.
+/// One line of a commit. Other kinds of action are ignored, as the protocol asks.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Line {
@@ -76,7 +76,7 @@ impl Actions {
     }
 }
 
-/// A table that is being copied shows its files before they are whole.
+/// The error is transient, because a table that is being copied shows its files before they are whole.
 fn unfinished() -> Error {
     Error::transient("the log file is cut short").help("if nothing is still writing it, restore it from a backup")
 }
@@ -91,8 +91,9 @@ impl Commit {
         Ok(Self { version, timestamp, protocol, metadata, files, txns, info, file })
     }
 
-    /// The files that say which rows changed: the change files if there are any, or else the
-    /// [`data_changes`](Self::data_changes), unless a merge rewrote them without changing a row.
+    /// The files that say which rows changed. These are the change files if the commit has any, and otherwise its
+    /// [`data_changes`](Self::data_changes). A merge whose metrics say that it changed no row has none, even if it
+    /// rewrote files.
     pub fn changes(&self) -> impl Iterator<Item = &FileAction> {
         let is_cdc = |file: &FileAction| matches!(file, FileAction::Cdc(_));
         let has_cdc = self.files.iter().any(is_cdc);

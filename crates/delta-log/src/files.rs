@@ -1,4 +1,4 @@
-//! The two requests that reading a log folder takes.
+//! The two requests that reading a log makes of a store: fetching a whole file, and listing from a name on.
 
 use bytes::Bytes;
 use deltatap_core::Result;

@@ -7,10 +7,11 @@ use percent_encoding::percent_decode_str;
 
 use crate::DeletionVector;
 
-/// What a table holds at most one of: a file, with the place of its deletion vector.
+/// Identifies a file within a snapshot. As in the protocol, the same file with another deletion vector has another key.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct FileKey {
     pub(crate) file: String,
+    /// Where the deletion vector is: its path or inline text, and its offset.
     pub(crate) vector: Option<(String, Option<u32>)>,
 }
 
@@ -21,14 +22,14 @@ impl FileKey {
     }
 }
 
-/// The same text for every spelling of an action's `path`. For a file in the table at `root`, it is the decoded path
-/// from there.
+/// Returns the same text for every spelling of an action's `path`. For a file inside the table at `root`, that is the
+/// decoded path from there: both `c%3Dd` and `./c=d` give `c=d`.
 pub fn file_identity(root: &Location, path: &str) -> String {
     let decoded = percent_decode_str(path).decode_utf8_lossy();
     if !path.starts_with('/') && !path.contains(":/") {
         return decoded.split('/').filter(|segment| !matches!(*segment, "" | ".")).collect::<Vec<_>>().join("/");
     }
-    // Resolving a path in another bucket would set up a client for it, for every file.
+    // Paths that are clearly outside are not resolved. That would set up a client of the other bucket for every file.
     let may_be_inside = decoded.contains(root.prefix().as_ref());
     match may_be_inside.then(|| root.resolve(path)) {
         Some(Ok(file)) if root.contains(&file) => {

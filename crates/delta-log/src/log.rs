@@ -1,133 +1,137 @@
-//! Follows a log: finds its newest version in at most two requests, and reads its commits one by one.
+//! [`DeltaLog`], through which other crates read a table's log. Each method hands its work to one module of this crate.
 
-use std::{
-    ops::RangeInclusive,
-    sync::{Arc, Mutex},
-    time::{Duration, Instant},
+use std::{collections::HashSet, ops::RangeInclusive, sync::Arc, time::Duration};
+
+use deltatap_core::{Result, Timestamp, Version};
+use deltatap_storage::Location;
+use futures::stream::BoxStream;
+
+use crate::{
+    Commit, EncodedCheckpoint, Header, Metadata, Snapshot, checkpoint, folder::LogFolder, kernel::listing::LogListing,
+    latest::VersionPoller, load, removes::RemoveCompleter, time_travel,
 };
 
-use deltatap_core::{Error, Result, Version, tasks::blocking};
-use deltatap_storage::{Location, if_found};
-use futures::{StreamExt, stream::BoxStream};
-use object_store::ObjectStoreExt;
-
-use crate::{Commit, Snapshot, files, kernel::listing::Listing};
-
-const COMMITS_IN_FLIGHT: usize = 32;
-const MOST_STEPS: u64 = 32;
-const LISTING_INTERVAL: Duration = Duration::from_secs(5);
-
-/// The log of one table. It is cheap to clone.
+/// The log of one table. It is cheap to clone, and clones share their caches.
 #[derive(Debug, Clone)]
 pub struct DeltaLog {
-    table: Location,
-    pub(crate) folder: Location,
-    last_seen: Arc<Mutex<Option<Seen>>>,
-    /// The snapshot that last completed a commit's removes.
-    pub(crate) before_removes: Arc<Mutex<Option<Snapshot>>>,
-}
-
-#[derive(Debug, Clone, Copy)]
-struct Seen {
-    version: u64,
-    listed: Instant,
+    folder: LogFolder,
+    poller: VersionPoller,
+    removes: RemoveCompleter,
 }
 
 impl DeltaLog {
     pub fn new(table: Location) -> Self {
-        let folder = table.join("_delta_log").expect("the name is a valid path");
-        Self { table, folder, last_seen: Arc::default(), before_removes: Arc::default() }
+        Self {
+            folder: LogFolder::of_table(table),
+            poller: VersionPoller::default(),
+            removes: RemoveCompleter::default(),
+        }
     }
 
     /// The table's root, against which [`Location::resolve`] finds an action's `path`.
     pub fn location(&self) -> &Location {
-        &self.table
+        self.folder.root()
+    }
+
+    /// The `_delta_log` folder.
+    pub fn folder(&self) -> &Location {
+        self.folder.location()
     }
 
     /// Where a version's commit is, or would be written.
     pub fn commit_location(&self, version: Version) -> Location {
-        self.folder.join(&format!("{:020}.json", version.0)).expect("the name is a valid path")
+        self.folder.commit_location(version)
     }
 
     /// The newest version, or `None` if there is no table. After the first call this is cheap, however long the log.
     pub async fn try_latest_version(&self) -> Result<Option<Version>> {
-        let before = *self.last_seen.lock().expect("no panic holds the lock");
-        let seen = match self.step_from(before).await? {
-            Some(seen) => Some(seen),
-            None => self.list_from(before).await?,
-        };
-        *self.last_seen.lock().expect("no panic holds the lock") = seen;
-        Ok(seen.map(|seen| Version(seen.version)))
-    }
-
-    /// A listing on disk reads the whole folder, so the next few commits are looked for by name. `None` calls for a
-    /// listing, which now and then is needed anyway to see past a gap.
-    async fn step_from(&self, before: Option<Seen>) -> Result<Option<Seen>> {
-        let is_fresh = |seen: &Seen| self.folder.local_path().is_some() && seen.listed.elapsed() < LISTING_INTERVAL;
-        let Some(before) = before.filter(is_fresh) else { return Ok(None) };
-        let mut seen = None;
-        for version in before.version..before.version + MOST_STEPS {
-            let commit = self.commit_location(Version(version));
-            if if_found(&commit, commit.store().head(commit.prefix()).await)?.is_none() {
-                return Ok(seen);
-            }
-            seen = Some(Seen { version, ..before });
-        }
-        Ok(None)
-    }
-
-    async fn list_from(&self, before: Option<Seen>) -> Result<Option<Seen>> {
-        let mut latest = match before {
-            Some(seen) => self.newest_commit_from(seen.version).await?,
-            None => None,
-        };
-        if latest.is_none() {
-            latest = Listing::read_for(&self.folder, None).await?.latest();
-        }
-        Ok(latest.map(|version| Seen { version, listed: Instant::now() }))
-    }
-
-    /// The kernel's listing would hold a thread for every table that is polled.
-    async fn newest_commit_from(&self, version: u64) -> Result<Option<u64>> {
-        let files = files::list_after(self.folder.clone(), format!("{version:020}")).await?;
-        let mut numbers = files.iter().rev().filter_map(|file| file.location.filename()?.strip_suffix(".json"));
-        Ok(numbers.find_map(|number| number.parse().ok().filter(|_| number.len() == 20)))
+        self.poller.poll(&self.folder).await
     }
 
     pub async fn latest_version(&self) -> Result<Version> {
-        self.try_latest_version().await?.ok_or_else(|| self.no_table())
+        self.try_latest_version().await?.ok_or_else(|| self.folder.no_table())
     }
 
-    /// The oldest version that has a snapshot.
+    /// The oldest version whose snapshot can still be loaded.
     pub async fn earliest_version(&self) -> Result<Version> {
-        Listing::read(&self.folder, 0).await?.earliest().map(Version).ok_or_else(|| self.no_table())
+        LogListing::read(self.folder(), 0).await?.earliest().map(Version).ok_or_else(|| self.folder.no_table())
+    }
+
+    /// The first version committed at or after `time`, or `None` if there is none yet. It fails with `HistoryLost` if
+    /// the answer might be a version that has been deleted from the log.
+    pub async fn version_at_or_after(&self, time: Timestamp) -> Result<Option<Version>> {
+        time_travel::version_at_or_after(&self.folder, time).await
+    }
+
+    /// The last version committed at or before `time`.
+    pub async fn version_at_or_before(&self, time: Timestamp) -> Result<Version> {
+        time_travel::version_at_or_before(&self.folder, time).await
     }
 
     /// A version's commit, or `None` if the log does not have it.
     pub async fn commit(&self, version: Version) -> Result<Option<Commit>> {
-        let location = self.commit_location(version);
-        let Some((file, json)) = files::get(&location).await? else { return Ok(None) };
-        let commit = blocking(move || Commit::parse(version, file, &json)).await;
-        commit.map(Some).map_err(|error| error.about(location))
+        self.folder.commit(version).await
     }
 
-    /// The commits of these versions, in order. One that is missing is a `HistoryLost` error.
+    /// The commits of these versions, in order. A missing commit is a `HistoryLost` error.
     pub fn commits(&self, versions: RangeInclusive<Version>) -> BoxStream<'static, Result<Commit>> {
-        let log = self.clone();
-        let read = move |version| {
-            let log = log.clone();
-            async move { log.commit(Version(version)).await?.ok_or_else(|| log.missing(version)) }
+        self.folder.commits(versions)
+    }
+
+    /// Fills in the sizes and partition values of the removes that change rows. `before` is the table's metadata
+    /// before the commit.
+    pub async fn complete_removes(&self, commit: &mut Commit, before: &Metadata) -> Result<()> {
+        self.removes.complete(&self.folder, commit, before).await
+    }
+
+    /// The table at `version`, or at the newest version. A version that has been deleted from the log is a
+    /// `HistoryLost` error. A version that does not exist yet is a `Config` error.
+    pub async fn snapshot(&self, version: Option<Version>) -> Result<Snapshot> {
+        load::snapshot(&self.folder, version).await
+    }
+
+    /// As [`snapshot`](Self::snapshot), but stops reading once it has found the protocol and the metadata.
+    pub async fn header(&self, version: Option<Version>) -> Result<Header> {
+        load::header(&self.folder, version).await
+    }
+
+    /// Moves `snapshot` to `version`, or to the newest version. Where it can, it reads only the commits in between.
+    pub async fn update(&self, snapshot: &mut Snapshot, version: Option<Version>) -> Result<()> {
+        let to = match version {
+            Some(version) => version,
+            None => self.latest_version().await?,
         };
-        futures::stream::iter(versions.start().0..=versions.end().0).map(read).buffered(COMMITS_IN_FLIGHT).boxed()
+        if !load::catch_up(&self.folder, snapshot, to).await? {
+            *snapshot = self.snapshot(version).await?;
+        }
+        Ok(())
     }
 
-    pub(crate) fn no_table(&self) -> Error {
-        Error::config(format!("there is no Delta table at {}", self.table))
-            .help("give the folder that holds `_delta_log`")
+    /// Whether the commit that `header` was read from is still in the log. If it is not, the table may have been
+    /// deleted and created again.
+    pub async fn still_holds(&self, header: &Header) -> Result<bool> {
+        load::still_holds(&self.folder, header).await
     }
 
-    pub(crate) fn missing(&self, version: u64) -> Error {
-        Error::history_lost(format!("version {version} is missing from the log of {}", self.table))
-            .help("start from a snapshot or from a later version")
+    /// The version of the newest checkpoint that can be read to its end. With a `limit`, later ones do not count.
+    pub async fn newest_checkpoint(&self, limit: Option<Version>) -> Result<Option<Version>> {
+        checkpoint::newest_version(&self.folder, limit).await
+    }
+
+    /// The names of the files in `_sidecars` that any checkpoint needs. `None` if a checkpoint cannot be read.
+    pub async fn sidecars_in_use(&self) -> Result<Option<HashSet<String>>> {
+        checkpoint::sidecars_in_use(&self.folder).await
+    }
+
+    /// Makes a checkpoint of `snapshot`, for the caller to store. It keeps the `remove` actions, or tombstones, that are
+    /// younger than `tombstone_life`.
+    ///
+    /// Statistics are always kept as JSON, and also as a struct if the table asks for that. No `txn` expires.
+    pub async fn encode_checkpoint(
+        &self,
+        snapshot: Arc<Snapshot>,
+        tombstone_life: Duration,
+    ) -> Result<EncodedCheckpoint> {
+        checkpoint::encode(&self.folder, snapshot, tombstone_life).await
     }
 }

@@ -1,4 +1,4 @@
-//! What reading a table's Parquet files needs, be they checkpoints or data.
+//! Opens a table's Parquet files, both checkpoints and data files, and chooses their Arrow types.
 
 use std::{ops::Range, sync::Arc};
 
@@ -39,7 +39,7 @@ impl ParquetFile {
         Ok(ParquetRecordBatchStreamBuilder::new_with_metadata(file, footer))
     }
 
-    /// Tells the store's errors from the file's.
+    /// Classifies an error from reading the file: either the store failed, or the file is damaged.
     pub fn unreadable(location: &Location, error: ParquetError) -> Error {
         match error {
             ParquetError::External(cause) if cause.is::<object_store::Error>() => {
@@ -62,8 +62,8 @@ impl AsyncFileReader for ParquetFile {
 
     fn get_byte_ranges(&mut self, ranges: Vec<Range<u64>>) -> BoxFuture<'_, ParquetResult<Vec<Bytes>>> {
         async move {
-            if let Some(held) = ranges.iter().map(|range| self.in_tail(range)).collect() {
-                return Ok(held);
+            if let Some(cached) = ranges.iter().map(|range| self.in_tail(range)).collect() {
+                return Ok(cached);
             }
             let fetched = self.location.store().get_ranges(self.location.prefix(), &ranges).await;
             fetched.map_err(|error| ParquetError::External(Box::new(error)))
@@ -80,7 +80,7 @@ impl AsyncFileReader for ParquetFile {
     }
 }
 
-/// Goes by the Parquet types alone, whatever schema the writer embedded.
+/// The footer with Arrow types that follow from the Parquet types alone, whatever schema the writer embedded.
 pub fn arrow_footer(metadata: Arc<ParquetMetaData>) -> ParquetResult<ArrowReaderMetadata> {
     let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
     let inferred = ArrowReaderMetadata::try_new(metadata.clone(), options.clone())?;
@@ -120,7 +120,8 @@ fn without_text(node: &TypePtr) -> ParquetResult<TypePtr> {
     }
 }
 
-/// Read as nanoseconds, which is the default, times outside the years 1677 to 2262 wrap around.
+/// Types `INT96` times as microseconds. As nanoseconds, which is the default, a time outside the years 1677 to 2262
+/// would wrap around. `is_int96` has one item for each leaf column.
 fn int96_as_micros(field: &FieldRef, is_int96: &mut dyn Iterator<Item = bool>) -> FieldRef {
     let data_type = match field.data_type() {
         DataType::Struct(fields) => DataType::Struct(fields.iter().map(|f| int96_as_micros(f, is_int96)).collect()),

@@ -1,13 +1,19 @@
-//! Fills in what a writer left out of its removes, from the adds of the same files.
+//! Fills in the size and partition values that some writers leave out of a `remove` action. They are taken from the
+//! file's `add` in the version before.
+
+use std::sync::{Arc, Mutex};
 
 use deltatap_core::{Result, Version};
 
-use crate::{Commit, DeltaLog, FileAction, Metadata, Remove, Snapshot};
+use crate::{Commit, FileAction, Metadata, Remove, Snapshot, folder::LogFolder, load};
 
-impl DeltaLog {
-    /// Fills in the sizes and partition values of the removes that change rows. `before` is the table's metadata
-    /// before the commit.
-    pub async fn complete_removes(&self, commit: &mut Commit, before: &Metadata) -> Result<()> {
+/// Keeps the snapshot that it used last. A writer that leaves these fields out does so in every commit, and moving one
+/// snapshot forward is much cheaper than loading one for each.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct RemoveCompleter(Arc<Mutex<Option<Snapshot>>>);
+
+impl RemoveCompleter {
+    pub(crate) async fn complete(&self, log: &LogFolder, commit: &mut Commit, before: &Metadata) -> Result<()> {
         let mut incomplete = Vec::new();
         for file in &mut commit.files {
             let FileAction::Remove(remove) = file else { continue };
@@ -21,20 +27,22 @@ impl DeltaLog {
         if incomplete.is_empty() {
             return Ok(());
         }
-        // Such a writer leaves them out of every commit. Moving one snapshot along spares a replay for each.
-        let version = Some(Version(commit.version.0.saturating_sub(1)));
-        let kept = self.before_removes.lock().expect("no panic holds the lock").take();
-        let earlier = match kept {
-            Some(mut kept) => self.update(&mut kept, version).await.map(|()| kept)?,
-            None => self.snapshot(version).await?,
+        let version = Version(commit.version.0.saturating_sub(1));
+        let cached = self.0.lock().expect("no panic holds the lock").take();
+        let earlier = if let Some(mut cached) = cached
+            && load::catch_up(log, &mut cached, version).await?
+        {
+            cached
+        } else {
+            load::snapshot(log, Some(version)).await?
         };
-        incomplete.into_iter().for_each(|remove| complete(remove, &earlier));
-        *self.before_removes.lock().expect("no panic holds the lock") = Some(earlier);
+        incomplete.into_iter().for_each(|remove| fill_in(remove, &earlier));
+        *self.0.lock().expect("no panic holds the lock") = Some(earlier);
         Ok(())
     }
 }
 
-fn complete(remove: &mut Remove, earlier: &Snapshot) {
+fn fill_in(remove: &mut Remove, earlier: &Snapshot) {
     match earlier.file(&remove.path) {
         Some(add) => {
             remove.size = Some(add.size);

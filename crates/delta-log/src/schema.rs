@@ -7,6 +7,8 @@ use deltatap_core::{Error, Result, change::UTC, column};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use serde_json::{Map, Value, json};
 
+use crate::declared::{arguments, char_length};
+
 /// Serialises to the JSON that a `schemaString` holds.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "type", rename = "struct")]
@@ -120,15 +122,24 @@ impl Field {
         self.metadata.get("delta.columnMapping.id")?.as_i64()
     }
 
+    /// The column's type, with [`DeltaType::Char`] wherever one was declared.
+    pub fn declared_type(&self) -> DeltaType {
+        let mut data_type = self.data_type.clone();
+        if let Some(declared) = self.metadata.get("__CHAR_VARCHAR_TYPE_STRING").and_then(Value::as_str) {
+            restore_chars(&mut data_type, declared);
+        }
+        data_type
+    }
+
     fn to_arrow_column(&self) -> arrow_types::Field {
-        let mut notes = HashMap::new();
+        let mut metadata = HashMap::new();
         if let DeltaType::Char(length) = self.declared_type() {
-            notes.insert(column::CHAR_LENGTH.to_owned(), length.to_string());
+            metadata.insert(column::CHAR_LENGTH.to_owned(), length.to_string());
         }
         if self.data_type.contains(&|inner| matches!(inner, DeltaType::Unknown(_))) {
-            notes.insert(column::UNKNOWN_TYPE.to_owned(), self.data_type.to_string());
+            metadata.insert(column::UNKNOWN_TYPE.to_owned(), self.data_type.to_string());
         }
-        nullable(&self.name, self.data_type.to_arrow()).with_metadata(notes)
+        nullable(&self.name, self.data_type.to_arrow()).with_metadata(metadata)
     }
 }
 
@@ -197,7 +208,8 @@ impl DeltaType {
             ("varchar", _) => Some(Self::String),
             ("decimal", arguments) => {
                 let (precision, scale) = arguments.split_once(',')?;
-                let (precision, scale) = (precision.trim().parse().ok()?, scale.trim().parse().ok()?);
+                let precision = precision.trim().parse().ok()?;
+                let scale = scale.trim().parse().ok()?;
                 ((1..=38).contains(&precision) && scale <= precision).then_some(Self::Decimal { precision, scale })
             }
             _ => None,
@@ -224,6 +236,31 @@ impl DeltaType {
                 None => Self::Unknown(json.clone()),
             },
         })
+    }
+}
+
+/// Turns each `String` in `data_type` into a `Char` where the text `declared` has `char(n)` in its place.
+fn restore_chars(data_type: &mut DeltaType, declared: &str) {
+    match (data_type, &arguments(declared)[..]) {
+        (text @ DeltaType::String, _) => {
+            if let Some(length) = char_length(declared) {
+                *text = DeltaType::Char(length);
+            }
+        }
+        (DeltaType::Array { element, .. }, [declared]) => restore_chars(element, declared),
+        (DeltaType::Map { key, value, .. }, [declared_key, declared_value]) => {
+            restore_chars(key, declared_key);
+            restore_chars(value, declared_value);
+        }
+        (DeltaType::Struct(schema), declared_fields) => {
+            for (name, declared) in declared_fields.iter().filter_map(|field| field.split_once(':')) {
+                if let Some(field) = schema.fields.iter_mut().find(|field| field.name == name.trim().trim_matches('`'))
+                {
+                    restore_chars(&mut field.data_type, declared);
+                }
+            }
+        }
+        _ => {}
     }
 }
 

@@ -8,11 +8,11 @@ use object_store::ObjectMeta;
 
 use crate::{Add, Commit, FileAction, Metadata, Protocol, Txn, identity::FileKey};
 
-/// A table at one version, without its files. Whether it is readable is for [`Protocol::check_readable`] to say.
+/// A table at one version, without its files. Call [`Protocol::check_readable`] before reading its rows.
 #[derive(Debug, Clone)]
 pub struct Header {
     pub version: Version,
-    /// Unknown if only a checkpoint is left of this version.
+    /// The time of the version's commit. `None` if only a checkpoint is left of this version.
     pub timestamp: Option<i64>,
     pub protocol: Arc<Protocol>,
     pub metadata: Arc<Metadata>,
@@ -71,7 +71,7 @@ impl Snapshot {
     /// Moves on to `commit`, which must be the next one.
     pub fn apply(&mut self, commit: Commit) {
         self.header.apply(&commit);
-        // A commit's actions have no order, and an add outlives a remove of the same file.
+        // A commit's actions have no order. If it both adds and removes a file, the add wins, so removes go first.
         for file in &commit.files {
             if let FileAction::Remove(remove) = file {
                 self.files.remove(&FileKey::new(&self.root, &remove.path, &remove.deletion_vector));

@@ -1,21 +1,22 @@
-//! Reads the statistics of a file's action.
+//! Reads the statistics in a file's action.
 //!
-//! Invariant: a bound is loosened by every error that a writer is known to make.
+//! Invariant: each bound is widened to allow for every error that a writer is known to make. So skipping a file by its
+//! bounds never loses a row.
 
 use arrow::datatypes::DataType;
 use deltatap_core::Literal;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Add, DeletionVector, DeltaType, WriterZone, calendar, value};
+use crate::{DeletionVector, DeltaType, WriterZone, calendar, value};
 
-/// Statistics hold timestamps cut to milliseconds.
+/// How many microseconds a bound may be off, because statistics hold timestamps cut to milliseconds.
 pub const TIMESTAMP_SLACK: i64 = 1000;
 /// Until 1972 some zones were not whole minutes from UTC, and writers cut the seconds off such an offset.
 pub const WHOLE_MINUTE_OFFSETS_SINCE: i64 = 2 * 366 * 86_400_000_000;
 const MICROS_PER_MINUTE: i64 = 60_000_000;
 
-/// The rows outside the deletion vector, if the statistics say.
+/// The number of rows that the deletion vector does not mark, or `None` if the statistics do not say.
 pub fn live_rows(statistics: Option<&str>, vector: Option<&DeletionVector>) -> Option<u64> {
     #[derive(Deserialize)]
     #[serde(rename_all = "camelCase")]
@@ -26,22 +27,17 @@ pub fn live_rows(statistics: Option<&str>, vector: Option<&DeletionVector>) -> O
     num_records.checked_sub(vector.map_or(0, |vector| vector.cardinality))
 }
 
-impl Add {
-    pub fn live_rows(&self) -> Option<u64> {
-        live_rows(self.stats.as_deref(), self.deletion_vector.as_ref())
-    }
-}
-
-/// From a column's entry in `minValues`.
+/// A safe lower bound, from a column's entry in `minValues`.
 pub fn lower_bound(json: &Value, data_type: &DeltaType) -> Option<Literal> {
     bound(json, data_type, -1).map(calendar::loosen_minimum)
 }
 
-/// From a column's entry in `maxValues`.
+/// A safe upper bound, from a column's entry in `maxValues`.
 pub fn upper_bound(json: &Value, data_type: &DeltaType) -> Option<Literal> {
     bound(json, data_type, 1).map(calendar::loosen_maximum)
 }
 
+/// `outwards` is -1 for a lower bound and 1 for an upper one.
 fn bound(json: &Value, data_type: &DeltaType, outwards: i8) -> Option<Literal> {
     Some(match data_type {
         DeltaType::Boolean => Literal::Bool(json.as_bool()?),
@@ -67,12 +63,14 @@ fn bound(json: &Value, data_type: &DeltaType, outwards: i8) -> Option<Literal> {
     })
 }
 
-/// Files hold a `CHAR` with or without its padding. This is above every padded value whose stored text is at most `max`.
+/// An upper bound for the padded values of a `CHAR` column whose stored text is at most `max`. A file may hold such a
+/// value with or without its padding.
 pub fn above_padded(max: &str) -> Literal {
     above_prefix(max.split(|character| character <= ' ').next().unwrap_or_default())
 }
 
-/// A logged maximum may be a prefix, perhaps ending in a character that its writer took for the greatest.
+/// A text above every text that begins with `max`. A writer may cut a long maximum to a prefix, and may end it with a
+/// character that it wrongly takes for the greatest.
 fn above_prefix(max: &str) -> Literal {
     Literal::Text(format!("{}{1}{1}", max.trim_end_matches(['\u{7f}', '\u{fffd}']), char::MAX))
 }

@@ -103,7 +103,8 @@ mod tests {
 
     #[test]
     fn partition_values_are_exact_or_refused() {
-        let (decimal, time) = (DataType::Decimal128(10, 8), DataType::Timestamp(TimeUnit::Microsecond, None));
+        let decimal = DataType::Decimal128(10, 8);
+        let time = DataType::Timestamp(TimeUnit::Microsecond, None);
         let read = |text, data_type: &DataType| parse(Some(text), data_type).and_then(|array| literal(&array));
         assert_eq!(read("1E-8", &decimal), Some(Literal::Decimal(1)));
         assert_eq!(read("-0.50", &decimal), Some(Literal::Decimal(-50_000_000)));

@@ -35,8 +35,8 @@ impl WriterZone {
         self.0.is_none()
     }
 
-    /// The time in UTC at which clocks here showed `local`. As in Spark, a time that came twice is the earlier, and one
-    /// that the clocks skipped has the offset from before they did.
+    /// The time in UTC at which clocks in this zone showed `local`. As in Spark, a time that came twice is taken as the
+    /// earlier one. A time that the clocks skipped gets the offset from before the change.
     pub(crate) fn to_utc(self, local: NaiveDateTime) -> Option<NaiveDateTime> {
         let Some(zone) = self.0 else { return Some(local) };
         let offset = match zone.offset_from_local_datetime(&local).earliest() {

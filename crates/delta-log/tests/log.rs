@@ -1,4 +1,4 @@
-//! Logs in states that finished, tidy tables do not show.
+//! Reads logs that are written by hand, in states that a finished and tidy table does not show.
 
 use std::{
     fs::{self, File},
@@ -14,9 +14,9 @@ use futures::StreamExt;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-struct Table(TempDir);
+struct HandWrittenLog(TempDir);
 
-impl Table {
+impl HandWrittenLog {
     fn new() -> Self {
         let table = Self(TempDir::new().unwrap());
         fs::create_dir(table.file("")).unwrap();
@@ -59,8 +59,8 @@ fn paths(snapshot: &Snapshot) -> Vec<&str> {
     snapshot.files().map(|add| add.path.as_str()).collect()
 }
 
-fn three_versions() -> Table {
-    let table = Table::new();
+fn three_versions() -> HandWrittenLog {
+    let table = HandWrittenLog::new();
     table.write(0, "json", &[protocol(), metadata("first"), add("a%20b"), add("c=d")]);
     table.write(1, "json", &[json!({"txn": {"appId": "app", "version": 7}}), json!({"novelty": 1}), add("e")]);
     table.write(2, "json", &[json!({"remove": {"path": "c%3Dd"}})]);

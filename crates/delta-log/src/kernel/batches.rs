@@ -1,4 +1,4 @@
-//! The actions that the kernel is asked to read, and their way from its Arrow batches into our types.
+//! The schemas with which the kernel is asked to read actions, and the conversion of its Arrow batches to our types.
 //!
 //! Every field is optional here, because writers leave out some that the protocol requires.
 
@@ -84,7 +84,7 @@ fn group(name: &str, fields: impl IntoIterator<Item = StructField>) -> StructFie
     StructField::nullable(name, StructType::new_unchecked(fields))
 }
 
-/// The actions of these kinds. They go through JSON, so that our types are defined once.
+/// The batch's actions of these kinds. They are converted through JSON, so that one parser serves for all our types.
 pub(super) fn actions(batch: &RecordBatch, kinds: &[&str]) -> DeltaResult<Actions> {
     let columns: Vec<_> = kinds.iter().filter_map(|kind| batch.schema_ref().index_of(kind).ok()).collect();
     let batch = batch.project(&columns)?;
@@ -98,12 +98,13 @@ pub(super) fn actions(batch: &RecordBatch, kinds: &[&str]) -> DeltaResult<Action
     Actions::parse(&writer.into_inner()).map_err(Error::generic)
 }
 
-/// Each add, and its row. JSON would be slow for so many, and would lose the keys of null partition values.
+/// Each `add`, with the index of its row. These do not go through JSON, which would be slow for so many and would lose
+/// the keys of null partition values.
 pub(crate) fn adds(batch: &RecordBatch) -> DeltaResult<Vec<(usize, Add)>> {
     let Some(adds) = batch.column_by_name("add").map(AsArray::as_struct) else { return Ok(Vec::new()) };
     let typed_statistics = adds.column_by_name("stats_parsed").map(|typed| to_json(typed)).transpose()?;
     let add = |row| {
-        let add = Row(adds, row);
+        let add = StructRow { array: adds, row };
         let statistics = add.cell("stats").or(typed_statistics.as_ref().filter(|json| json.is_valid(row)));
         Some(Add {
             path: add.text("path")?,
@@ -113,7 +114,7 @@ pub(crate) fn adds(batch: &RecordBatch) -> DeltaResult<Vec<(usize, Add)>> {
             data_change: add.cell("dataChange").is_none_or(|flags| flags.as_boolean().value(row)),
             stats: statistics.map(|json| json.as_string::<i32>().value(row).to_owned()),
             deletion_vector: match add.cell("deletionVector") {
-                Some(vectors) => Some(Row(vectors.as_struct(), row).vector()?),
+                Some(vectors) => Some(StructRow { array: vectors.as_struct(), row }.vector()?),
                 None => None,
             },
         })
@@ -124,30 +125,34 @@ pub(crate) fn adds(batch: &RecordBatch) -> DeltaResult<Vec<(usize, Add)>> {
 }
 
 /// One row of a struct, whose fields the kernel has given the types that were asked for.
-struct Row<'a>(&'a StructArray, usize);
+struct StructRow<'a> {
+    array: &'a StructArray,
+    row: usize,
+}
 
-impl Row<'_> {
+impl StructRow<'_> {
     /// The field's array, unless it is null in this row.
     fn cell(&self, name: &str) -> Option<&ArrayRef> {
-        self.0.column_by_name(name).filter(|column| column.is_valid(self.1))
+        self.array.column_by_name(name).filter(|column| column.is_valid(self.row))
     }
 
     fn text(&self, name: &str) -> Option<String> {
-        Some(self.cell(name)?.as_string_opt::<i32>()?.value(self.1).to_owned())
+        Some(self.cell(name)?.as_string_opt::<i32>()?.value(self.row).to_owned())
     }
 
     fn long(&self, name: &str) -> Option<i64> {
-        Some(self.cell(name)?.as_primitive_opt::<Int64Type>()?.value(self.1))
+        Some(self.cell(name)?.as_primitive_opt::<Int64Type>()?.value(self.row))
     }
 
     fn count(&self, name: &str) -> Option<u32> {
-        self.cell(name)?.as_primitive_opt::<Int32Type>()?.value(self.1).try_into().ok()
+        self.cell(name)?.as_primitive_opt::<Int32Type>()?.value(self.row).try_into().ok()
     }
 
     fn map(&self, name: &str) -> Option<PartitionValues> {
         let maps = self.cell(name)?.as_map_opt()?;
-        let (keys, values) = (maps.keys().as_string_opt::<i32>()?, maps.values().as_string_opt::<i32>()?);
-        let entries = maps.value_offsets()[self.1] as usize..maps.value_offsets()[self.1 + 1] as usize;
+        let keys = maps.keys().as_string_opt::<i32>()?;
+        let values = maps.values().as_string_opt::<i32>()?;
+        let entries = maps.value_offsets()[self.row] as usize..maps.value_offsets()[self.row + 1] as usize;
         Some(entries.map(|at| (keys.value(at).into(), values.is_valid(at).then(|| values.value(at).into()))).collect())
     }
 

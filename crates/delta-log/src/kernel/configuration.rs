@@ -1,7 +1,9 @@
-//! Describes a table to the kernel, with only what it needs to know.
+//! Describes a table to the kernel, with only what the kernel needs to know.
 //!
-//! The kernel refuses a table with a type or a feature that it does not know, and ignores a property that it cannot
-//! parse. We read such tables. The description is never written to the log.
+//! The table's real protocol and metadata are not passed on. The kernel refuses a type or a feature that it does not
+//! know, and ignores a property that it cannot parse, but we must read such tables.
+//!
+//! Invariant: the description is never written to the log.
 
 use std::collections::BTreeMap;
 
@@ -17,7 +19,7 @@ const INDEXED_COLUMNS: &str = "delta.dataSkippingNumIndexedCols";
 
 pub(crate) type Properties = BTreeMap<String, String>;
 
-/// Whether checkpoints may hold statistics in no other form than a struct.
+/// Whether the table's checkpoints may lack statistics as JSON, and have them only as a struct.
 pub(crate) fn omits_json_statistics(metadata: &Metadata) -> bool {
     metadata.property(STATISTICS_AS_JSON).is_some() && !metadata.is_enabled(STATISTICS_AS_JSON)
 }

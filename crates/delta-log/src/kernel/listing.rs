@@ -1,7 +1,7 @@
-//! The kernel's listing of a log, and the segments of it that rebuild a version.
+//! Lists a log's commits and checkpoints, and chooses the *segment* that rebuilds a version.
 //!
-//! A segment is a checkpoint, if there is one, and every commit after it. The kernel's own choice of one fails on a
-//! stale `_last_checkpoint` and on a checkpoint that is half written, so the choice is made here.
+//! A segment is a checkpoint, if there is one, and every commit after it. The kernel lists the files, but we choose the
+//! segment. The kernel's own choice fails on a stale `_last_checkpoint` and on a checkpoint that is half written.
 
 use std::collections::BTreeMap;
 
@@ -17,24 +17,24 @@ use deltatap_core::Result;
 use deltatap_storage::Location;
 use serde::Deserialize;
 
-use super::{Commits, damaged, log_url, run};
+use super::{CommitForm, damaged, log_url, run};
 use crate::files;
 
 /// The files of one checkpoint.
-pub(crate) type Parts = Vec<ParsedLogPath>;
+pub(crate) type CheckpointParts = Vec<ParsedLogPath>;
 
-pub(crate) struct Listing {
+pub(crate) struct LogListing {
     /// Earlier versions were not listed.
     pub(crate) first: u64,
     commits: BTreeMap<u64, ParsedLogPath>,
-    /// Those with all their parts, oldest first.
-    pub(crate) checkpoints: Vec<Parts>,
+    /// The checkpoints that have all their parts, oldest first.
+    pub(crate) checkpoints: Vec<CheckpointParts>,
 }
 
-impl Listing {
+impl LogListing {
     /// Lists version `first` and later ones.
     pub(crate) async fn read(folder: &Location, first: u64) -> Result<Self> {
-        let listing = run(folder, Commits::AsWritten, move |engine| Self::list(engine, first)).await?;
+        let listing = run(folder, CommitForm::AsWritten, move |engine| Self::list(engine, first)).await?;
         listing.map_err(|cause| damaged(folder, cause))
     }
 
@@ -58,7 +58,7 @@ impl Listing {
 
     fn list(engine: &dyn Engine, first: u64) -> DeltaResult<Self> {
         let mut commits = BTreeMap::new();
-        let mut parts = BTreeMap::<u64, Parts>::new();
+        let mut parts = BTreeMap::<u64, CheckpointParts>::new();
         for file in list_delta_log_from_storage(&*engine.storage_handler(), &log_url(), first, u64::MAX, None)? {
             let file = file?;
             if file.is_commit() {
@@ -86,26 +86,30 @@ impl Listing {
     }
 
     /// The newest checkpoint at or before `version`.
-    pub(crate) fn checkpoint_for(&self, version: u64) -> Option<&Parts> {
+    pub(crate) fn checkpoint_for(&self, version: u64) -> Option<&CheckpointParts> {
         self.checkpoints.iter().rfind(|parts| parts[0].version <= version)
     }
 
     /// The commits that lead from `checkpoint` to `version`, or the first version that is missing.
-    pub(crate) fn commits_after(&self, checkpoint: Option<&Parts>, version: u64) -> Result<Vec<ParsedLogPath>, u64> {
+    pub(crate) fn commits_after(
+        &self,
+        checkpoint: Option<&CheckpointParts>,
+        version: u64,
+    ) -> Result<Vec<ParsedLogPath>, u64> {
         let first = checkpoint.map_or(0, |parts| parts[0].version + 1);
         (first..=version).map(|version| self.commit(version).cloned().ok_or(version)).collect()
     }
 }
 
-fn has_every_part(parts: &Parts) -> bool {
+fn has_every_part(parts: &CheckpointParts) -> bool {
     match parts[0].file_type {
         LogPathFileType::MultiPartCheckpoint { num_parts, .. } => parts.len() == num_parts as usize,
         _ => true,
     }
 }
 
-/// Either half may be empty.
-pub(crate) fn segment(checkpoint: Parts, commits: Vec<ParsedLogPath>) -> DeltaResult<LogSegment> {
+/// A segment for the kernel. Either `checkpoint` or `commits` may be empty.
+pub(crate) fn segment(checkpoint: CheckpointParts, commits: Vec<ParsedLogPath>) -> DeltaResult<LogSegment> {
     let files = LogSegmentFiles {
         max_published_version: commits.last().map(|commit| commit.version),
         latest_commit_file: commits.last().cloned(),

@@ -21,14 +21,15 @@ use deltatap_storage::Location;
 use tokio::{runtime::Runtime, sync::Semaphore};
 use url::Url;
 
-pub(crate) use self::batches::adds;
-use self::{parquet::CheckpointReader, store::LogFolder};
+pub(crate) use self::{batches::adds, store::CommitForm};
+use self::{parquet::CheckpointReader, store::KernelStore};
 
-/// The kernel blocks a thread while it waits for the store, and the local store needs such a thread too. Without a
-/// limit, thousands of tables could take them all and wait for ever.
+/// Limits how many kernel calls run at once. Each blocks a thread while it waits for the store, and the local store
+/// needs a thread from the same pool. Without a limit, thousands of tables could take them all and wait for ever.
 static CALLS: Semaphore = Semaphore::const_new(64);
 
-/// Where the kernel's own tasks run. It panics if their runtime ends first, as ours does when the process is stopped.
+/// The kernel's tasks get a runtime of their own, which never ends. The kernel panics if its runtime ends before it
+/// does, as ours would when the process is stopped.
 static RUNTIME: LazyLock<std::io::Result<Runtime>> =
     LazyLock::new(|| tokio::runtime::Builder::new_multi_thread().worker_threads(1).thread_name("delta-kernel").build());
 
@@ -39,29 +40,21 @@ fn log_url() -> Url {
     TABLE_URL.join("_delta_log/").expect("it is a relative URL")
 }
 
-/// How the kernel will read the commits.
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub(crate) enum Commits {
-    /// With a schema of ours, in which any field may be missing.
-    AsWritten,
-    /// With its own schema, so fields that a writer left out must first be filled in.
-    Completed,
-}
-
 /// deltalake's engine, with our reader of Parquet checkpoints.
 struct LogEngine {
     library: Arc<dyn Engine>,
     checkpoints: Arc<CheckpointReader>,
 }
 
-/// Runs `work` on a blocking thread. The outer error is the store's, and the inner one is whatever `work` met.
+/// Runs `work` on a blocking thread. The outer error is a failure of the store. The inner one is any other error of
+/// `work`, which usually means that the log is damaged.
 pub(crate) async fn run<T: Send + 'static, E: Send + 'static>(
     folder: &Location,
-    commits: Commits,
+    form: CommitForm,
     work: impl FnOnce(&dyn Engine) -> Result<T, E> + Send + 'static,
 ) -> Result<Result<T, E>> {
     let permit = CALLS.acquire().await.expect("the semaphore is never closed");
-    let store = LogFolder::new(folder.clone(), commits);
+    let store = KernelStore::new(folder.clone(), form);
     blocking(move || {
         let _permit = permit;
         let outcome = work(&LogEngine::new(&store)?);
@@ -73,7 +66,7 @@ pub(crate) async fn run<T: Send + 'static, E: Send + 'static>(
     .await
 }
 
-/// The kernel's complaint about a file of the log.
+/// Turns the kernel's error about a file of the log into ours.
 pub(crate) fn damaged(what: impl std::fmt::Display, mut cause: delta_kernel::Error) -> Error {
     while let delta_kernel::Error::Backtraced { source, .. } = cause {
         cause = *source;
@@ -82,7 +75,7 @@ pub(crate) fn damaged(what: impl std::fmt::Display, mut cause: delta_kernel::Err
 }
 
 impl LogEngine {
-    fn new(store: &LogFolder) -> Result<Self> {
+    fn new(store: &KernelStore) -> Result<Self> {
         let runtime = RUNTIME.as_ref().map_err(|cause| Error::failed(format!("cannot start a thread: {cause}")))?;
         let _entered = runtime.enter();
         let adapter = Arc::new(store.clone());

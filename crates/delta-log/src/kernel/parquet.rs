@@ -19,13 +19,13 @@ use object_store_013::path::Path;
 use parquet::arrow::{ParquetRecordBatchStreamBuilder, ProjectionMask};
 use url::Url;
 
-use super::store::LogFolder;
+use super::store::KernelStore;
 use crate::{ParquetFile, arrow_footer};
 
 const BATCH_ROWS: usize = 4096;
 
 #[derive(Clone)]
-pub(super) struct CheckpointReader(pub(super) LogFolder);
+pub(super) struct CheckpointReader(pub(super) KernelStore);
 
 impl CheckpointReader {
     fn locate(&self, file: &FileMeta) -> DeltaResult<deltatap_storage::Location> {
@@ -33,18 +33,21 @@ impl CheckpointReader {
     }
 
     fn open(&self, file: &FileMeta) -> DeltaResult<ParquetRecordBatchStreamBuilder<ParquetFile>> {
-        let (location, size) = (self.locate(file)?, file.size);
+        let location = self.locate(file)?;
+        let size = file.size;
         Ok(block_on(self.0.request(async move { ParquetFile::open(&location, size).await }))?)
     }
 
-    fn read(&self, file: &FileMeta, wanted: SchemaRef) -> DeltaResult<FileDataReadResultIterator> {
+    fn read(&self, file: &FileMeta, schema: SchemaRef) -> DeltaResult<FileDataReadResultIterator> {
         let builder = self.open(file)?;
-        let (order, mask) = parquet_read_plan(&wanted, &arrow_footer(builder.metadata().clone())?)?;
+        let (order, mask) = parquet_read_plan(&schema, &arrow_footer(builder.metadata().clone())?)?;
         let builder = builder.with_projection(mask.unwrap_or_else(ProjectionMask::all));
         let mut groups = Some(builder.with_batch_size(BATCH_ROWS).build()?);
-        let (store, location) = (self.0.clone(), self.locate(file)?);
+        let store = self.0.clone();
+        let location = self.locate(file)?;
         let next_group = move || {
-            let (mut rest, location) = (groups.take()?, location.clone());
+            let mut rest = groups.take()?;
+            let location = location.clone();
             let fetched = block_on(store.request(async move {
                 let group = rest.next_row_group().await.map_err(|cause| ParquetFile::unreadable(&location, cause))?;
                 Ok(group.map(|group| (group, rest)))
@@ -56,7 +59,7 @@ impl CheckpointReader {
         };
         let batches = flatten(std::iter::from_fn(next_group).map(|group| Ok(group?.map(|batch| Ok(batch?)))));
         Ok(Box::new(batches.map(move |batch| {
-            Ok(Box::new(fixup_parquet_read(batch?, &order, None, None, Some(&wanted))?) as Box<dyn EngineData>)
+            Ok(Box::new(fixup_parquet_read(batch?, &order, None, None, Some(&schema))?) as Box<dyn EngineData>)
         })))
     }
 }
@@ -75,11 +78,12 @@ impl ParquetHandler for CheckpointReader {
     fn read_parquet_files(
         &self,
         files: &[FileMeta],
-        wanted: SchemaRef,
+        schema: SchemaRef,
         _hint: Option<PredicateRef>,
     ) -> DeltaResult<FileDataReadResultIterator> {
-        let (reader, files) = (self.clone(), files.to_owned());
-        Ok(Box::new(flatten(files.into_iter().map(move |file| reader.read(&file, wanted.clone())))))
+        let reader = self.clone();
+        let files = files.to_owned();
+        Ok(Box::new(flatten(files.into_iter().map(move |file| reader.read(&file, schema.clone())))))
     }
 
     fn read_parquet_footer(&self, file: &FileMeta) -> DeltaResult<ParquetFooter> {

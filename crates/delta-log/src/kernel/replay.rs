@@ -1,7 +1,7 @@
-//! Has the kernel replay a segment of the log, newest action first, and keeps the actions that still count.
+//! Replays a segment of the log, newest action first, and keeps the actions that still count.
 //!
-//! The kernel can pick those itself, but it tells files apart by the spelling of their paths, and so keeps a file
-//! that was removed under another spelling. That one decision is made here, by [`FileKey`].
+//! The kernel reads the actions, but we decide which files are live, by [`FileKey`]. The kernel would tell files apart
+//! by the spelling of their paths, and so keep a file that was removed under another spelling.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -22,21 +22,22 @@ use deltatap_storage::Location;
 use super::{
     batches::{self, actions, adds, schema},
     configuration::{self, omits_json_statistics},
-    listing::{Parts, segment},
+    listing::{CheckpointParts, segment},
 };
 use crate::{Add, FileAction, Header, Metadata, Protocol, Txn, identity::FileKey};
 
 /// Says which commit a batch is from.
 const COMMIT_COLUMN: &str = "_commit";
 
+/// How much of a table's state a replay collects.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Wanted {
+pub(crate) enum ReplayScope {
     /// The protocol and the metadata.
     Header,
     Everything,
 }
 
-/// The half of a segment that could not be read.
+/// The part of a segment that could not be read.
 pub(crate) enum Unreadable {
     Commits(Error),
     Checkpoint(Error),
@@ -44,7 +45,7 @@ pub(crate) enum Unreadable {
 
 pub(crate) struct Replay {
     root: Location,
-    wanted: Wanted,
+    scope: ReplayScope,
     pub(crate) protocol: Option<Arc<Protocol>>,
     pub(crate) metadata: Option<Arc<Metadata>>,
     pub(crate) files: BTreeMap<FileKey, Add>,
@@ -57,13 +58,13 @@ impl Replay {
     pub(crate) fn run(
         engine: &dyn Engine,
         root: Location,
-        wanted: Wanted,
-        checkpoint: Option<Parts>,
+        scope: ReplayScope,
+        checkpoint: Option<CheckpointParts>,
         commits: Vec<ParsedLogPath>,
     ) -> Result<Self, Unreadable> {
         let mut replay = Self {
             root,
-            wanted,
+            scope,
             protocol: None,
             metadata: None,
             files: BTreeMap::new(),
@@ -85,14 +86,15 @@ impl Replay {
 
     fn read_commits(&mut self, engine: &dyn Engine, commits: Vec<ParsedLogPath>) -> DeltaResult<()> {
         let mut fields = batches::header_fields();
-        if self.wanted == Wanted::Everything {
+        if self.scope == ReplayScope::Everything {
             fields.extend([batches::txn_field(), batches::add_field(), batches::remove_field()]);
         }
         fields.push(StructField::create_metadata_column(COMMIT_COLUMN, MetadataColumnSpec::FilePath));
         let mut commit = String::new();
-        // A commit's actions have no order, and an add outlives a remove beside it. So removes wait for its end.
+        // A commit's actions have no order, and its add wins over its remove of the same file. So a commit's removes
+        // take effect only once all its batches have been read.
         let mut removes = Vec::new();
-        for batch in read(&segment(Parts::new(), commits)?, engine, schema(fields), None)? {
+        for batch in read(&segment(CheckpointParts::new(), commits)?, engine, schema(fields), None)? {
             let batch = batch?;
             let from = array_value_to_string(batch.column(batch.num_columns() - 1), 0)?;
             if from != commit {
@@ -100,7 +102,7 @@ impl Replay {
                 commit = from;
             }
             removes.extend(self.absorb(&batch)?);
-            if self.wanted == Wanted::Header && self.has_header() {
+            if self.scope == ReplayScope::Header && self.has_header() {
                 break;
             }
         }
@@ -108,7 +110,7 @@ impl Replay {
         Ok(())
     }
 
-    fn read_checkpoint(&mut self, engine: &dyn Engine, parts: Parts) -> DeltaResult<()> {
+    fn read_checkpoint(&mut self, engine: &dyn Engine, parts: CheckpointParts) -> DeltaResult<()> {
         let segment = segment(parts, Vec::new())?;
         if !self.has_header() {
             for batch in read(&segment, engine, schema(batches::header_fields()), None)? {
@@ -121,7 +123,7 @@ impl Replay {
         let (Some(protocol), Some(metadata)) = (self.protocol.clone(), self.metadata.clone()) else {
             return Err(Error::MissingMetadataAndProtocol);
         };
-        if self.wanted == Wanted::Everything {
+        if self.scope == ReplayScope::Everything {
             let statistics = typed_statistics(&Header::new(Version(segment.end_version), protocol, metadata));
             for batch in read(&segment, engine, schema([batches::txn_field(), batches::add_field()]), statistics)? {
                 self.absorb(&batch?)?;
@@ -130,7 +132,7 @@ impl Replay {
         Ok(())
     }
 
-    /// Takes in a batch that is older than all before it, and gives the files that it removes.
+    /// Takes in a batch that is older than all before it. Returns the files that the batch removes.
     fn absorb(&mut self, batch: &RecordBatch) -> DeltaResult<Vec<FileKey>> {
         for (_, add) in adds(batch)? {
             let key = FileKey::new(&self.root, &add.path, &add.deletion_vector);
@@ -162,16 +164,16 @@ fn typed_statistics(header: &Header) -> Option<SchemaRef> {
     Some(table.ok()?.build_expected_stats_schemas(None, None).ok()?.physical)
 }
 
-/// Reads a checkpoint to its end, to prove that it is whole, and gives the paths of its sidecars.
-pub(crate) fn read_sidecars(engine: &dyn Engine, parts: Parts) -> DeltaResult<Vec<String>> {
+/// Reads a checkpoint to its end, to prove that it is whole. Returns the paths of its sidecars.
+pub(crate) fn read_sidecars(engine: &dyn Engine, parts: CheckpointParts) -> DeltaResult<Vec<String>> {
     let segment = segment(parts, Vec::new())?;
     let mut has_metadata = false;
     let mut sidecars = Vec::new();
     let fields = batches::header_fields().into_iter().chain([batches::sidecar_field()]);
     for batch in read(&segment, engine, schema(fields), None)? {
-        let found = actions(&batch?, &["metaData", "sidecar"])?;
-        has_metadata |= found.metadata.is_some();
-        sidecars.extend(found.sidecars);
+        let parsed = actions(&batch?, &["metaData", "sidecar"])?;
+        has_metadata |= parsed.metadata.is_some();
+        sidecars.extend(parsed.sidecars);
     }
     if !has_metadata {
         return Err(Error::MissingMetadata);

@@ -1,6 +1,6 @@
-//! Shows one `_delta_log` folder of our store to the kernel, which is built on an older version of object_store.
+//! Presents one `_delta_log` folder of our store to the kernel, which is built on an older version of object_store.
 //!
-//! The kernel only reads through it. Our own code makes every write.
+//! Invariant: the kernel only reads through it. Our own code makes every write.
 
 use std::{
     fmt,
@@ -16,43 +16,54 @@ use object_store_013::{self as older, path::Path};
 use tokio::{runtime::Handle, sync::Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Commits, strict};
+use super::strict;
 use crate::files;
 
 /// The kernel would ask for a thousand files at once.
 const REQUESTS_IN_FLIGHT: usize = 32;
 const FOLDER: &str = "_delta_log/";
 
+/// How the kernel will read the commits.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum CommitForm {
+    /// With a schema of ours, in which any field may be missing.
+    AsWritten,
+    /// With its own schema, so fields that a writer left out must first be filled in.
+    Completed,
+}
+
 #[derive(Debug, Clone)]
-pub(super) struct LogFolder(Arc<Shared>);
+pub(super) struct KernelStore(Arc<StoreState>);
 
 #[derive(Debug)]
-struct Shared {
+struct StoreState {
     folder: Location,
-    commits: Commits,
+    form: CommitForm,
     /// The caller's runtime, which the store's connections belong to.
     runtime: Handle,
     requests: Semaphore,
-    /// The first failure of the store. The kernel passes on only its text.
+    /// The first failure of the store. It is kept here because the kernel passes on only its text, and not its kind.
     failure: Mutex<Option<Error>>,
 }
 
-impl LogFolder {
-    pub(super) fn new(folder: Location, commits: Commits) -> Self {
+impl KernelStore {
+    pub(super) fn new(folder: Location, form: CommitForm) -> Self {
         let requests = Semaphore::new(REQUESTS_IN_FLIGHT);
-        Self(Arc::new(Shared { folder, commits, runtime: Handle::current(), requests, failure: Mutex::default() }))
+        Self(Arc::new(StoreState { folder, form, runtime: Handle::current(), requests, failure: Mutex::default() }))
     }
 
     pub(super) fn take_failure(&self) -> Option<Error> {
         self.0.failure.lock().expect("no panic holds the lock").take()
     }
 
-    /// A checkpoint may name its sidecar by a whole URL, but the protocol keeps it in the table's own log.
+    /// The real location of a path that the kernel asks for. A checkpoint may name its sidecar by a whole URL, but the
+    /// protocol keeps sidecars in the table's own log, so only the part after `_delta_log/` counts.
     pub(super) fn locate(&self, path: &str) -> Result<Location> {
         self.0.folder.join(path.rsplit_once(FOLDER).map_or(path, |(_, within)| within))
     }
 
-    /// Reads from a file. One that is missing or cannot be decoded is a fault of the log, which may be got around.
+    /// Runs a read of one file. A file that is missing or cannot be decoded is a fault of the log, and the caller may
+    /// get around it with another checkpoint. Any other error is reported as a failure of the store.
     pub(super) async fn request<T: Send + 'static>(
         &self,
         request: impl Future<Output = Result<T>> + Send + 'static,
@@ -67,9 +78,9 @@ impl LogFolder {
         &self,
         request: impl Future<Output = Result<T>> + Send + 'static,
     ) -> Result<T> {
-        let shared = self.0.clone();
+        let state = self.0.clone();
         let task = AbortOnDropHandle::new(self.0.runtime.spawn(async move {
-            let _permit = shared.requests.acquire().await;
+            let _permit = state.requests.acquire().await;
             request.await
         }));
         task.await.map_err(ended_early)?
@@ -86,14 +97,14 @@ fn older_error(error: &Error) -> older::Error {
     older::Error::Generic { store: "deltatap", source: error.to_string().into() }
 }
 
-async fn read_json(file: Location, commits: Commits) -> Result<(object_store::ObjectMeta, Bytes)> {
+async fn read_json(file: Location, form: CommitForm) -> Result<(object_store::ObjectMeta, Bytes)> {
     let (meta, json) = files::get(&file).await?.ok_or_else(|| Error::failed(format!("{file} does not exist")))?;
     // The kernel would take an empty commit for one that changed nothing, though it may still be being copied.
     if json.is_empty() {
         return Err(Error::failed(format!("{file} is empty")));
     }
     let json = json.slice_ref(json.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&json));
-    Ok((meta, if commits == Commits::Completed { strict::complete(&json)? } else { json }))
+    Ok((meta, if form == CommitForm::Completed { strict::complete(&json)? } else { json }))
 }
 
 fn older_meta(file: object_store::ObjectMeta) -> older::ObjectMeta {
@@ -106,13 +117,13 @@ fn unsupported<T>() -> older::Result<T> {
 }
 
 #[async_trait]
-impl older::ObjectStore for LogFolder {
+impl older::ObjectStore for KernelStore {
     async fn get_opts(&self, path: &Path, options: older::GetOptions) -> older::Result<older::GetResult> {
         if options.range.is_some() {
             return unsupported();
         }
         let file = self.locate(path.as_ref()).map_err(|error| self.report(error))?;
-        let (meta, json) = self.request(read_json(file, self.0.commits)).await?;
+        let (meta, json) = self.request(read_json(file, self.0.form)).await?;
         Ok(older::GetResult {
             range: 0..json.len() as u64,
             payload: older::GetResultPayload::Stream(stream::iter([Ok(json)]).boxed()),
@@ -159,7 +170,7 @@ impl older::ObjectStore for LogFolder {
     }
 }
 
-impl fmt::Display for LogFolder {
+impl fmt::Display for KernelStore {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.folder.fmt(f)
     }

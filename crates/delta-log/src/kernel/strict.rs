@@ -11,7 +11,7 @@ pub(super) fn complete(json: &[u8]) -> Result<Bytes> {
     let actions = serde_json::Deserializer::from_slice(json).into_iter::<Map<String, Value>>();
     let mut actions: Vec<_> =
         actions.collect::<Result<_, _>>().map_err(|cause| Error::failed("a commit is damaged").caused_by(cause))?;
-    // An add outlives a remove of the same file in the same commit, and the kernel keeps whichever comes first.
+    // Within a commit, an add must win over a remove of the same file. The kernel keeps whichever comes first.
     actions.sort_by_key(|action| action.contains_key("remove"));
     let mut completed = Vec::with_capacity(json.len());
     for mut action in actions {

@@ -1,6 +1,7 @@
-use deltatap_core::{Error, Result};
+//! The `protocol` action, which says what a table demands of its readers and writers.
 
-use crate::Protocol;
+use deltatap_core::{Error, Result};
+use serde::{Deserialize, Serialize};
 
 /// The reader features that deltatap understands.
 pub const READER_FEATURES: &[&str] = &[
@@ -19,8 +20,20 @@ pub const READER_FEATURES: &[&str] = &[
 
 const NEWEST_READER_VERSION: u32 = 3;
 
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Protocol {
+    pub min_reader_version: u32,
+    #[serde(default)]
+    pub min_writer_version: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reader_features: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub writer_features: Option<Vec<String>>,
+}
+
 impl Protocol {
-    /// Refuses a table whose rows we might get wrong.
+    /// Fails if the table needs a reader feature or version that we lack, since we might then read wrong rows.
     pub fn check_readable(&self) -> Result<()> {
         let known = |feature: &&String| READER_FEATURES.iter().any(|known| known.eq_ignore_ascii_case(feature));
         let needed = match self.reader_features.iter().flatten().find(|feature| !known(feature)) {
