@@ -1,4 +1,6 @@
-//! The types that data files hold, and exact conversion to them.
+//! The *stored types*, which are the Arrow types that our data files hold, and conversion to them.
+//!
+//! Invariant: a conversion keeps every value exactly, or fails.
 
 use std::sync::Arc;
 
@@ -10,8 +12,9 @@ use arrow::{
 use deltatap_core::{Error, Result, change::UTC, find_field, nested::field_values, strict_cast};
 use deltatap_variant::{StoredVariants, is_variant};
 
-/// The schema with one type for each kind of value, all of which Spark reads. Every column is nullable. A variant
-/// becomes an ordinary struct of its two buffers.
+/// The schema in stored types. There is one for each kind of value, and Spark reads them all: `LargeUtf8` becomes
+/// `Utf8`, for example, and `UInt32` becomes `Int64`. Every column is nullable. A variant becomes an ordinary struct of
+/// its two buffers.
 pub fn stored_schema(schema: &Schema) -> Result<SchemaRef> {
     stored_columns(schema, Variants::AsStructs)
 }
@@ -72,7 +75,7 @@ fn stored_type(data_type: &DataType, variants: Variants) -> Option<DataType> {
     })
 }
 
-/// The same values under `schema`. Fields are matched by name at every depth, and one that the rows lack is null.
+/// Converts the rows to `schema`. Fields are matched by name at every depth, and a field that the rows lack is null.
 pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     if batch.schema_ref() == schema {
         return Ok(batch.clone());
@@ -87,10 +90,10 @@ pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new(schema.clone(), schema.fields().iter().map(column).collect::<Result<_>>()?)?)
 }
 
-fn child(fields: &Fields, columns: &[ArrayRef], wanted: &Field, rows: usize) -> Result<ArrayRef, ArrowError> {
-    match find_field(fields, wanted.name()) {
-        Some(index) => convert(&columns[index], wanted.data_type()),
-        None => Ok(new_null_array(wanted.data_type(), rows)),
+fn child(fields: &Fields, columns: &[ArrayRef], field: &Field, rows: usize) -> Result<ArrayRef, ArrowError> {
+    match find_field(fields, field.name()) {
+        Some(index) => convert(&columns[index], field.data_type()),
+        None => Ok(new_null_array(field.data_type(), rows)),
     }
 }
 
@@ -130,7 +133,7 @@ fn convert(array: &ArrayRef, to: &DataType) -> Result<ArrayRef, ArrowError> {
 /// About how many bytes the rows take. A slice counts only its own part of a buffer.
 pub fn memory_size(batch: &RecordBatch) -> usize {
     let size = |column: &ArrayRef| column.to_data().get_slice_memory_size().unwrap_or(column.get_array_memory_size());
-    // Thousands of one-row batches are mostly bookkeeping.
+    // Each array's own bookkeeping. In thousands of one-row batches, it is most of the memory.
     const OVERHEAD: usize = 256;
     batch.columns().iter().map(|column| size(column) + OVERHEAD).sum()
 }

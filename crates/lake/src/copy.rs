@@ -1,7 +1,9 @@
-//! Moves source files without decoding them.
+//! Copies the source's Parquet files into the target without decoding them.
 //!
-//! The pages are copied as they are, under a new footer with our own schema and none of the writer's metadata. So an
-//! embedded Arrow or Spark schema, field ids and the names of list elements do not come along.
+//! The pages are copied as they are, under a new footer. That footer has our own schema and none of the writer's
+//! metadata. So an embedded Arrow or Spark schema, field ids and the names of list elements are left behind.
+//!
+//! Invariant: every file is examined before any is written. If one cannot be copied, none is.
 
 use std::{mem::discriminant, sync::Arc};
 
@@ -27,20 +29,21 @@ use parquet::{
     schema::types::{ColumnDescPtr, SchemaDescriptor, Type},
 };
 
-use crate::{DataFile, FileSpec, Staging, objects::REQUESTS_IN_FLIGHT, statistics::summarise};
+use crate::{DataFile, FileSpec, new_files::NewFiles, objects::REQUESTS_IN_FLIGHT, statistics::summarise};
 
+/// How much of a file's end is fetched in the hope that it holds the whole footer.
 const FOOTER_GUESS: u64 = 64 << 10;
 const LARGEST_FOOTER: u64 = 16 << 20;
 const RANGE_BYTES: u64 = 2 << 20;
 const RANGES_IN_FLIGHT: usize = 3;
-/// Up to this size, decoding a batch costs next to nothing. So it is copied only if it decodes, which finds text that is
-/// not UTF-8 before a reader or a later merge trips on it.
+/// A batch up to this size costs next to nothing to decode, so it is copied only if it decodes. That finds text that is
+/// not UTF-8, on which a reader or a later merge would fail.
 const DECODED_BYTES: u64 = 256 << 10;
-/// Arrow before version 4, whose bounds of decimals can be wrong.
+/// How `created_by` begins for Arrow before version 4, whose bounds of decimals can be wrong.
 const MISORDERS_DECIMALS: &str = "parquet-cpp version";
 
-/// A file that can be copied.
-struct Fit {
+/// A file that can be copied, and the footer that its copy gets.
+struct CopyPlan {
     source: Arc<dyn PlainFile>,
     /// How many bytes come before the footer.
     pages: u64,
@@ -49,31 +52,31 @@ struct Fit {
     rows: i64,
 }
 
-pub(crate) async fn copy(staging: &Staging, files: &[Arc<dyn PlainFile>]) -> Result<Option<Vec<DataFile>>> {
+pub(crate) async fn copy(new_files: &Arc<NewFiles>, files: &[Arc<dyn PlainFile>]) -> Result<Option<Vec<DataFile>>> {
     let total: u64 = files.iter().map(|file| file.size()).sum();
-    let FileSpec { partition_by, copied_sizes, .. } = &**staging.spec();
-    let is_swarm = files.len() > 1 && total < files.len() as u64 * copied_sizes.start();
-    if !partition_by.is_empty() || is_swarm || files.iter().any(|file| file.size() > *copied_sizes.end()) {
+    let FileSpec { partition_by, copied_sizes, .. } = &**new_files.spec();
+    let are_too_small = files.len() > 1 && total < files.len() as u64 * copied_sizes.start();
+    if !partition_by.is_empty() || are_too_small || files.iter().any(|file| file.size() > *copied_sizes.end()) {
         return Ok(None);
     }
     let checks: Vec<_> =
-        files.iter().map(|file| examine(staging.spec().clone(), file.clone(), total <= DECODED_BYTES)).collect();
+        files.iter().map(|file| examine(new_files.spec().clone(), file.clone(), total <= DECODED_BYTES)).collect();
     let mut checks = stream::iter(checks).buffered(REQUESTS_IN_FLIGHT);
     let mut copies = Vec::new();
     while let Some(checked) = checks.try_next().await? {
-        let Some(fit) = checked else { return Ok(None) };
-        copies.extend((fit.rows > 0).then(|| transfer(staging.clone(), fit)));
+        let Some(plan) = checked else { return Ok(None) };
+        copies.extend((plan.rows > 0).then(|| transfer(new_files.clone(), plan)));
     }
     // On disk some files are being synced while others are read. An upload holds more memory.
-    let large_in_flight = if staging.is_on_disk() { 4 } else { 2 };
+    let large_in_flight = if new_files.is_on_disk() { 4 } else { 2 };
     let are_small = files.iter().all(|file| file.size() <= RANGE_BYTES);
     let in_flight = if are_small { large_in_flight * RANGES_IN_FLIGHT } else { large_in_flight };
     stream::iter(copies).buffer_unordered(in_flight).try_collect().await.map(Some)
 }
 
-async fn transfer(staging: Staging, fit: Fit) -> Result<DataFile> {
-    let Fit { source, pages, footer, statistics, .. } = fit;
-    let (file, mut upload) = staging.create(Arc::default()).await?;
+async fn transfer(new_files: Arc<NewFiles>, plan: CopyPlan) -> Result<DataFile> {
+    let CopyPlan { source, pages, footer, statistics, .. } = plan;
+    let (file, mut upload) = new_files.create(Arc::default()).await?;
     let read = move |start: u64| {
         let source = source.clone();
         spawned(async move { source.read(start..pages.min(start + RANGE_BYTES)).await })
@@ -87,8 +90,9 @@ async fn transfer(staging: Staging, fit: Fit) -> Result<DataFile> {
     Ok(DataFile { size, statistics, ..file })
 }
 
-/// A damaged file is not fit either. Reading its rows then says what is wrong with it.
-async fn examine(spec: Arc<FileSpec>, source: Arc<dyn PlainFile>, must_decode: bool) -> Result<Option<Fit>> {
+/// Returns `None` if the file cannot be copied. That includes a damaged file: the caller then reads its rows, which
+/// gives a better error.
+async fn examine(spec: Arc<FileSpec>, source: Arc<dyn PlainFile>, must_decode: bool) -> Result<Option<CopyPlan>> {
     let size = source.size();
     let mut tail = source.read(if must_decode { 0 } else { size.saturating_sub(FOOTER_GUESS) }..size).await?;
     let ending = tail.last_chunk().and_then(|ending| FooterTail::try_new(ending).ok());
@@ -104,8 +108,9 @@ async fn examine(spec: Arc<FileSpec>, source: Arc<dyn PlainFile>, must_decode: b
     }
     let mut footer = Vec::new();
     let written = ParquetMetaDataWriter::new(&mut footer, &ours).finish().ok();
-    let (statistics, rows) = (summarise(&spec, &ours), ours.file_metadata().num_rows());
-    Ok(written.map(|()| Fit { source, pages, footer: footer.into(), statistics, rows }))
+    let statistics = summarise(&spec, &ours);
+    let rows = ours.file_metadata().num_rows();
+    Ok(written.map(|()| CopyPlan { source, pages, footer: footer.into(), statistics, rows }))
 }
 
 fn decodes(file: Bytes) -> bool {
@@ -113,6 +118,7 @@ fn decodes(file: Bytes) -> bool {
     reader.is_ok_and(|mut batches| batches.all(|batch| batch.is_ok()))
 }
 
+/// The footer for the copy, or `None` if the pages that `theirs` describes do not fit `spec`.
 fn our_footer(spec: &FileSpec, theirs: &[u8]) -> Option<ParquetMetaData> {
     let schema = ParquetMetaDataReader::decode_schema(theirs).ok()?;
     let ours = &Arc::new(SchemaDescriptor::new(with_their_decimals(&schema, &spec.parquet_schema)?));
@@ -134,30 +140,32 @@ fn our_footer(spec: &FileSpec, theirs: &[u8]) -> Option<ParquetMetaData> {
         let has_no_nulls = chunk.statistics().and_then(Statistics::null_count_opt) == Some(0);
         discriminant(&chunk.compression()) == discriminant(&spec.codec)
             && chunk.file_path().is_none()
-            && (has_no_nulls || !spec.required.contains(&chunk.column_path().parts()[0]))
+            && (has_no_nulls || !spec.non_null_columns.contains(&chunk.column_path().parts()[0]))
     });
     let misorders = file.created_by().is_some_and(|writer| writer.starts_with(MISORDERS_DECIMALS));
-    // Only the writer's metadata says that dates are in Spark's legacy calendar, and that does not come along.
+    // Only the writer's metadata says that dates are in Spark's legacy calendar, and the copy would lose it.
     let calendar = Calendar::of(file, WriterZone::default());
     if !is_plain || misorders || ours.columns().iter().any(|leaf| calendar.is_legacy(leaf)) {
         return None;
     }
-    // Readers go by `created_by` to tell which old writers' statistics to distrust.
-    let (created_by, orders) = (file.created_by().map(Into::into), file.column_orders().cloned());
+    // `created_by` is kept, because readers use it to distrust the statistics of certain old writers.
+    let created_by = file.created_by().map(Into::into);
+    let orders = file.column_orders().cloned();
     let file = FileMetaData::new(file.version(), file.num_rows(), created_by, None, ours.clone(), orders);
     Some(ParquetMetaData::new(file, footer.row_groups().to_vec()))
 }
 
-/// Our schema, but with top-level decimals stored as the file has them: as bytes, where we would write integers.
+/// Our schema, except that a top-level decimal is stored as bytes if the file has it so. We might write an integer.
 fn with_their_decimals(theirs: &SchemaDescriptor, ours: &SchemaDescriptor) -> Option<Arc<Type>> {
     let column = |(index, ours): (usize, &Arc<Type>)| {
-        let (info, theirs) = (ours.get_basic_info(), theirs.root_schema().get_fields().get(index)?);
-        let (
-            ConvertedType::DECIMAL,
-            Type::PrimitiveType { physical_type: Physical::FIXED_LEN_BYTE_ARRAY, type_length, .. },
-        ) = (info.converted_type(), &**theirs)
-        else {
-            return Some(ours.clone());
+        let info = ours.get_basic_info();
+        let theirs = theirs.root_schema().get_fields().get(index)?;
+        let is_decimal = info.converted_type() == ConvertedType::DECIMAL;
+        let type_length = match &**theirs {
+            Type::PrimitiveType { physical_type: Physical::FIXED_LEN_BYTE_ARRAY, type_length, .. } if is_decimal => {
+                type_length
+            }
+            _ => return Some(ours.clone()),
         };
         let bytes = Type::primitive_type_builder(ours.name(), Physical::FIXED_LEN_BYTE_ARRAY).with_length(*type_length);
         let decimal = bytes.with_logical_type(info.logical_type_ref().cloned()).with_repetition(info.repetition());
@@ -167,18 +175,20 @@ fn with_their_decimals(theirs: &SchemaDescriptor, ours: &SchemaDescriptor) -> Op
     Type::group_type_builder(ours.name()).with_fields(columns).build().ok().map(Arc::new)
 }
 
-/// Writers annotate one type in several ways, which this sees through.
+/// A leaf column's Arrow type. Writers annotate one type in several ways, and all of them give the same Arrow type.
 fn value_type(leaf: &ColumnDescPtr) -> Option<DataType> {
     let alone = Type::group_type_builder("leaf").with_fields(vec![leaf.self_type_ptr()]).build().ok()?;
     let schema = parquet_to_arrow_schema(&SchemaDescriptor::new(Arc::new(alone)), None).ok()?;
     Some(schema.field(0).data_type().clone())
 }
 
-/// Whether two groups nest alike, so that the levels in their pages mean the same.
+/// Whether two groups nest alike, so that the repetition and definition levels in their pages mean the same.
 fn same_children(theirs: &Type, ours: &Type, by_name: bool) -> bool {
     let same = |(theirs, ours): (&Arc<Type>, &Arc<Type>)| {
-        let (their_info, our_info) = (theirs.get_basic_info(), ours.get_basic_info());
-        // Within a list or a map, names mean nothing. A list's own `list` tells it from the older layouts.
+        let their_info = theirs.get_basic_info();
+        let our_info = ours.get_basic_info();
+        // The names of a list's element, and of a map's entries, keys and values, mean nothing. But a list's repeated
+        // group must be called `list`, which tells it from the older layouts.
         let names_matter =
             our_info.repetition() != Repetition::REPEATED && our_info.converted_type() != ConvertedType::MAP;
         (!by_name || theirs.name() == ours.name())

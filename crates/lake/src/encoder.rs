@@ -26,25 +26,26 @@ use parquet::{
 
 use crate::{FileSpec, spec::unencodable};
 
-/// A row group is held in memory until it is whole.
+/// A row group is held in memory until it is whole, so it gets only this fraction of a file's size.
 const GROUPS_PER_FILE: u64 = 8;
 const GROUP_ROWS: usize = 1 << 20;
 /// Fewer values than this are not worth a second thread.
-const SHARED_VALUES: usize = 1 << 15;
+const PARALLEL_FROM_VALUES: usize = 1 << 15;
 const SAMPLE_ROWS: std::ops::Range<usize> = 1024..8192;
 
-pub(crate) struct Encoder {
+pub(crate) struct ParquetEncoder {
     spec: Arc<FileSpec>,
-    file: SerializedFileWriter<Pieces>,
+    file: SerializedFileWriter<ByteChunks>,
     /// The open row group: for each column, a writer for each of its leaves.
     group: Vec<Vec<ArrowColumnWriter>>,
     group_rows: usize,
 }
 
-/// Takes a row group page by page as its pages are freed. One buffer would hold it twice.
-struct Pieces(Vec<Bytes>);
+/// Collects the output in small chunks. A row group's pages are freed one by one as they are written, and a single
+/// growing buffer would hold the group twice.
+struct ByteChunks(Vec<Bytes>);
 
-impl io::Write for Pieces {
+impl io::Write for ByteChunks {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.0.push(Bytes::copy_from_slice(bytes));
         Ok(bytes.len())
@@ -55,7 +56,8 @@ impl io::Write for Pieces {
     }
 }
 
-/// Leaves out the dictionary of a column whose `first` values hardly repeat, since building it is most of the work.
+/// Chooses the writer's settings from the `first` rows. A column whose values hardly repeat gets no dictionary, since
+/// building one is most of the work.
 pub(crate) fn properties(spec: &FileSpec, first: &[RecordBatch]) -> Result<WriterPropertiesPtr> {
     let mut properties = WriterProperties::builder().set_compression(spec.codec);
     let share = SAMPLE_ROWS.end.div_ceil(first.len().max(1));
@@ -75,14 +77,14 @@ pub(crate) fn properties(spec: &FileSpec, first: &[RecordBatch]) -> Result<Write
     Ok(Arc::new(properties.build()))
 }
 
-impl Encoder {
+impl ParquetEncoder {
     /// No Arrow schema is embedded, so readers go by the Parquet types alone.
     pub(crate) fn new(spec: Arc<FileSpec>, properties: WriterPropertiesPtr) -> Result<Self> {
-        let file = SerializedFileWriter::new(Pieces(Vec::new()), spec.parquet_schema.root_schema_ptr(), properties);
+        let file = SerializedFileWriter::new(ByteChunks(Vec::new()), spec.parquet_schema.root_schema_ptr(), properties);
         Ok(Self { file: file.map_err(unencodable)?, spec, group: Vec::new(), group_rows: 0 })
     }
 
-    /// Gives the bytes that are ready to be stored.
+    /// Returns the bytes that are ready to be stored.
     pub(crate) fn write(&mut self, batches: &[RecordBatch]) -> Result<Vec<Bytes>> {
         self.encode(batches).map_err(unencodable)?;
         if self.group_rows >= GROUP_ROWS || self.group_bytes() >= self.spec.file_bytes / GROUPS_PER_FILE {
@@ -95,7 +97,7 @@ impl Encoder {
         self.file.bytes_written() as u64 + self.group_bytes() >= self.spec.file_bytes
     }
 
-    /// Gives the last bytes.
+    /// Returns the file's last bytes, and its footer.
     pub(crate) fn finish(mut self) -> Result<(Vec<Bytes>, ParquetMetaData)> {
         let footer = self.close_group().and_then(|()| self.file.finish()).map_err(unencodable)?;
         Ok((std::mem::take(&mut self.file.inner_mut().0), footer))
@@ -111,8 +113,9 @@ impl Encoder {
         }
         let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
         self.group_rows += rows;
-        let threads = if rows * self.group.len() < SHARED_VALUES { 1 } else { cores().min(self.group.len()) };
-        let (schema, waiting) = (&self.spec.file_schema, Mutex::new(self.group.iter_mut().enumerate()));
+        let threads = if rows * self.group.len() < PARALLEL_FROM_VALUES { 1 } else { cores().min(self.group.len()) };
+        let schema = &self.spec.file_schema;
+        let waiting = Mutex::new(self.group.iter_mut().enumerate());
         let take = || waiting.lock().expect("no panic holds the lock").next();
         let work = || {
             while let Some((column, writers)) = take() {
@@ -134,7 +137,7 @@ impl Encoder {
 
     fn open_group(&mut self) -> ParquetResult<()> {
         let factory = ArrowRowGroupWriterFactory::new(&self.file, self.spec.file_schema.clone());
-        self.group.resize_with(self.spec.stored.len(), Vec::new);
+        self.group.resize_with(self.spec.file_columns.len(), Vec::new);
         for (leaf, writer) in
             factory.create_column_writers(self.file.flushed_row_groups().len())?.into_iter().enumerate()
         {

@@ -6,6 +6,8 @@
 mod columns;
 mod copy;
 mod encoder;
+mod flavor;
+mod new_files;
 pub mod objects;
 mod partition;
 mod router;
@@ -18,17 +20,20 @@ mod writer;
 
 pub use self::{
     columns::{conform, memory_size, stored_schema, stored_schema_with_variants},
+    flavor::Flavor,
+    new_files::DataFile,
     partition::{Partition, partition_columns},
     single::single_file,
-    spec::{Compression, FileSpec, Flavor},
-    staging::{DataFile, Staging},
+    spec::{Compression, FileSpec},
+    staging::Staging,
     writer::DataWriter,
 };
 
-/// The folder, within a target, that holds deltatap's own files. Readers pass over names that begin with `_`.
+/// The folder inside a target that holds deltatap's own files. Readers skip names that begin with `_`.
 pub const OWN_FOLDER: &str = "_deltatap";
 
-/// Stands for a stream in file names and in a Delta log. It must never change.
+/// A short hash that stands for a stream in file names and in a Delta log. It must never change, or streams would not
+/// find their stored positions.
 pub fn stream_digest(stream: &deltatap_core::StreamId) -> String {
     let names = serde_json::json!([stream.pipeline, stream.sink, stream.table]).to_string();
     hex::encode(&aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, names.as_bytes()).as_ref()[..12])

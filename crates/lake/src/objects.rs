@@ -1,4 +1,4 @@
-//! The few things that the sinks' protocols ask of a store.
+//! The few operations that the Parquet and Delta sinks need from a store, whether it is a disk or a bucket.
 
 use std::{
     collections::BTreeSet,
@@ -24,8 +24,9 @@ pub async fn head(file: &Location) -> Result<Option<ObjectMeta>> {
     if_found(file, file.store().head(file.prefix()).await)
 }
 
-/// Writes a whole file durably, unless one of that name exists. A request that was sent again may find its own first
-/// try, so `false` does not prove that someone else wrote the file.
+/// Writes a whole file durably, unless one of that name exists. Returns whether it did.
+///
+/// `false` does not prove that someone else wrote the file: a request that was sent again may meet its own first try.
 pub async fn create(file: &Location, contents: impl Into<Bytes>) -> Result<bool> {
     match file.store().put_opts(file.prefix(), contents.into().into(), PutMode::Create.into()).await {
         Ok(_) => Ok(true),
@@ -34,9 +35,9 @@ pub async fn create(file: &Location, contents: impl Into<Bytes>) -> Result<bool>
     }
 }
 
-/// Some stores accept a condition and ignore it, which would let two writers commit under one number. This finds out
-/// by creating a file that exists once more, with the contents that it has.
-pub async fn refuse_careless_store(existing: &Location, contents: impl Into<Bytes>) -> Result<()> {
+/// Fails if the store ignores the condition of [`create`], which would let two writers commit under one number. It
+/// finds out by creating an `existing` file again, with the same `contents`.
+pub async fn check_conditional_writes(existing: &Location, contents: impl Into<Bytes>) -> Result<()> {
     // An error, such as a limit on writes to one name, says nothing either way.
     if existing.local_path().is_none() && create(existing, contents).await.is_ok_and(|created| created) {
         return Err(Error::config(format!("the store of {existing} overwrites a file when told only to create it"))
@@ -49,8 +50,10 @@ pub async fn overwrite(file: &Location, contents: impl Into<Bytes>) -> Result<()
     file.store().put(file.prefix(), contents.into().into()).await.map(drop).map_err(|error| classify(file, error))
 }
 
-/// The names directly in a folder. On disk this is one read of the folder, so a file that is replaced by another
-/// meanwhile cannot hide both. It also shows what an interrupted write left, as `<name>#<number>`.
+/// The names directly in a folder.
+///
+/// On disk, this reads the folder once and does not look at each file. So if one file is created and another deleted
+/// meanwhile, the result cannot lack both. It also includes what an interrupted write left, as `<name>#<number>`.
 pub async fn names(folder: &Location) -> Result<Vec<String>> {
     let Some(path) = folder.local_path() else {
         let listing = folder.store().list_with_delimiter(Some(folder.prefix())).await;
@@ -66,7 +69,8 @@ pub async fn names(folder: &Location) -> Result<Vec<String>> {
 
 /// Every file below a folder, with its path from there.
 pub fn walk(folder: &Location) -> stream::BoxStream<'static, Result<(String, ObjectMeta)>> {
-    let (files, folder) = (folder.store().list(Some(folder.prefix())), folder.clone());
+    let files = folder.store().list(Some(folder.prefix()));
+    let folder = folder.clone();
     let entry = move |file: object_store::Result<ObjectMeta>| {
         let file = file.map_err(|error| classify(&folder, error))?;
         let path = file.location.as_ref().strip_prefix(folder.prefix().as_ref()).unwrap_or_default();
@@ -75,19 +79,20 @@ pub fn walk(folder: &Location) -> stream::BoxStream<'static, Result<(String, Obj
     files.map(entry).boxed()
 }
 
-/// The first file below a folder that readers do not pass over and that is `wanted`.
-pub async fn find_visible(folder: &Location, wanted: impl Fn(&str) -> bool) -> Result<Option<String>> {
+/// The first file below a folder that is not [hidden](is_hidden) and whose path `matches`.
+pub async fn find_visible(folder: &Location, matches: impl Fn(&str) -> bool) -> Result<Option<String>> {
     let mut files = walk(folder);
     while let Some((path, file)) = files.try_next().await? {
         // Some stores list a folder as an empty file.
-        if file.size > 0 && !is_hidden(&path) && wanted(&path) {
+        if file.size > 0 && !is_hidden(&path) && matches(&path) {
             return Ok(Some(path));
         }
     }
     Ok(None)
 }
 
-/// Whether readers of a lake pass over this path. A partition's folder may begin with `_`.
+/// Whether readers skip this path, because a name in it begins with `_` or `.`. A partition's folder, such as `_day=1`,
+/// is not skipped.
 pub fn is_hidden(path: &str) -> bool {
     path.split('/').any(|name| name.starts_with(['_', '.']) && !name.contains('='))
 }
@@ -118,11 +123,12 @@ pub async fn sync_folders(root: &Location, files: impl IntoIterator<Item = &str>
     stream::iter(folders).map(sync).buffer_unordered(REQUESTS_IN_FLIGHT).try_collect().await
 }
 
-/// Takes a missing file for an empty result.
+/// Turns "not found" into an empty result.
 pub fn or_missing<T: Default>(result: io::Result<T>) -> io::Result<T> {
     result.or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(T::default()) } else { Err(error) })
 }
 
+/// Classifies an I/O error about `path` as a store's errors are. A file that has gone is a transient error.
 pub fn on_disk<T>(path: &Path, result: io::Result<T>) -> Result<T> {
     result.map_err(|cause| match cause.kind() {
         io::ErrorKind::NotFound => Error::transient(format!("{} was removed while in use", path.display())),

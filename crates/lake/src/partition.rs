@@ -1,7 +1,5 @@
 //! Partition values as text, and the `column=value` folders that hold their files.
 
-use std::fmt::Write;
-
 use arrow::{
     array::{Array, RecordBatch},
     datatypes::{DataType, Schema},
@@ -9,12 +7,13 @@ use arrow::{
 };
 use deltatap_core::{Error, Result, find_column};
 
-use crate::{FileSpec, Flavor};
+use crate::{FileSpec, Flavor, flavor::escape};
 
 const NULL_FOLDER: &str = "__HIVE_DEFAULT_PARTITION__";
 /// What most file systems allow.
 const LONGEST_NAME: usize = 255;
-/// A Delta log has the whole value, and a key in an object store has room for few long names.
+/// A Delta table's folder names are cut to this length. The log has the whole value, and a key in an object store has
+/// room for only a few long names.
 const LONGEST_DELTA_NAME: usize = 100;
 
 const TEXT: FormatOptions<'static> = FormatOptions::new()
@@ -24,13 +23,13 @@ const TEXT: FormatOptions<'static> = FormatOptions::new()
 
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Partition {
-    /// One for each partition column.
+    /// The text of each partition column's value. `None` is null.
     pub values: Vec<Option<String>>,
     /// Such as `day=2026-01-31/site=a%2Fb/`. Empty without partition columns.
     pub folder: String,
 }
 
-/// Finds the columns of `partition_by`.
+/// The indices of the columns in `partition_by`. It refuses a column that cannot name a folder.
 pub fn partition_columns(schema: &Schema, names: &[String]) -> Result<Vec<usize>> {
     use DataType::{Boolean, Date32, Decimal128, Timestamp, Utf8};
     let mut columns = Vec::new();
@@ -51,20 +50,21 @@ pub fn partition_columns(schema: &Schema, names: &[String]) -> Result<Vec<usize>
 }
 
 impl Partition {
+    /// The partition of one row.
     pub(crate) fn of(spec: &FileSpec, batch: &RecordBatch, row: usize) -> Result<Self> {
         let mut values = Vec::new();
         for &column in &spec.partition_by {
             let name = spec.schema.field(column).name();
-            let value = text(batch.column(column), row, spec.flavor).map_err(|reason| unfit(name, reason))?;
+            let value = text(batch.column(column), row, spec.flavor).map_err(|reason| unusable_value(name, reason))?;
             if folder_name(name, value.as_deref(), spec.flavor).len() > LONGEST_NAME {
-                return Err(unfit(name, "is too long for a folder's name"));
+                return Err(unusable_value(name, "is too long for a folder's name"));
             }
             values.push(value);
         }
         Ok(Self::with_values(spec, values))
     }
 
-    /// The partition whose values, one for each of the spec's partition columns, are written exactly so.
+    /// The partition with exactly this text for each of the spec's partition columns.
     pub fn with_values(spec: &FileSpec, values: Vec<Option<String>>) -> Self {
         let names = spec.partition_by.iter().map(|&column| spec.schema.field(column).name());
         let folders = names.zip(&values).map(|(name, value)| folder_name(name, value.as_deref(), spec.flavor) + "/");
@@ -99,31 +99,8 @@ fn text(column: &dyn Array, row: usize, flavor: Flavor) -> Result<Option<String>
     }
 }
 
-fn unfit(column: &str, reason: &str) -> Error {
+fn unusable_value(column: &str, reason: &str) -> Error {
     Error::data(format!("a value of the partition column `{column}` {reason}")).help(format!(
         "replace such values in `select`, as with `nullif({column}, '')`, or partition by another column"
     ))
-}
-
-/// Where readers take values from the path, letters outside ASCII stay as they are, because Spark decodes each escape
-/// as a whole character. In a Delta table they are escaped: engines spell them differently in the log, and Spark's
-/// `VACUUM` deletes a file whose spelling is not its own.
-pub(crate) fn escape(text: &str, flavor: Flavor) -> String {
-    // Readers pass over a folder that begins with `_` or `.`, and DuckDB takes a bare `null` for null.
-    let hides = text.starts_with(['_', '.']) || text.eq_ignore_ascii_case("null");
-    let mut escaped = String::new();
-    for (at, letter) in text.char_indices() {
-        let is_plain = match letter.is_ascii() {
-            true => letter.is_ascii_alphanumeric() || "-_.".contains(letter),
-            false => flavor == Flavor::Hive,
-        };
-        if is_plain && !(hides && at == 0) {
-            escaped.push(letter);
-        } else {
-            for byte in letter.encode_utf8(&mut [0; 4]).bytes() {
-                write!(escaped, "%{byte:02X}").expect("a string takes any text");
-            }
-        }
-    }
-    escaped
 }

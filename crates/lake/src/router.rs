@@ -1,6 +1,8 @@
 //! Sorts rows by partition, so that one file is open at a time however many partitions a batch has.
 //!
-//! Rows stay in columns. A record of the sort is a partition's number, a place in the input, and many rows as Arrow IPC.
+//! The rows of the open partition pass straight through. The others are deferred to a sorter, which spills to disk.
+//! Each record of that sort holds a partition's number, a serial number that keeps the input's order, and a *piece*:
+//! many rows of that partition as Arrow IPC. So the rows are never taken out of their columns.
 
 use std::sync::Arc;
 
@@ -14,32 +16,33 @@ use deltatap_sort::{Numbering, RowCodec, SORT_MEMORY, Sorted, Sorter};
 
 use crate::{FileSpec, Partition, memory_size};
 
-const HEADER: usize = size_of::<u32>() + size_of::<u64>();
-/// Rows are gathered before they are cut up, so that each partition's piece is worth a record.
+const RECORD_HEADER_BYTES: usize = size_of::<u32>() + size_of::<u64>();
+/// Rows are collected until each partition's piece would be about this large, so that it is worth a record.
 const PIECE_BYTES: usize = 8 << 10;
-const LEAST_GATHERED: usize = 4 << 20;
-const MOST_GATHERED: usize = 16 << 20;
+const LEAST_UNSORTED_BYTES: usize = 4 << 20;
+const MOST_UNSORTED_BYTES: usize = 16 << 20;
 
 pub(crate) struct Router {
     spec: Arc<FileSpec>,
     codec: RowCodec,
     numbering: Numbering,
     partitions: Vec<Arc<Partition>>,
-    gathered: Gathered,
+    unsorted: UnsortedRows,
     sorter: Sorter,
     records: u64,
 }
 
+/// Deferred rows that have not been cut into pieces yet.
 #[derive(Default)]
-struct Gathered {
+struct UnsortedRows {
     batches: Vec<RecordBatch>,
     bytes: usize,
     /// The partition of each row.
     numbers: Vec<u32>,
 }
 
-/// The rows that a router held back, by partition and then in the order given.
-pub(crate) struct Held {
+/// The rows that a router deferred, by partition and then in the order given.
+pub(crate) struct DeferredRows {
     partitions: Vec<Arc<Partition>>,
     sorted: Sorted,
 }
@@ -50,14 +53,14 @@ impl Router {
             codec: RowCodec::new(spec.partition_by.iter().map(|&column| &spec.schema.fields()[column]))?,
             numbering: Numbering::default(),
             partitions: Vec::new(),
-            gathered: Gathered::default(),
+            unsorted: UnsortedRows::default(),
             sorter: Sorter::new(SORT_MEMORY / 2),
             records: 0,
             spec,
         })
     }
 
-    /// Gives the rows of the `open` partition, or else of the first row's, and holds back the others.
+    /// Returns the rows of the `open` partition and defers the others. If none is open, it takes the first row's.
     pub(crate) fn route(
         &mut self,
         batch: &RecordBatch,
@@ -68,20 +71,22 @@ impl Router {
         let open = open.unwrap_or_else(|| partition(numbers[0]).clone());
         let is_open = |number: &u32| Arc::ptr_eq(partition(*number), &open);
         let passes: BooleanArray = numbers.iter().map(is_open).collect();
-        let stored = batch.project(&self.spec.stored)?;
+        let stored = batch.project(&self.spec.file_columns)?;
         numbers.retain(|number| !is_open(number));
         if !numbers.is_empty() {
             let others = filter_record_batch(&stored, &not(&passes)?)?;
-            self.gathered.bytes += memory_size(&others);
-            self.gathered.batches.push(others);
-            self.gathered.numbers.append(&mut numbers);
+            self.unsorted.bytes += memory_size(&others);
+            self.unsorted.batches.push(others);
+            self.unsorted.numbers.append(&mut numbers);
         }
-        if self.gathered.bytes >= (self.partitions.len() * PIECE_BYTES).clamp(LEAST_GATHERED, MOST_GATHERED) {
-            self.set_aside()?;
+        if self.unsorted.bytes >= (self.partitions.len() * PIECE_BYTES).clamp(LEAST_UNSORTED_BYTES, MOST_UNSORTED_BYTES)
+        {
+            self.move_to_sorter()?;
         }
         Ok((open, filter_record_batch(&stored, &passes)?))
     }
 
+    /// The number of each row's partition. Partitions are numbered in the order in which they first appear.
     fn number(&mut self, batch: &RecordBatch) -> Result<Vec<u32>> {
         let keys = self.codec.encode(batch.project(&self.spec.partition_by)?.columns())?;
         let numbers = self.numbering.assign(&keys, batch.num_rows());
@@ -93,8 +98,8 @@ impl Router {
         Ok(numbers)
     }
 
-    fn set_aside(&mut self) -> Result<()> {
-        let Gathered { batches, numbers, .. } = std::mem::take(&mut self.gathered);
+    fn move_to_sorter(&mut self) -> Result<()> {
+        let UnsortedRows { batches, numbers, .. } = std::mem::take(&mut self.unsorted);
         let rows = concat_batches(&self.spec.file_schema, &batches)?;
         drop(batches);
         let mut members = vec![Vec::new(); self.partitions.len()];
@@ -110,21 +115,22 @@ impl Router {
         Ok(())
     }
 
-    pub(crate) fn finish(mut self) -> Result<Held> {
-        self.set_aside()?;
-        Ok(Held { partitions: self.partitions, sorted: self.sorter.finish()? })
+    pub(crate) fn finish(mut self) -> Result<DeferredRows> {
+        self.move_to_sorter()?;
+        Ok(DeferredRows { partitions: self.partitions, sorted: self.sorter.finish()? })
     }
 }
 
-impl Held {
-    /// The next few pieces, and none at the end.
+impl DeferredRows {
+    /// The next few pieces. The result is empty at the end.
     pub(crate) fn next(&mut self) -> Result<Vec<(Arc<Partition>, RecordBatch)>> {
-        let (mut pieces, mut bytes) = (Vec::new(), 0);
-        while bytes < LEAST_GATHERED / 2
+        let mut pieces = Vec::new();
+        let mut bytes = 0;
+        while bytes < LEAST_UNSORTED_BYTES / 2
             && let Some(record) = self.sorted.next_record()?
         {
             let number = u32::from_be_bytes(*record.first_chunk().expect("a record starts with a number"));
-            for piece in StreamReader::try_new(&record[HEADER..], None)? {
+            for piece in StreamReader::try_new(&record[RECORD_HEADER_BYTES..], None)? {
                 pieces.push((self.partitions[number as usize].clone(), piece?));
             }
             bytes += record.len();

@@ -1,4 +1,4 @@
-//! Rows as one Parquet file, wherever its bytes are to go.
+//! Encodes rows as one Parquet file, as a stream of bytes that the caller may send anywhere.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt, stream::BoxStream};
 
 use crate::{
     Compression, FileSpec, Flavor, conform,
-    encoder::{Encoder, properties},
+    encoder::{ParquetEncoder, properties},
     stored_schema,
 };
 
@@ -20,11 +20,11 @@ pub fn single_file(schema: &Schema, rows: Rows) -> Result<BoxStream<'static, Res
     let mut rows = rows.map(move |batch| conform(&batch?, &stored));
     let pieces = async_stream::try_stream! {
         let mut next = rows.try_next().await?;
-        let mut encoder = Encoder::new(spec.clone(), properties(&spec, next.as_slice())?)?;
+        let mut encoder = ParquetEncoder::new(spec.clone(), properties(&spec, next.as_slice())?)?;
         while let Some(batch) = next {
-            let (encoding, ready) = (blocking(move || Ok((encoder.write(&[batch])?, encoder))), rows.try_next());
+            let encoding = blocking(move || Ok((encoder.write(&[batch])?, encoder)));
             let pieces;
-            ((pieces, encoder), next) = futures::try_join!(encoding, ready)?;
+            ((pieces, encoder), next) = futures::try_join!(encoding, rows.try_next())?;
             for piece in pieces {
                 yield piece;
             }

@@ -10,7 +10,7 @@ use parquet::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::partition::escape;
+use crate::{Flavor, flavor::escape};
 
 const FILE_BYTES: u64 = 128 << 20;
 const COPIED_SIZES: RangeInclusive<u64> = 1 << 20..=1 << 30;
@@ -18,7 +18,7 @@ const COPIED_SIZES: RangeInclusive<u64> = 1 << 20..=1 << 30;
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Compression {
-    /// Quick, and what most tables use, so their files can be copied without decoding.
+    /// Quick. Most tables use it, so their files can be copied without decoding.
     #[default]
     Snappy,
     /// Smaller files for a little more work.
@@ -29,15 +29,6 @@ pub enum Compression {
     None,
 }
 
-/// Where readers find a file's partition values.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Flavor {
-    /// In its path.
-    Hive,
-    /// In a Delta log.
-    Delta,
-}
-
 #[derive(Debug, Clone)]
 pub struct FileSpec {
     /// The columns of the rows that are written, in [stored types](crate::stored_schema).
@@ -46,24 +37,25 @@ pub struct FileSpec {
     pub partition_by: Vec<usize>,
     /// A file is closed once it is this large.
     pub file_bytes: u64,
-    /// Source files that are smaller on average are joined rather than copied, and larger ones are cut up.
+    /// Source files are copied only if their average size is at least the start of this range, and none is larger than
+    /// its end. Otherwise their rows are written again, which joins small files and cuts up large ones.
     pub copied_sizes: RangeInclusive<u64>,
     /// A source file is copied only if its footer says that these columns have no nulls.
-    pub required: Vec<String>,
+    pub non_null_columns: Vec<String>,
     /// The columns whose bounds and null counts go into [`DataFile::statistics`](crate::DataFile::statistics).
-    pub summarised: Vec<String>,
+    pub statistics_columns: Vec<String>,
     pub(crate) flavor: Flavor,
     pub(crate) codec: Codec,
     /// Indices into `schema` of the columns that files hold.
-    pub(crate) stored: Vec<usize>,
+    pub(crate) file_columns: Vec<usize>,
     pub(crate) file_schema: SchemaRef,
     pub(crate) parquet_schema: SchemaDescPtr,
 }
 
 impl FileSpec {
     pub fn new(schema: SchemaRef, partition_by: Vec<usize>, flavor: Flavor, compression: Compression) -> Result<Self> {
-        let stored: Vec<_> = (0..schema.fields().len()).filter(|column| !partition_by.contains(column)).collect();
-        if stored.is_empty() {
+        let file_columns: Vec<_> = (0..schema.fields().len()).filter(|column| !partition_by.contains(column)).collect();
+        if file_columns.is_empty() {
             let error = Error::config("every column is a partition column, which leaves nothing for the files");
             return Err(error.help("partition by fewer columns").at("partition_by"));
         }
@@ -74,7 +66,7 @@ impl FileSpec {
             let help = "in `select`, give it a name of letters, digits and `_` that begins with a letter";
             return Err(error.help(help).at("partition_by"));
         }
-        let file_schema = Arc::new(schema.project(&stored)?);
+        let file_schema = Arc::new(schema.project(&file_columns)?);
         Ok(Self {
             parquet_schema: Arc::new(ArrowSchemaConverter::new().convert(&file_schema).map_err(unencodable)?),
             codec: match compression {
@@ -86,12 +78,12 @@ impl FileSpec {
             },
             file_bytes: FILE_BYTES,
             copied_sizes: COPIED_SIZES,
-            required: Vec::new(),
-            summarised: Vec::new(),
+            non_null_columns: Vec::new(),
+            statistics_columns: Vec::new(),
             schema,
             partition_by,
             flavor,
-            stored,
+            file_columns,
             file_schema,
         })
     }

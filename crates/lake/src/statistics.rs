@@ -21,28 +21,28 @@ const LONGEST_TEXT: usize = 64;
 const LARGEST_DECIMAL: u128 = 10u128.pow(15) - 1;
 const YEARS: std::ops::RangeInclusive<i32> = 1..=9999;
 
-type Columns = BTreeMap<String, Box<RawValue>>;
+type ValuesByColumn = BTreeMap<String, Box<RawValue>>;
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Summary {
+struct FileStatistics {
     num_records: i64,
-    min_values: Columns,
-    max_values: Columns,
-    null_count: Columns,
+    min_values: ValuesByColumn,
+    max_values: ValuesByColumn,
+    null_count: ValuesByColumn,
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum End {
+enum Extreme {
     Least,
     Greatest,
 }
 
 pub(crate) fn summarise(spec: &FileSpec, footer: &ParquetMetaData) -> String {
-    let mut summary = Summary { num_records: footer.file_metadata().num_rows(), ..Summary::default() };
+    let mut summary = FileStatistics { num_records: footer.file_metadata().num_rows(), ..FileStatistics::default() };
     let mut leaf = 0;
     for field in spec.file_schema.fields() {
-        if spec.summarised.contains(field.name()) {
+        if spec.statistics_columns.contains(field.name()) {
             summary.add(field, leaf, footer.row_groups());
         }
         leaf += leaves(field.data_type());
@@ -50,6 +50,7 @@ pub(crate) fn summarise(spec: &FileSpec, footer: &ParquetMetaData) -> String {
     raw(&summary).get().into()
 }
 
+/// How many Parquet columns a type takes.
 fn leaves(data_type: &DataType) -> usize {
     match data_type {
         DataType::Struct(fields) => fields.iter().map(|field| leaves(field.data_type())).sum(),
@@ -62,9 +63,9 @@ fn raw(value: &impl Serialize) -> Box<RawValue> {
     to_raw_value(value).expect("every key is a string")
 }
 
-impl Summary {
+impl FileStatistics {
     fn add(&mut self, field: &Field, mut leaf: usize, groups: &[RowGroupMetaData]) {
-        let found = match field.data_type() {
+        let values = match field.data_type() {
             DataType::List(_) | DataType::Map(..) => return,
             variant if deltatap_variant::is_variant(variant) => return,
             DataType::Struct(fields) => {
@@ -77,13 +78,13 @@ impl Summary {
             }
             data_type => {
                 let nulls: Option<u64> = groups.iter().map(|group| nulls(group, leaf)).sum();
-                let bound = |end| render(bound(data_type, groups, leaf, end)?, data_type, end);
-                let (least, greatest) = bound(End::Least).zip(bound(End::Greatest)).unzip();
+                let bound = |extreme| render(bound(data_type, groups, leaf, extreme)?, data_type, extreme);
+                let (least, greatest) = bound(Extreme::Least).zip(bound(Extreme::Greatest)).unzip();
                 [least, greatest, nulls.as_ref().map(raw)]
             }
         };
         for (columns, value) in
-            [&mut self.min_values, &mut self.max_values, &mut self.null_count].into_iter().zip(found)
+            [&mut self.min_values, &mut self.max_values, &mut self.null_count].into_iter().zip(values)
         {
             columns.extend(value.map(|value| (field.name().clone(), value)));
         }
@@ -94,16 +95,17 @@ fn nulls(group: &RowGroupMetaData, leaf: usize) -> Option<u64> {
     group.column(leaf).statistics()?.null_count_opt()
 }
 
-fn bound(data_type: &DataType, groups: &[RowGroupMetaData], leaf: usize, end: End) -> Option<Literal> {
+fn bound(data_type: &DataType, groups: &[RowGroupMetaData], leaf: usize, extreme: Extreme) -> Option<Literal> {
     let with_values = groups.iter().filter(|group| nulls(group, leaf) != Some(group.num_rows() as u64));
-    let bounds = with_values.map(|group| literal(group.column(leaf).statistics()?, data_type, end));
-    let further = |a: Literal, b: Literal| if (b < a) == (end == End::Least) { b } else { a };
+    let bounds = with_values.map(|group| literal(group.column(leaf).statistics()?, data_type, extreme));
+    let further = |a: Literal, b: Literal| if (b < a) == (extreme == Extreme::Least) { b } else { a };
     bounds.collect::<Option<Vec<_>>>()?.into_iter().reduce(further)
 }
 
-/// Floats have no bounds, because a footer does not say whether there is a NaN, which Spark sorts above everything.
-fn literal(statistics: &Statistics, data_type: &DataType, end: End) -> Option<Literal> {
-    let bytes = if end == End::Least { statistics.min_bytes_opt() } else { statistics.max_bytes_opt() }?;
+/// One row group's bound of a column. Floats get none, because a footer does not say whether there is a NaN, which
+/// Spark sorts above everything.
+fn literal(statistics: &Statistics, data_type: &DataType, extreme: Extreme) -> Option<Literal> {
+    let bytes = if extreme == Extreme::Least { statistics.min_bytes_opt() } else { statistics.max_bytes_opt() }?;
     let number = match statistics {
         Statistics::Int32(_) => i32::from_le_bytes(bytes.try_into().ok()?).into(),
         Statistics::Int64(_) => i64::from_le_bytes(bytes.try_into().ok()?).into(),
@@ -126,7 +128,7 @@ fn literal(statistics: &Statistics, data_type: &DataType, end: End) -> Option<Li
     })
 }
 
-fn render(bound: Literal, data_type: &DataType, end: End) -> Option<Box<RawValue>> {
+fn render(bound: Literal, data_type: &DataType, extreme: Extreme) -> Option<Box<RawValue>> {
     match (bound, data_type) {
         (Literal::Int(number), _) => Some(raw(&number)),
         (Literal::Decimal(number), DataType::Decimal128(precision, scale))
@@ -134,13 +136,13 @@ fn render(bound: Literal, data_type: &DataType, end: End) -> Option<Box<RawValue
         {
             RawValue::from_string(Decimal128Type::format_decimal(number, *precision, *scale)).ok()
         }
-        (Literal::Text(text), _) => shorten(text, end).as_ref().map(raw),
+        (Literal::Text(text), _) => shorten(text, extreme).as_ref().map(raw),
         (Literal::Date(days), _) => {
             NaiveDate::from_epoch_days(days).filter(|day| YEARS.contains(&day.year())).as_ref().map(raw)
         }
-        // The log holds milliseconds, so the bounds move outwards.
+        // The log holds milliseconds, so a minimum is rounded down and a maximum up.
         (Literal::Timestamp(micros), DataType::Timestamp(_, zone)) => {
-            let rounds_up = end == End::Greatest && micros.rem_euclid(1000) > 0;
+            let rounds_up = extreme == Extreme::Greatest && micros.rem_euclid(1000) > 0;
             let time = DateTime::from_timestamp_millis(micros.div_euclid(1000) + i64::from(rounds_up))?;
             let format = if zone.is_some() { "%Y-%m-%dT%H:%M:%S%.3fZ" } else { "%Y-%m-%dT%H:%M:%S%.3f" };
             YEARS.contains(&time.year()).then(|| raw(&time.format(format).to_string()))
@@ -149,13 +151,13 @@ fn render(bound: Literal, data_type: &DataType, end: End) -> Option<Box<RawValue
     }
 }
 
-/// A prefix is a lower bound. With its last letter raised it is an upper one.
-fn shorten(mut text: String, end: End) -> Option<String> {
+/// Shortens a long text and keeps it a valid bound. For `abcd`, the prefix `ab` is a lower bound and `ac` an upper one.
+fn shorten(mut text: String, extreme: Extreme) -> Option<String> {
     if text.len() <= LONGEST_TEXT {
         return Some(text);
     }
     text.truncate(text.floor_char_boundary(LONGEST_TEXT));
-    if end == End::Greatest {
+    if extreme == Extreme::Greatest {
         let raised = std::iter::from_fn(|| text.pop()).find_map(|last| char::from_u32(last as u32 + 1))?;
         text.push(raised);
     }

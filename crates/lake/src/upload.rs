@@ -14,7 +14,7 @@ const PART_BYTES: usize = 5 << 20;
 const PARTS_IN_FLIGHT: usize = 2;
 
 pub(crate) enum Upload {
-    /// Written in place: nothing refers to the file yet, so a rename and its syncs would buy nothing.
+    /// Written under its final name. Nothing refers to the file yet, so a rename and its syncs would gain nothing.
     Disk {
         path: Arc<PathBuf>,
         file: Arc<fs::File>,
@@ -22,17 +22,17 @@ pub(crate) enum Upload {
     Cloud(Box<CloudUpload>),
 }
 
-/// A small file takes one request.
+/// A small file is buffered and sent in one request. A large one is sent in parts.
 pub(crate) struct CloudUpload {
     file: Location,
-    start: Vec<Bytes>,
+    buffered: Vec<Bytes>,
     parts: Option<WriteMultipart>,
 }
 
 impl Upload {
     pub(crate) async fn start(file: Location) -> Result<Self> {
         let Some(path) = file.local_path() else {
-            return Ok(Self::Cloud(Box::new(CloudUpload { file, start: Vec::new(), parts: None })));
+            return Ok(Self::Cloud(Box::new(CloudUpload { file, buffered: Vec::new(), parts: None })));
         };
         blocking(move || {
             let file = path.parent().map_or(Ok(()), fs::create_dir_all).and_then(|()| fs::File::create_new(&path));
@@ -41,13 +41,14 @@ impl Upload {
         .await
     }
 
-    /// Gives the number of bytes.
+    /// Returns the number of bytes written.
     pub(crate) async fn write(&mut self, pieces: Vec<Bytes>) -> Result<u64> {
         let size = pieces.iter().map(|piece| piece.len() as u64).sum();
         match self {
             _ if size == 0 => {}
             Self::Disk { path, file } => {
-                let (path, file) = (path.clone(), file.clone());
+                let path = path.clone();
+                let file = file.clone();
                 blocking(move || on_disk(&path, pieces.iter().try_for_each(|piece| (&*file).write_all(piece)))).await?;
             }
             Self::Cloud(upload) => upload.write(pieces).await.map_err(|error| classify(&upload.file, error))?,
@@ -55,7 +56,7 @@ impl Upload {
         Ok(size)
     }
 
-    /// Makes the contents durable. On disk the file's name is not, until its folder is synced.
+    /// Makes the contents durable. On disk, the file's name is durable only once its folder has been synced.
     pub(crate) async fn finish(self) -> Result<()> {
         match self {
             Self::Disk { path, file } => blocking(move || on_disk(&path, file.sync_data())).await,
@@ -66,16 +67,16 @@ impl Upload {
 
 impl CloudUpload {
     async fn write(&mut self, pieces: Vec<Bytes>) -> object_store::Result<()> {
-        self.start.extend(pieces);
+        self.buffered.extend(pieces);
         let parts = match &mut self.parts {
             Some(parts) => parts,
-            None if self.start.iter().map(Bytes::len).sum::<usize>() < 2 * PART_BYTES => return Ok(()),
+            None if self.buffered.iter().map(Bytes::len).sum::<usize>() < 2 * PART_BYTES => return Ok(()),
             none => {
                 let upload = self.file.store().put_multipart(self.file.prefix()).await?;
                 none.insert(WriteMultipart::new_with_chunk_size(upload, PART_BYTES))
             }
         };
-        for bytes in self.start.drain(..) {
+        for bytes in self.buffered.drain(..) {
             parts.wait_for_capacity(PARTS_IN_FLIGHT).await?;
             parts.put(bytes);
         }
@@ -85,15 +86,17 @@ impl CloudUpload {
     async fn finish(&mut self) -> object_store::Result<()> {
         match self.parts.take() {
             Some(parts) => parts.finish().await.map(drop),
-            None => self.file.store().put(self.file.prefix(), self.start.drain(..).collect()).await.map(drop),
+            None => self.file.store().put(self.file.prefix(), self.buffered.drain(..).collect()).await.map(drop),
         }
     }
 }
 
-/// A store charges for the parts of an unfinished upload.
+/// Aborts an unfinished upload, because a store charges for its parts.
 impl Drop for CloudUpload {
     fn drop(&mut self) {
-        if let (Some(parts), Ok(runtime)) = (self.parts.take(), tokio::runtime::Handle::try_current()) {
+        if let Some(parts) = self.parts.take()
+            && let Ok(runtime) = tokio::runtime::Handle::try_current()
+        {
             runtime.spawn(parts.abort());
         }
     }

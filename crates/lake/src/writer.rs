@@ -13,10 +13,11 @@ use deltatap_core::{
 use tokio::{sync::mpsc, task::JoinSet};
 
 use crate::{
-    DataFile, Partition, Staging,
-    encoder::Encoder,
+    DataFile, Partition,
+    encoder::ParquetEncoder,
     memory_size,
-    router::{Held, Router},
+    new_files::NewFiles,
+    router::{DeferredRows, Router},
     statistics::summarise,
 };
 
@@ -26,30 +27,31 @@ const CHUNK_BYTES: usize = 2 << 20;
 const SMALL_FILES_IN_FLIGHT: usize = 8;
 
 pub struct DataWriter {
-    staging: Staging,
+    new_files: Arc<NewFiles>,
     router: Option<Router>,
-    open: Option<Run>,
+    open: Option<PartitionRun>,
     tasks: JoinSet<Result<Vec<DataFile>>>,
     written: Vec<DataFile>,
 }
 
-/// Consecutive rows of one partition.
-struct Run {
+/// Consecutive rows of one partition, on their way to the task that writes their files.
+struct PartitionRun {
     partition: Arc<Partition>,
     chunks: mpsc::Sender<Vec<RecordBatch>>,
     chunk: Vec<RecordBatch>,
     chunk_bytes: usize,
+    /// Whether the run has filled a chunk. A large run holds more memory, so fewer may be in flight.
     is_large: bool,
 }
 
 impl DataWriter {
-    pub(crate) fn new(staging: Staging) -> Result<Self> {
-        let spec = staging.spec();
+    pub(crate) fn new(new_files: Arc<NewFiles>) -> Result<Self> {
+        let spec = new_files.spec();
         let router = (!spec.partition_by.is_empty()).then(|| Router::new(spec.clone())).transpose()?;
-        Ok(Self { staging, router, open: None, tasks: JoinSet::new(), written: Vec::new() })
+        Ok(Self { new_files, router, open: None, tasks: JoinSet::new(), written: Vec::new() })
     }
 
-    /// Takes rows that have the spec's schema. After an error the writer is of no more use.
+    /// Takes rows that have the spec's schema. After an error, the writer must not be used again.
     pub async fn write(&mut self, batch: RecordBatch) -> Result<()> {
         if batch.num_rows() == 0 {
             return Ok(());
@@ -61,12 +63,13 @@ impl DataWriter {
         self.push(partition, batch).await
     }
 
-    /// As [`write`](Self::write), for rows that are all of `partition`, whose text is kept as it is given.
+    /// As [`write`](Self::write), for rows that all belong to `partition`. Its values keep the text that they are
+    /// given.
     pub async fn write_to(&mut self, partition: &Arc<Partition>, batch: RecordBatch) -> Result<()> {
         if self.open.as_ref().is_some_and(|run| run.partition != *partition) {
             self.cut().await?;
         }
-        self.push(partition.clone(), batch.project(&self.staging.spec().stored)?).await
+        self.push(partition.clone(), batch.project(&self.new_files.spec().file_columns)?).await
     }
 
     /// Ends the open file, so that the next rows start another.
@@ -78,12 +81,12 @@ impl DataWriter {
 
     pub async fn finish(mut self) -> Result<Vec<DataFile>> {
         if let Some(router) = self.router.take() {
-            let read = |mut held: Held| blocking(move || Ok((held.next()?, held)));
+            let read = |mut deferred: DeferredRows| blocking(move || Ok((deferred.next()?, deferred)));
             let mut next = read(blocking(move || router.finish()).await?);
-            while let (pieces, held) = next.await?
+            while let (pieces, deferred) = next.await?
                 && !pieces.is_empty()
             {
-                next = read(held);
+                next = read(deferred);
                 for (partition, batch) in pieces {
                     if self.open.as_ref().is_some_and(|run| !Arc::ptr_eq(&run.partition, &partition)) {
                         self.cut().await?;
@@ -94,7 +97,7 @@ impl DataWriter {
         }
         self.cut().await?;
         self.wait_until(0).await?;
-        self.staging.settle(self.written).await
+        self.new_files.make_durable(self.written).await
     }
 
     async fn push(&mut self, partition: Arc<Partition>, batch: RecordBatch) -> Result<()> {
@@ -103,8 +106,8 @@ impl DataWriter {
         }
         let run = self.open.get_or_insert_with(|| {
             let (chunks, receiver) = mpsc::channel(1);
-            self.tasks.spawn(write_run(self.staging.clone(), partition.clone(), receiver));
-            Run { partition, chunks, chunk: Vec::new(), chunk_bytes: 0, is_large: false }
+            self.tasks.spawn(write_run(self.new_files.clone(), partition.clone(), receiver));
+            PartitionRun { partition, chunks, chunk: Vec::new(), chunk_bytes: 0, is_large: false }
         });
         run.chunk_bytes += memory_size(&batch);
         run.chunk.push(batch);
@@ -120,11 +123,12 @@ impl DataWriter {
         run.chunk_bytes = 0;
         match run.chunks.send(std::mem::take(&mut run.chunk)).await {
             Ok(()) => Ok(()),
-            // The task has failed, and says why.
+            // The task has failed. Joining it returns its error.
             Err(_) => self.wait_until(0).await,
         }
     }
 
+    /// Waits until at most `running` tasks are left.
     async fn wait_until(&mut self, running: usize) -> Result<()> {
         while self.tasks.len() > running
             && let Some(files) = self.tasks.join_next().await
@@ -135,16 +139,16 @@ impl DataWriter {
     }
 }
 
+/// Writes one run's chunks, and starts another file whenever one is full.
 async fn write_run(
-    staging: Staging,
+    new_files: Arc<NewFiles>,
     partition: Arc<Partition>,
     mut chunks: mpsc::Receiver<Vec<RecordBatch>>,
 ) -> Result<Vec<DataFile>> {
     let mut files = Vec::new();
     while let Some(first) = chunks.recv().await {
-        let (mut file, mut upload) = staging.create(partition.clone()).await?;
-        let (shared, sample) = (staging.clone(), first.clone());
-        let mut encoder = blocking(move || Encoder::new(shared.spec().clone(), shared.properties(&sample)?)).await?;
+        let (mut file, mut upload) = new_files.create(partition.clone()).await?;
+        let mut encoder = start_encoder(new_files.clone(), first.clone()).await?;
         let mut next = Some(first);
         while let Some(chunk) = next {
             let bytes;
@@ -153,10 +157,14 @@ async fn write_run(
             next = if encoder.is_full() { None } else { chunks.recv().await };
         }
         let (bytes, footer) = blocking(move || encoder.finish()).await?;
-        file.statistics = summarise(staging.spec(), &footer);
+        file.statistics = summarise(new_files.spec(), &footer);
         file.size += upload.write(bytes).await?;
         upload.finish().await?;
         files.push(file);
     }
     Ok(files)
+}
+
+async fn start_encoder(new_files: Arc<NewFiles>, sample: Vec<RecordBatch>) -> Result<ParquetEncoder> {
+    blocking(move || ParquetEncoder::new(new_files.spec().clone(), new_files.properties(&sample)?)).await
 }

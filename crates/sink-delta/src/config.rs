@@ -9,7 +9,7 @@ use deltatap_storage::{Location, StorageOptions};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{sink::DeltaSink, target::properties};
+use crate::{plan::properties, settings::DeltaSettings, sink::DeltaSink};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 
@@ -17,7 +17,7 @@ const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DeltaConfig {
-    /// A folder, or an `s3://`, `az://`, `abfss://` or `gs://` URL. A table is created there if it is empty.
+    /// A folder, or an `s3://`, `az://`, `abfss://` or `gs://` URL. If the folder is empty, a table is created there.
     path: String,
     #[serde(default)]
     storage: StorageOptions,
@@ -38,19 +38,11 @@ pub struct DeltaConfig {
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Maintenance {
-    /// The time between runs. The default is 24 hours.
+    /// How often maintenance runs. The default is every 24 hours.
     every: Option<Interval>,
-    /// How much history to keep for time travel and for followers of the table. The default is 30 days.
+    /// How much history to keep, for time travel and for readers that follow the table's changes. The default is 30
+    /// days.
     retain: Option<Interval>,
-}
-
-pub(crate) struct Settings {
-    pub(crate) log: DeltaLog,
-    pub(crate) partition_by: Vec<String>,
-    pub(crate) compression: Compression,
-    pub(crate) properties: BTreeMap<String, String>,
-    pub(crate) maintain_every: Duration,
-    pub(crate) retain: Duration,
 }
 
 /// Makes the sinks of `type: delta`.
@@ -65,7 +57,7 @@ impl SinkFactory for DeltaFactory {
         let DeltaConfig { path, storage, partition_by, compression, properties, maintenance } = config;
         let root = Location::open(&path, &storage, context)
             .map_err(|error| if error.key_path().is_empty() { error.at("path") } else { error })?;
-        Ok(Arc::new(DeltaSink::new(Settings {
+        Ok(Arc::new(DeltaSink::new(DeltaSettings {
             log: DeltaLog::new(root),
             properties: properties::validate(properties).map_err(|error| error.at("properties"))?,
             maintain_every: maintenance.every.map_or(DAY, |every| every.0),

@@ -1,31 +1,31 @@
-//! Finds the record of a stream whose `txn` another engine has dropped.
+//! Finds a stream's position file after another engine has dropped the `txn` that named it.
 //!
-//! Where a table sets a retention for transactions, Spark drops every `txn` that has no time, and deltatap 0.1.0 gave
-//! its own none. The stream would look new, and deliver its rows again.
+//! If a table sets a retention for transactions, Spark drops every `txn` that has no time. deltatap 0.1.0 wrote its
+//! `txn` actions without one. Such a stream would look new, and would deliver its rows again.
 
 use deltatap_core::{Result, StreamId, Version};
 use deltatap_lake::{OWN_FOLDER, objects};
 
 use crate::{
-    record::{Record, app_id},
-    table::Table,
+    position_file::{PositionFile, app_id, id_in_name},
+    table::TargetTable,
 };
 
 const TXN_RETENTION: &str = "delta.setTransactionRetentionDuration";
 
-/// The record that the dropped `txn` named. If the log no longer says which that was, it is marked as rewound, so
-/// that the stream stops.
-pub(crate) async fn find_record(table: &Table, stream: &StreamId) -> Result<Option<Record>> {
+/// The position file that the dropped `txn` named, found by reading the log backwards. If the log no longer has that
+/// commit, this returns the stream's newest file marked as `rewound`, so that the stream stops.
+pub(crate) async fn find_position_file(table: &TargetTable, stream: &StreamId) -> Result<Option<PositionFile>> {
     if table.header().metadata.property(TXN_RETENTION).is_none() {
         return Ok(None);
     }
     let mut candidates = Vec::new();
     for name in objects::names(&table.root().join(OWN_FOLDER)?).await? {
-        let Some(id) = name.strip_suffix(".json").and_then(|id| id.parse::<i64>().ok()) else { continue };
-        let record = Record::read(table.root(), id).await?;
-        candidates.extend(record.filter(|record| record.stream == *stream).map(|record| (id, record)));
+        let Some(id) = id_in_name(&name) else { continue };
+        let file = PositionFile::read(table.root(), id).await?;
+        candidates.extend(file.filter(|file| file.stream == *stream).map(|file| (id, file)));
     }
-    let Some(oldest) = candidates.iter().map(|(_, record)| record.seen.0).min() else { return Ok(None) };
+    let Some(oldest) = candidates.iter().map(|(_, file)| file.checked_version.0).min() else { return Ok(None) };
     for version in (oldest..=table.header().version.0).rev() {
         let Some(commit) = table.log.commit(Version(version)).await? else { break };
         if let Some(txn) = commit.txns.iter().find(|txn| txn.app_id == app_id(stream))
@@ -34,11 +34,11 @@ pub(crate) async fn find_record(table: &Table, stream: &StreamId) -> Result<Opti
             return Ok(Some(candidates.swap_remove(named).1));
         }
     }
-    let newest = candidates.into_iter().map(|(_, record)| record).max_by_key(|record| record.seen);
-    Ok(newest.map(|record| Record { rewound: true, ..record }))
+    let newest = candidates.into_iter().map(|(_, file)| file).max_by_key(|file| file.checked_version);
+    Ok(newest.map(|file| PositionFile { rewound: true, ..file }))
 }
 
-/// Whether a record that no `txn` names may still be needed by [`find_record`].
-pub(crate) fn may_be_needed(table: &Table, record: &Record) -> bool {
-    table.header().metadata.property(TXN_RETENTION).is_some() && table.txn(&app_id(&record.stream)).is_none()
+/// Whether a position file that no `txn` names may still be needed by [`find_position_file`].
+pub(crate) fn may_be_needed(table: &TargetTable, file: &PositionFile) -> bool {
+    table.header().metadata.property(TXN_RETENTION).is_some() && table.txn(&app_id(&file.stream)).is_none()
 }

@@ -1,34 +1,37 @@
 //! Delivers micro-batches to a Delta table, exactly once.
 //!
-//! Invariant: a batch's files and a `txn` action share one commit. The action's number names a file that holds the
-//! stream's epoch and position, and the commit is made only on top of a version whose `txn` is the writer's own last
-//! one. A crash keeps both or neither, and a replaced writer adds nothing.
+//! A Delta commit can carry a `txn` action: one number that an application stores under its own id. A stream's number
+//! names a *position file*, which holds the stream's epoch and position.
+//!
+//! Invariant: a batch's data files and the stream's `txn` share one commit, so a crash keeps both or neither. A writer
+//! commits only while the stream's newest `txn` is its own last one, so a replaced writer adds nothing.
+//!
+//! A batch passes through these modules:
+//!
+//! 1. `plan` works out what the table must look like to take the rows.
+//! 2. `writer` writes the data files. For a mirror's changes, `merge` does.
+//! 3. `committer` writes the position file and adds the `txn`.
+//! 4. `table` creates the next version of the log.
 
 mod checkpoint;
+mod committer;
 mod config;
 mod expired;
 mod files;
-mod held;
-mod ledger;
 mod maintain;
-mod mend;
 mod merge;
+mod new_commit;
+mod plan;
+mod position_file;
+mod read_back;
 mod reader;
-mod record;
+mod repair;
 mod rewind;
+mod settings;
 mod sink;
 mod table;
-mod target;
+mod time;
 mod unique;
 mod writer;
 
 pub use config::DeltaFactory;
-
-/// Milliseconds since 1970, as times are in the log.
-fn now() -> i64 {
-    chrono::Utc::now().timestamp_millis()
-}
-
-fn millis(duration: std::time::Duration) -> i64 {
-    duration.as_millis().try_into().unwrap_or(i64::MAX)
-}

@@ -1,23 +1,26 @@
-//! Recognises another engine's commit that takes a stream's rows away, and yet leaves the `txn` that vouches for them.
+//! Recognises a *rewind*: another engine's commit that takes a stream's rows away and leaves its `txn` in place.
+//!
+//! After a `RESTORE`, for example, the position still says that the rows were delivered. If the stream went on from
+//! there, they would be missing for good.
 
 use deltatap_core::{Mode, Position};
 use deltatap_delta_log::{Action, Commit, Snapshot};
 use serde::{Deserialize, Serialize};
 
-use crate::table::ENGINE;
+use crate::new_commit::{ENGINE, NewCommit};
 
-/// In milliseconds.
+/// How much older than our own clock says a file's time may be, in milliseconds.
 const CLOCK_SLACK: i64 = 2000;
 
-/// How far a commit reaches. A greater one stops more streams.
+/// Which streams a commit rewinds. A greater value stops more streams.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Rewind {
     #[default]
     Nothing,
-    /// The table was emptied or overwritten, or lost a column. Whoever consumes appended rows may well do that, but a
-    /// mirror would be wrong for good.
+    /// The table was emptied or overwritten, or lost a column. A consumer of appended rows may do that on purpose, so
+    /// only mirrors stop: they would be wrong for good.
     Mirrors,
-    /// The table went back in time, or was made again.
+    /// The table was restored to an earlier version, or was created again.
     Everything,
 }
 
@@ -40,7 +43,7 @@ impl Rewind {
         }
     }
 
-    /// Whether a stream at `position` no longer has the rows that it claims.
+    /// Whether this rewind takes away rows that a stream at `position` relies on.
     pub(crate) fn undoes(self, position: Option<&Position>) -> bool {
         match self {
             Self::Nothing => false,
@@ -50,24 +53,23 @@ impl Rewind {
     }
 }
 
-/// What a table keeps unless it is rewound. It stands in for commits that were cleaned away before a stream saw them.
+/// Facts about a table that stay true unless it is rewound. They reveal a rewind whose commit was deleted from the log
+/// before the stream saw it.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Landmarks {
-    /// `REPLACE TABLE` gives the table another.
+    /// `REPLACE TABLE` gives the table a new id.
     table_id: Option<String>,
-    /// When a mirror's newest file was written. A rewrite leaves a newer file, and a `RESTORE` only older ones. Other
-    /// streams have none, since their rows may be deleted once they have been used.
+    /// When a mirror's newest file was written. The table must always have a file that is at least as new: a rewrite
+    /// leaves a newer file, while a `RESTORE` leaves only older ones. Other modes store no time, because their rows may
+    /// be deleted once they have been used.
     newest_file: Option<i64>,
 }
 
 impl Landmarks {
-    /// Those of `table` once it has our commit of `actions`, which takes the stream to `position`.
-    pub(crate) fn after(&self, table: &Snapshot, actions: &[Action], position: Option<&Position>) -> Self {
-        let added = actions.iter().filter_map(|action| match action {
-            Action::Add(file) => Some(file.modification_time),
-            _ => None,
-        });
-        let removes_files = actions.iter().any(|action| matches!(action, Action::Remove(_)));
+    /// The landmarks that `table` will have after our `commit`, which takes the stream to `position`.
+    pub(crate) fn after(&self, table: &Snapshot, commit: &NewCommit, position: Option<&Position>) -> Self {
+        let added = commit.added_files().map(|file| file.modification_time);
+        let removes_files = commit.actions.iter().any(|action| matches!(action, Action::Remove(_)));
         let newest_file = added.min().or(self.newest_file.filter(|_| !removes_files)).filter(|_| is_mirror(position));
         Self { table_id: Some(table.header.metadata.id.clone()), newest_file }
     }

@@ -1,4 +1,4 @@
-//! Looks at the table, and opens a stream in it.
+//! The Delta [`Sink`]: it checks and inspects the table, and opens a stream in it.
 
 use std::{
     collections::HashMap,
@@ -7,45 +7,29 @@ use std::{
 
 use async_trait::async_trait;
 use deltatap_core::{
-    Capabilities, Epoch, Error, ErrorKind, Layout, Mode, Reader, Result, Sink, StreamId, TargetState, Writer,
+    Capabilities, Epoch, Error, ErrorKind, Fence, Layout, Mode, Reader, Result, Sink, StreamId, TargetState, Writer,
 };
-use deltatap_delta_log::{DeltaLog, Header};
-use deltatap_lake::objects;
+use deltatap_delta_log::Header;
 
 use crate::{
-    config::Settings,
-    held::DeltaReader,
-    ledger::{Ledger, no_rows},
-    maintain::Schedule,
-    mend::mend,
-    table::Table,
-    target::Target,
-    writer::DeltaWriter,
+    committer::TxnCommitter, maintain::MaintenanceSchedule, new_commit::NewCommit, plan::TablePlan,
+    read_back::MirrorReader, repair::repair_files, settings::DeltaSettings, table::TargetTable, writer::DeltaWriter,
 };
 
 /// Each try that fails means that an older writer of the stream has just committed.
 const OPEN_TRIES: usize = 20;
 
 pub(crate) struct DeltaSink {
-    settings: Arc<Settings>,
-    schedule: Schedule,
-    /// Each stream's last inspection, and the version that it saw. An idle stream asks every minute.
+    settings: Arc<DeltaSettings>,
+    schedule: MaintenanceSchedule,
+    /// Each stream's last inspection, and the version that it saw. An idle stream is inspected every minute, and
+    /// loading an unchanged table again each time would be a waste.
     inspected: Mutex<HashMap<StreamId, (Header, TargetState)>>,
 }
 
 impl DeltaSink {
-    pub(crate) fn new(settings: Settings) -> Self {
-        Self { settings: Arc::new(settings), schedule: Schedule::default(), inspected: Mutex::default() }
-    }
-}
-
-/// The table, or `None` if its folder is empty. Vacuum would delete any other files there.
-pub(crate) async fn table_or_empty(log: &DeltaLog) -> Result<Option<Table>> {
-    // In this order, the files of a table that is created meanwhile are not taken for strays.
-    match (objects::find_visible(log.location(), |_| true).await?, Table::load(log).await?) {
-        (Some(file), None) => Err(Error::config(format!("{} is not a Delta table, and holds {file}", log.location()))
-            .help("choose an empty `path`, or the folder that holds `_delta_log`")),
-        (_, table) => Ok(table),
+    pub(crate) fn new(settings: DeltaSettings) -> Self {
+        Self { settings: Arc::new(settings), schedule: MaintenanceSchedule::default(), inspected: Mutex::default() }
     }
 }
 
@@ -61,8 +45,8 @@ impl Sink for DeltaSink {
     }
 
     async fn check(&self, layout: &Layout) -> Result<Vec<String>> {
-        let table = table_or_empty(&self.settings.log).await?;
-        Ok(Target::plan(&self.settings, table.as_ref().map(Table::header), layout)?.steps)
+        let table = TargetTable::load_for_writing(&self.settings.log).await?;
+        Ok(TablePlan::new(&self.settings, table.as_ref().map(TargetTable::header), layout)?.steps)
     }
 
     async fn inspect(&self, stream: &StreamId) -> Result<TargetState> {
@@ -74,40 +58,38 @@ impl Sink for DeltaSink {
         {
             return Ok(state);
         }
-        let (ledger, state) = Ledger::read(log, stream, Epoch::default()).await?;
-        if let Some(table) = ledger.table {
-            let seen = (table.header().clone(), state.clone());
-            self.inspected.lock().expect("no panic holds the lock").insert(stream.clone(), seen);
+        let (committer, state) = TxnCommitter::read(log, stream, Epoch::default()).await?;
+        if let Some(table) = committer.table {
+            let inspection = (table.header().clone(), state.clone());
+            self.inspected.lock().expect("no panic holds the lock").insert(stream.clone(), inspection);
         }
         Ok(state)
     }
 
     async fn read(&self, stream: &StreamId) -> Result<Option<Box<dyn Reader>>> {
-        let (ledger, state) = Ledger::read(&self.settings.log, stream, Epoch::default()).await?;
-        Ok(Some(Box::new(DeltaReader { ledger, state })))
+        let (committer, state) = TxnCommitter::read(&self.settings.log, stream, Epoch::default()).await?;
+        Ok(Some(Box::new(MirrorReader { committer, state })))
     }
 
     async fn count_rows(&self) -> Result<Option<u64>> {
-        let table = Table::load(&self.settings.log).await?;
+        let table = TargetTable::load(&self.settings.log).await?;
         Ok(table.and_then(|table| table.snapshot.files().map(|file| file.live_rows()).sum()))
     }
 
-    /// A new stream stores its epoch only in `prepare`, so that a table which cannot take its rows is left untouched.
-    /// That commit fails if another writer of the stream came first.
+    /// A stream that the table knows stores its epoch here. A new stream stores it only in `prepare`, so that a table
+    /// which cannot take its rows is left untouched. That commit fails if another writer of the stream came first.
     async fn open(&self, stream: &StreamId, epoch: Epoch) -> Result<(Box<dyn Writer>, TargetState)> {
         for _ in 0..OPEN_TRIES {
-            let (mut ledger, state) = Ledger::read(&self.settings.log, stream, epoch).await?;
-            if state.epoch > epoch {
-                return Err(Error::replaced());
-            }
-            if ledger.is_recorded() {
-                match ledger.commit(no_rows(), state.position.clone(), |_| Ok(())).await {
-                    Err(error) if error.kind() == ErrorKind::Transient && ledger.was_overtaken() => continue,
+            let (mut committer, state) = TxnCommitter::read(&self.settings.log, stream, epoch).await?;
+            Fence::new(epoch).check_open(state.epoch)?;
+            if committer.is_recorded() {
+                match committer.commit(NewCommit::without_rows(), state.position.clone(), |_| Ok(())).await {
+                    Err(error) if error.kind() == ErrorKind::Transient && committer.was_overtaken() => continue,
                     outcome => outcome?,
                 }
-                mend(ledger.table()?).await?;
+                repair_files(committer.table()?).await?;
             }
-            return Ok((Box::new(DeltaWriter::new(self.settings.clone(), ledger)), TargetState { epoch, ..state }));
+            return Ok((Box::new(DeltaWriter::new(self.settings.clone(), committer)), TargetState { epoch, ..state }));
         }
         Err(Error::transient(format!("another process keeps committing this stream to {}", self.target())))
     }

@@ -1,4 +1,7 @@
-//! A table as we last saw it, and the one way to commit to it.
+//! The target table as we last saw it, and the loop that commits to it.
+//!
+//! Invariant: a commit creates the next version's file only if that file does not exist. So the version that was
+//! checked is the very one that the commit follows.
 
 use std::{collections::HashSet, sync::Arc, time::Duration};
 
@@ -8,80 +11,56 @@ use deltatap_lake::{Staging, objects};
 use deltatap_net::Backoff;
 use deltatap_storage::Location;
 use futures::TryStreamExt;
-use serde_json::{Value, json};
 use tracing::warn;
 
-use crate::{now, rewind::Rewind, target::features::check_writable};
+use crate::{checkpoint::Checkpointer, new_commit::NewCommit, plan::features::check_writable, rewind::Rewind};
 
-/// Begins the `engineInfo` of our commits.
-pub(crate) const ENGINE: &str = "deltatap/";
 const COMMIT_TRIES: u32 = 100;
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(2), Duration::from_millis(200));
 
-pub(crate) struct Table {
+pub(crate) struct TargetTable {
     pub(crate) log: DeltaLog,
     pub(crate) snapshot: Arc<Snapshot>,
-    /// The last version, of those we have caught up with, that changed rows.
+    /// The newest version that changed rows, among those read since the table was loaded.
     pub(crate) rows_changed: Option<Version>,
-    /// The most that one of those versions undid.
+    /// The greatest rewind among the versions read since the table was loaded, or since this was last cleared.
     pub(crate) rewound: Rewind,
-    /// There is a checkpoint at or after this version.
-    pub(crate) checkpointed: u64,
+    checkpointer: Checkpointer,
 }
 
-/// What one commit does.
-pub(crate) struct Change {
-    /// The `commitInfo`, with its `operation`.
-    pub(crate) info: Value,
-    pub(crate) actions: Vec<Action>,
-    /// The new files, which are deleted if the commit is never tried.
-    pub(crate) stagings: Vec<Staging>,
-}
-
-impl Change {
-    pub(crate) fn new(operation: &str, parameters: Value, actions: Vec<Action>) -> Self {
-        let engine = format!("{ENGINE}{}", env!("CARGO_PKG_VERSION"));
-        let id = uuid::Uuid::new_v4().to_string();
-        let info =
-            json!({"operation": operation, "operationParameters": parameters, "engineInfo": engine, "txnId": id});
-        Self { info, actions, stagings: Vec::new() }
-    }
-
-    pub(crate) fn to_json(&self, after: Option<&Header>) -> Vec<u8> {
-        let mut info = self.info.clone();
-        info["timestamp"] = now().into();
-        if let Some(after) = after.filter(|after| after.metadata.is_enabled("delta.enableInCommitTimestamps")) {
-            info["inCommitTimestamp"] = now().max(after.timestamp.unwrap_or(0) + 1).into();
-        }
-        lines([&Action::CommitInfo(info)].into_iter().chain(&self.actions))
-    }
-
-    fn is(&self, commit: &Commit) -> bool {
-        commit.info["txnId"] == self.info["txnId"]
-    }
-}
-
-fn lines<'a>(actions: impl IntoIterator<Item = &'a Action>) -> Vec<u8> {
-    let mut json = Vec::new();
-    for action in actions {
-        serde_json::to_writer(&mut json, action).expect("an action has only string keys");
-        json.push(b'\n');
-    }
-    json
-}
-
-/// A commit may be cleaned up while the log is read. A mirror would take `HistoryLost` to be about its source.
-fn unless_cleaned(error: Error) -> Error {
+/// An old commit may be deleted while we read the log, and a second try then succeeds. The error must not be
+/// `HistoryLost`, which the runtime would take to be about the source.
+fn lost_history_as_transient(error: Error) -> Error {
     if error.kind() == ErrorKind::HistoryLost { Error::transient(error.to_string()) } else { error }
 }
 
-impl Table {
+impl TargetTable {
+    /// The newest version, or `None` if there is no table.
     pub(crate) async fn load(log: &DeltaLog) -> Result<Option<Self>> {
         if log.try_latest_version().await?.is_none() {
             return Ok(None);
         }
-        let snapshot = Arc::new(log.snapshot(None).await.map_err(unless_cleaned)?);
-        Ok(Some(Self { log: log.clone(), snapshot, rows_changed: None, rewound: Rewind::Nothing, checkpointed: 0 }))
+        let snapshot = Arc::new(log.snapshot(None).await.map_err(lost_history_as_transient)?);
+        Ok(Some(Self {
+            log: log.clone(),
+            snapshot,
+            rows_changed: None,
+            rewound: Rewind::Nothing,
+            checkpointer: Checkpointer::default(),
+        }))
+    }
+
+    /// As [`load`](Self::load), but refuses a folder that holds files and no table. If we created a table there, vacuum
+    /// would delete those files.
+    pub(crate) async fn load_for_writing(log: &DeltaLog) -> Result<Option<Self>> {
+        // The folder is listed first. Otherwise the files of a table that is created in between would cause a refusal.
+        match (objects::find_visible(log.location(), |_| true).await?, Self::load(log).await?) {
+            (Some(file), None) => {
+                Err(Error::config(format!("{} is not a Delta table, and holds {file}", log.location()))
+                    .help("choose an empty `path`, or the folder that holds `_delta_log`"))
+            }
+            (_, table) => Ok(table),
+        }
     }
 
     pub(crate) fn root(&self) -> &Location {
@@ -92,6 +71,7 @@ impl Table {
         &self.snapshot.header
     }
 
+    /// The number in the newest `txn` of an application.
     pub(crate) fn txn(&self, app_id: &str) -> Option<i64> {
         self.snapshot.txns().get(app_id).map(|txn| txn.version)
     }
@@ -104,11 +84,11 @@ impl Table {
         self.catch_up_to(None).await.map(drop)
     }
 
-    /// Reads newer commits, and stops with `true` at `ours`.
-    async fn catch_up_to(&mut self, ours: Option<&Change>) -> Result<bool> {
+    /// Applies newer commits. If it meets `ours`, it stops there and returns `true`.
+    async fn catch_up_to(&mut self, ours: Option<&NewCommit>) -> Result<bool> {
         let next = Version(self.header().version.0 + 1);
         let (holds, first) = tokio::try_join!(self.log.still_holds(self.header()), self.log.commit(next))?;
-        // Otherwise the next number would be free for the wrong reason.
+        // In a log that was deleted or replaced, a free next version does not mean that we are up to date.
         if !holds {
             return Err(self.conflict("removed or replaced the log"));
         }
@@ -117,7 +97,7 @@ impl Table {
             return Ok(true);
         }
         let mut rest = self.log.commits(Version(next.0 + 1)..=self.log.latest_version().await?);
-        while let Some(commit) = rest.try_next().await.map_err(unless_cleaned)? {
+        while let Some(commit) = rest.try_next().await.map_err(lost_history_as_transient)? {
             if self.apply(commit, ours) {
                 return Ok(true);
             }
@@ -125,7 +105,8 @@ impl Table {
         Ok(false)
     }
 
-    fn apply(&mut self, commit: Commit, ours: Option<&Change>) -> bool {
+    /// Returns whether `commit` is `ours`.
+    fn apply(&mut self, commit: Commit, ours: Option<&NewCommit>) -> bool {
         let is_ours = ours.is_some_and(|ours| ours.is(&commit));
         self.rewound = self.rewound.max(Rewind::of(&commit));
         if commit.data_changes().next().is_some() {
@@ -135,32 +116,39 @@ impl Table {
         is_ours
     }
 
-    /// Commits on top of the newest version, provided that `allowed` accepts it and it has every file to be removed.
+    /// Commits on top of the newest version, and tries again while other writers come first. Before each try, `check`
+    /// must accept the table, and the table must still have every file that the commit removes.
     ///
-    /// Only reading the commit back counts as success. That also covers a put that was sent twice and met itself.
-    pub(crate) async fn commit(&mut self, change: &Change, allowed: impl Fn(&Self) -> Result<()>) -> Result<()> {
+    /// The commit has succeeded only once we have read it back from the log. The store's answer is not enough: a
+    /// request that was sent twice is refused because of its own first try.
+    pub(crate) async fn commit(&mut self, commit: &NewCommit, check: impl Fn(&Self) -> Result<()>) -> Result<()> {
         let mut backoff = BACKOFF;
-        while !self.catch_up_to(Some(change)).await? {
-            allowed(self)?;
+        while !self.catch_up_to(Some(commit)).await? {
+            check(self)?;
             check_writable(&self.header().protocol, &self.header().metadata)?;
-            self.check_removes(change)?;
-            change.stagings.iter().for_each(Staging::keep);
+            self.check_removes(commit)?;
+            commit.stagings.iter().for_each(Staging::keep);
             let next = self.log.commit_location(Version(self.header().version.0 + 1));
-            if !objects::create(&next, change.to_json(Some(self.header()))).await? {
+            if !objects::create(&next, commit.to_json(Some(self.header()))).await? {
                 if backoff.failures() == COMMIT_TRIES {
                     return Err(self.conflict("keeps committing first"));
                 }
                 tokio::time::sleep(backoff.next_delay(None)).await;
             }
         }
-        if let Err(error) = self.checkpoint_if_due().await {
+        if let Err(error) = self.checkpointer.write_if_due(&self.log, &self.snapshot).await {
             warn!(%error, "cannot write a checkpoint; the next commit will try again");
         }
         Ok(())
     }
 
-    fn check_removes(&self, change: &Change) -> Result<()> {
-        let removes = change.actions.iter().filter_map(|action| match action {
+    /// Writes a checkpoint of the current version, unless there is one. Returns whether it wrote one.
+    pub(crate) async fn write_checkpoint(&mut self) -> Result<bool> {
+        self.checkpointer.write_unless_since(&self.log, &self.snapshot, self.snapshot.header.version.0).await
+    }
+
+    fn check_removes(&self, commit: &NewCommit) -> Result<()> {
+        let removes = commit.actions.iter().filter_map(|action| match action {
             Action::Remove(file) => Some((&file.path, &file.deletion_vector)),
             _ => None,
         });

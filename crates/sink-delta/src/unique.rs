@@ -1,4 +1,7 @@
-//! Checks that a mirror's first load has each key once. Sorting just the keys lets the rows load in parallel parts.
+//! Checks that a mirror's first load has each key only once.
+//!
+//! The check reads the keys back from the data files and sorts them. So the rows need no sorting, and can be loaded in
+//! parallel parts.
 
 use std::sync::Arc;
 
@@ -10,25 +13,25 @@ use deltatap_sort::{Regroup, RowBuffer, RowCodec, SORT_MEMORY, Sorted, Sorter, r
 use deltatap_storage::Location;
 use futures::TryStreamExt;
 
-use crate::{reader::live_rows, target::Target};
+use crate::{plan::TablePlan, reader::live_rows};
 
-pub(crate) async fn check_unique(root: &Location, target: &Arc<Target>, files: Vec<Add>) -> Result<()> {
-    let schema = target.key_schema()?;
+pub(crate) async fn check_unique(root: &Location, plan: &Arc<TablePlan>, files: Vec<Add>) -> Result<()> {
+    let schema = plan.key_schema()?;
     let keys = live_rows(root, files, &schema);
-    let job = Repeats { codec: RowCodec::new(schema.fields())?, schema };
+    let job = RepeatedKeys { codec: RowCodec::new(schema.fields())?, schema };
     match regroup(keys, job, SORT_MEMORY).try_next().await? {
         Some(key) => Err(Error::repeated_key(&describe_key(&key, &Vec::from_iter(0..key.num_columns()), 0))),
         None => Ok(()),
     }
 }
 
-/// Gives the keys that occur again.
-struct Repeats {
+/// Sorts keys, and yields each one that equals the key before it.
+struct RepeatedKeys {
     schema: SchemaRef,
     codec: RowCodec,
 }
 
-impl Regroup for Repeats {
+impl Regroup for RepeatedKeys {
     fn encode(&mut self, batch: &RecordBatch, sorter: &mut Sorter) -> Result<()> {
         let keys = self.codec.encode(batch.columns())?;
         (0..batch.num_rows()).try_for_each(|row| sorter.push(&[keys.row(row)]))

@@ -1,4 +1,7 @@
-//! Stages one stream's batches and commits them.
+//! The Delta [`Writer`]: it writes each batch's data files, and hands the commit to the stream's [`TxnCommitter`].
+//!
+//! Invariant: a batch is committed only if the table still has the schema and properties that its files were written
+//! for. A batch that read the table's rows also needs those rows to be unchanged.
 
 use std::sync::Arc;
 
@@ -14,209 +17,219 @@ use serde_json::json;
 use tokio::sync::Mutex;
 
 use crate::{
-    config::Settings,
-    files::{self, CHANGE_FOLDER},
-    ledger::{Ledger, no_rows},
-    maintain::LONGEST_STAGING,
-    mend::mend,
-    merge::Merge,
-    now,
-    sink::table_or_empty,
-    table::{Change, Table},
-    target::Target,
+    committer::TxnCommitter,
+    files::{self, CHANGE_FOLDER, LONGEST_STAGING},
+    merge::{MergeStaging, merge},
+    new_commit::NewCommit,
+    plan::TablePlan,
+    repair::repair_files,
+    settings::DeltaSettings,
+    table::TargetTable,
+    time::now,
     unique::check_unique,
 };
 
 pub(crate) struct DeltaWriter {
-    settings: Arc<Settings>,
-    ledger: Arc<Mutex<Ledger>>,
+    settings: Arc<DeltaSettings>,
+    committer: Arc<Mutex<TxnCommitter>>,
+    /// The committer's writer id, kept here so that naming a file takes no lock.
     id: i64,
-    target: Option<Arc<Target>>,
+    /// Set by `prepare`.
+    plan: Option<Arc<TablePlan>>,
 }
 
-struct StagedChange {
-    ledger: Arc<Mutex<Ledger>>,
-    target: Arc<Target>,
-    change: Change,
+struct StagedCommit {
+    committer: Arc<Mutex<TxnCommitter>>,
+    plan: Arc<TablePlan>,
+    commit: NewCommit,
+    /// When the writing of its files began.
     began: i64,
-    /// The version whose rows the change depends on. An append depends on none.
-    read: Option<Version>,
+    /// The version whose rows the commit depends on. An append depends on none.
+    read_version: Option<Version>,
     ends_load: bool,
 }
 
 impl DeltaWriter {
-    pub(crate) fn new(settings: Arc<Settings>, ledger: Ledger) -> Self {
-        Self { settings, id: ledger.writer(), ledger: Arc::new(Mutex::new(ledger)), target: None }
+    pub(crate) fn new(settings: Arc<DeltaSettings>, committer: TxnCommitter) -> Self {
+        Self { settings, id: committer.writer(), committer: Arc::new(Mutex::new(committer)), plan: None }
     }
 
-    fn target(&self) -> Result<&Arc<Target>> {
-        self.target.as_ref().ok_or_else(|| Error::failed("a batch was staged before the sink was prepared"))
+    fn plan(&self) -> Result<&Arc<TablePlan>> {
+        self.plan.as_ref().ok_or_else(|| Error::failed("a batch was staged before the sink was prepared"))
     }
 
     fn staging(&self, spec: &Arc<FileSpec>, folder: &'static str) -> Staging {
         files::staging(self.settings.log.location(), spec, folder, Some(self.id))
     }
 
-    async fn newest(&self) -> Result<Arc<Snapshot>> {
-        let mut ledger = self.ledger.lock().await;
-        let table = ledger.table()?;
+    async fn newest_snapshot(&self) -> Result<Arc<Snapshot>> {
+        let mut committer = self.committer.lock().await;
+        let table = committer.table()?;
         table.catch_up().await?;
-        check_unaltered(table, self.target()?).map(|()| table.snapshot.clone())
+        check_unaltered(table, self.plan()?).map(|()| table.snapshot.clone())
     }
 
-    /// A change that adds `rows`.
-    async fn write(&self, rows: Rows, mode: &str) -> Result<Change> {
-        let target = self.target()?.clone();
-        let staging = self.staging(&target.files, "");
+    /// Writes `rows` to new files, and returns a commit that adds them. `mode` is Delta's `Append` or `Overwrite`.
+    async fn write_rows(&self, rows: Rows, mode: &str) -> Result<NewCommit> {
+        let plan = self.plan()?.clone();
+        let staging = self.staging(&plan.files, "");
         let checked = rows.map(move |rows| {
-            let rows = conform(&rows?, target.schema())?;
-            target.rules.check(&rows).map(|()| rows)
+            let rows = conform(&rows?, plan.schema())?;
+            plan.constraints.check(&rows).map(|()| rows)
         });
         let written = staging.write(checked.boxed()).await?;
-        self.adding(staging, written, mode)
+        self.commit_adding(staging, written, mode)
     }
 
-    fn adding(&self, staging: Staging, written: Vec<DataFile>, mode: &str) -> Result<Change> {
-        let spec = &self.target()?.files;
+    /// Writes the files of a merge. It also returns the version whose rows the merge read.
+    async fn merge(&self, rows: Rows) -> Result<(NewCommit, Version)> {
+        let plan = self.plan()?;
+        let snapshot = self.newest_snapshot().await?;
+        let staging = MergeStaging {
+            plan: plan.clone(),
+            data: self.staging(&plan.files, ""),
+            feed: plan.change_files.as_ref().map(|spec| self.staging(spec, CHANGE_FOLDER)),
+        };
+        let version = snapshot.header.version;
+        match merge(self.settings.log.location(), staging, &snapshot, rows).await {
+            // The files that the merge read may have been compacted and vacuumed since. A second try would succeed.
+            Err(error)
+                if error.kind() == ErrorKind::Failed && self.newest_snapshot().await?.header.version > version =>
+            {
+                Err(Error::transient("the table changed during a merge").caused_by(error))
+            }
+            outcome => Ok((outcome?, version)),
+        }
+    }
+
+    fn commit_adding(&self, staging: Staging, written: Vec<DataFile>, mode: &str) -> Result<NewCommit> {
+        let spec = &self.plan()?.files;
         let adds = written.into_iter().map(|file| Action::Add(files::add(spec, file))).collect();
-        let mut change = Change::new("WRITE", json!({"mode": mode}), adds);
-        change.info["isBlindAppend"] = (mode == "Append").into();
-        Ok(Change { stagings: vec![staging], ..change })
+        let mut commit = NewCommit::new("WRITE", json!({"mode": mode}), adds);
+        commit.info["isBlindAppend"] = (mode == "Append").into();
+        Ok(NewCommit { stagings: vec![staging], ..commit })
     }
 
-    fn staged(&self, change: Change, began: i64, read: Option<Version>, ends_load: bool) -> Result<Box<dyn Staged>> {
-        let (ledger, target) = (self.ledger.clone(), self.target()?.clone());
-        Ok(Box::new(StagedChange { ledger, target, change, began, read, ends_load }))
+    fn staged(
+        &self,
+        commit: NewCommit,
+        began: i64,
+        read_version: Option<Version>,
+        ends_load: bool,
+    ) -> Result<Box<dyn Staged>> {
+        let committer = self.committer.clone();
+        let plan = self.plan()?.clone();
+        Ok(Box::new(StagedCommit { committer, plan, commit, began, read_version, ends_load }))
     }
 }
 
 #[async_trait]
 impl Writer for DeltaWriter {
     async fn prepare(&mut self, layout: &Layout) -> Result<()> {
-        let mut ledger = self.ledger.lock().await;
-        match &mut ledger.table {
+        let mut committer = self.committer.lock().await;
+        match &mut committer.table {
             Some(table) => table.catch_up().await?,
-            none => *none = table_or_empty(&self.settings.log).await?,
+            none => *none = TargetTable::load_for_writing(&self.settings.log).await?,
         }
-        if ledger.table.is_none() {
-            ledger
-                .create(Change::new("CREATE TABLE", json!({}), Target::plan(&self.settings, None, layout)?.actions))
-                .await?;
+        if committer.table.is_none() {
+            let actions = TablePlan::new(&self.settings, None, layout)?.actions;
+            committer.create(NewCommit::new("CREATE TABLE", json!({}), actions)).await?;
         }
-        let before = ledger.table()?.header().clone();
-        let target = Target::plan(&self.settings, Some(&before), layout)?;
-        if !target.actions.is_empty() || !ledger.is_recorded() {
-            let unaltered = |table: &Table| match table.header() {
+        let before = committer.table()?.header().clone();
+        let plan = TablePlan::new(&self.settings, Some(&before), layout)?;
+        if !plan.actions.is_empty() || !committer.is_recorded() {
+            let unaltered = |table: &TargetTable| match table.header() {
                 now if now.protocol == before.protocol && now.metadata == before.metadata => Ok(()),
-                _ => Err(table.conflict(ALTERED)),
+                _ => Err(table.conflict(TABLE_ALTERED)),
             };
-            let position = ledger.position().cloned();
-            ledger.commit(Change { actions: target.actions.clone(), ..no_rows() }, position, unaltered).await?;
-            mend(ledger.table()?).await?;
+            let position = committer.position().cloned();
+            committer
+                .commit(NewCommit { actions: plan.actions.clone(), ..NewCommit::without_rows() }, position, unaltered)
+                .await?;
+            repair_files(committer.table()?).await?;
         }
-        self.target = Some(Arc::new(target));
+        self.plan = Some(Arc::new(plan));
         Ok(())
     }
 
-    /// Each part makes a file in every partition, so more parts would mean smaller files.
+    /// Each part of a snapshot makes a file in every partition. So parallel parts would give a partitioned table
+    /// smaller files.
     fn limits(&self) -> WriterLimits {
         let parallelism = if self.settings.partition_by.is_empty() { 2 } else { 1 };
         WriterLimits { parallelism, ..WriterLimits::default() }
     }
 
     async fn stage(&self, batch: MicroBatch) -> Result<Box<dyn Staged>> {
-        let (began, target) = (now(), self.target()?);
-        let (change, read) = match batch.write {
-            Write::Append | Write::Load { .. } => (self.write(batch.rows, "Append").await?, None),
-            // A change feed takes the removed files for deletes and the added ones for inserts.
+        let began = now();
+        let (commit, read_version) = match batch.write {
+            Write::Append | Write::Load { .. } => (self.write_rows(batch.rows, "Append").await?, None),
+            // No change files are needed. A change feed reads the removed files as deletes and the added ones as
+            // inserts.
             Write::Replace => {
-                let (mut change, snapshot) = (self.write(batch.rows, "Overwrite").await?, self.newest().await?);
-                change.actions.extend(snapshot.files().map(|file| Action::Remove(files::remove(file))));
-                (change, Some(snapshot.header.version))
+                let mut commit = self.write_rows(batch.rows, "Overwrite").await?;
+                let snapshot = self.newest_snapshot().await?;
+                commit.actions.extend(snapshot.files().map(|file| Action::Remove(files::remove(file))));
+                (commit, Some(snapshot.header.version))
             }
             Write::Merge => {
-                let snapshot = self.newest().await?;
-                let merge = Merge {
-                    root: self.settings.log.location().clone(),
-                    target: target.clone(),
-                    data: self.staging(&target.files, ""),
-                    feed: target.change_files.as_ref().map(|spec| self.staging(spec, CHANGE_FOLDER)),
-                };
-                let version = snapshot.header.version;
-                match merge.run(&snapshot, batch.rows).await {
-                    // The files that it read may have been compacted and vacuumed since.
-                    Err(error)
-                        if error.kind() == ErrorKind::Failed && self.newest().await?.header.version > version =>
-                    {
-                        return Err(Error::transient("the table changed during a merge").caused_by(error));
-                    }
-                    outcome => (outcome?, Some(version)),
-                }
+                let (commit, version) = self.merge(batch.rows).await?;
+                (commit, Some(version))
             }
         };
-        self.staged(change, began, read, batch.write == Write::Load { last: true })
+        self.staged(commit, began, read_version, batch.write == Write::Load { last: true })
     }
 
     async fn stage_files(&self, write: Write, files: &[Arc<dyn PlainFile>]) -> Result<Option<Box<dyn Staged>>> {
-        let (began, target) = (now(), self.target()?);
-        if !target.takes_copies {
+        let began = now();
+        let plan = self.plan()?;
+        if !plan.can_copy_files {
             return Ok(None);
         }
-        let staging = self.staging(&target.files, "");
+        let staging = self.staging(&plan.files, "");
         let Some(copied) = staging.copy(files).await? else { return Ok(None) };
-        self.staged(self.adding(staging, copied, "Append")?, began, None, write == Write::Load { last: true }).map(Some)
+        self.staged(self.commit_adding(staging, copied, "Append")?, began, None, write == Write::Load { last: true })
+            .map(Some)
     }
 
     async fn advance(&self, advance: Advance) -> Result<()> {
-        let mut ledger = self.ledger.lock().await;
-        check_sequence(&ledger, &advance)?;
-        ledger.commit(no_rows(), Some(advance.to), |_| Ok(())).await
+        let mut committer = self.committer.lock().await;
+        committer.check_advance(&advance)?;
+        committer.commit(NewCommit::without_rows(), Some(advance.to), |_| Ok(())).await
     }
 }
 
 #[async_trait]
-impl Staged for StagedChange {
+impl Staged for StagedCommit {
     async fn commit(self: Box<Self>, advance: Advance) -> Result<()> {
-        let Self { ledger, target, change, began, read, ends_load } = *self;
-        let mut ledger = ledger.lock().await;
-        check_sequence(&ledger, &advance)?;
+        let Self { committer, plan, commit, began, read_version, ends_load } = *self;
+        let mut committer = committer.lock().await;
+        committer.check_advance(&advance)?;
         if ends_load {
-            let table = ledger.table()?;
+            let table = committer.table()?;
             table.catch_up().await?;
-            let added = change.actions.iter().filter_map(|action| match action {
-                Action::Add(file) => Some(file),
-                _ => None,
-            });
-            let files = table.snapshot.files().chain(added).cloned().collect();
-            check_unique(table.root(), &target, files).await?;
+            let files = table.snapshot.files().chain(commit.added_files()).cloned().collect();
+            check_unique(table.root(), &plan, files).await?;
         }
-        let allowed = |table: &Table| {
-            if read.is_some() && table.rows_changed > read {
+        let check = |table: &TargetTable| {
+            if read_version.is_some() && table.rows_changed > read_version {
                 return Err(table.conflict("changed rows"));
             }
             if now() - began > LONGEST_STAGING {
                 return Err(Error::transient("the batch was staged so long ago that a vacuum may have deleted it"));
             }
-            check_unaltered(table, &target)
+            check_unaltered(table, &plan)
         };
-        ledger.commit(change, Some(advance.to), allowed).await
+        committer.commit(commit, Some(advance.to), check).await
     }
 }
 
-const ALTERED: &str = "changed the schema or properties";
+const TABLE_ALTERED: &str = "changed the schema or properties";
 
-fn check_unaltered(table: &Table, target: &Target) -> Result<()> {
+fn check_unaltered(table: &TargetTable, plan: &TablePlan) -> Result<()> {
     let header = table.header();
-    if *header.protocol == target.protocol && *header.metadata == target.metadata {
+    if *header.protocol == plan.protocol && *header.metadata == plan.metadata {
         Ok(())
     } else {
-        Err(table.conflict(ALTERED))
+        Err(table.conflict(TABLE_ALTERED))
     }
-}
-
-fn check_sequence(ledger: &Ledger, advance: &Advance) -> Result<()> {
-    if ledger.position().map_or(0, |position| position.sequence) != advance.from {
-        return Err(Error::transient("the stream's progress in the table is not what it was"));
-    }
-    Ok(())
 }

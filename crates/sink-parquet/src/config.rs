@@ -8,7 +8,7 @@ use deltatap_storage::{Location, StorageOptions};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{folder::Folder, sink::ParquetSink};
+use crate::{folder::TargetFolder, settings::ParquetSettings, sink::ParquetSink};
 
 /// Writes rows to a folder of Parquet files, exactly once.
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -38,6 +38,6 @@ impl SinkFactory for ParquetFactory {
         let ParquetConfig { path, storage, partition_by, compression } = config;
         let root = Location::open(&path, &storage, context)
             .map_err(|error| if error.key_path().is_empty() { error.at("path") } else { error })?;
-        Ok(Arc::new(ParquetSink { folder: Folder::new(root)?, partition_by, compression }))
+        Ok(Arc::new(ParquetSink::new(ParquetSettings { folder: TargetFolder::new(root)?, partition_by, compression })))
     }
 }

@@ -1,13 +1,21 @@
 //! Delivers micro-batches to a folder of Parquet files, exactly once.
 //!
-//! Invariant: a batch is committed by creating the stream's next numbered manifest, which holds its position and names
-//! its staged files. Only then do the files get names that readers look for, and whoever creates the manifest after
-//! that has first seen to it. So readers find whole, committed files, each once.
+//! A folder has no transactions, so a batch takes three steps:
+//!
+//! 1. `writer` *stages* the files: it writes them under `_deltatap`, where readers do not look.
+//! 2. `committer` creates the stream's next numbered *manifest*, which holds the position and names the files. This is
+//!    the commit.
+//! 3. `publish` gives the files the names that readers look for.
+//!
+//! Invariant: a file is published only after its manifest exists, and a manifest's files are published before the next
+//! manifest is created. So readers find only whole, committed files, and each file once.
 
+mod committer;
 mod config;
 mod folder;
 mod manifest;
 mod publish;
+mod settings;
 mod sink;
 mod writer;
 

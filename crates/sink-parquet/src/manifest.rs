@@ -1,4 +1,4 @@
-//! What a commit stores. Later releases must read it.
+//! The manifest: the file whose creation commits a batch. Later releases must read it.
 
 use deltatap_core::{Epoch, Position, Result, StreamId, read_stored};
 use deltatap_storage::Location;
@@ -10,22 +10,40 @@ pub(crate) struct Manifest {
     pub(crate) stream: StreamId,
     pub(crate) epoch: Epoch,
     pub(crate) position: Option<Position>,
-    /// In lower case. Unknown until the stream has written a file.
+    /// The partition columns, in lower case. `None` until the stream has written a file.
     pub(crate) partition_by: Option<Vec<String>>,
     /// The files of this commit alone.
-    pub(crate) files: Vec<Entry>,
+    pub(crate) files: Vec<CommittedFile>,
 }
 
-/// Paths are from the target's folder.
+/// A data file's two names, both relative to the target folder.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Entry {
+pub(crate) struct CommittedFile {
     pub(crate) staged: String,
     pub(crate) published: String,
     pub(crate) size: u64,
 }
 
+/// A manifest, and the number in its file's name.
+pub(crate) struct NumberedManifest {
+    pub(crate) number: u64,
+    pub(crate) manifest: Manifest,
+}
+
 impl Manifest {
-    pub(crate) const FORMAT: u32 = 1;
+    const FORMAT: u32 = 1;
+
+    /// The manifest of a stream that has committed nothing yet.
+    pub(crate) fn first(stream: &StreamId, epoch: Epoch) -> Self {
+        Self {
+            format: Self::FORMAT,
+            stream: stream.clone(),
+            epoch,
+            position: None,
+            partition_by: None,
+            files: Vec::new(),
+        }
+    }
 
     pub(crate) fn parse(file: &Location, json: &[u8]) -> Result<Self> {
         read_stored(&format!("the manifest {file}"), Self::FORMAT, json)

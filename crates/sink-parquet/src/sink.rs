@@ -1,15 +1,17 @@
-//! Looks at the folder, and opens a stream in it.
+//! The Parquet [`Sink`]: it checks and inspects the folder, and opens a stream in it.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use deltatap_core::{Capabilities, Epoch, Error, Layout, Mode, Result, Sink, StreamId, TargetState, Writer};
-use deltatap_lake::{Compression, FileSpec, Flavor, partition_columns, stored_schema, stream_digest};
+use deltatap_core::{Capabilities, Epoch, Error, Fence, Layout, Mode, Result, Sink, StreamId, TargetState, Writer};
+use deltatap_lake::stream_digest;
 
 use crate::{
-    folder::{Folder, Newest},
-    manifest::Manifest,
+    committer::ManifestCommitter,
+    folder::NewestManifests,
+    manifest::{Manifest, NumberedManifest},
     publish::publish,
+    settings::ParquetSettings,
     writer::ParquetWriter,
 };
 
@@ -17,56 +19,40 @@ const BATCH_INTERVAL: Duration = Duration::from_secs(60);
 /// Each try that fails means that an older writer of the stream has just committed.
 const OPEN_TRIES: usize = 20;
 
-#[derive(Clone)]
 pub(crate) struct ParquetSink {
-    pub(crate) folder: Folder,
-    pub(crate) partition_by: Vec<String>,
-    pub(crate) compression: Compression,
+    settings: Arc<ParquetSettings>,
 }
 
 impl ParquetSink {
-    pub(crate) fn spec(&self, layout: &Layout) -> Result<FileSpec> {
-        let schema = stored_schema(&layout.schema)?;
-        let partition_by = partition_columns(&schema, &self.partition_by)?;
-        FileSpec::new(schema, partition_by, Flavor::Hive, self.compression)
+    pub(crate) fn new(settings: ParquetSettings) -> Self {
+        Self { settings: Arc::new(settings) }
     }
 
-    pub(crate) fn folded_partition_by(&self) -> Vec<String> {
-        self.partition_by.iter().map(|name| name.to_lowercase()).collect()
-    }
-
-    /// Readers refuse a folder whose files are partitioned in different ways.
-    pub(crate) fn check_partitions(&self, used: &[Vec<String>]) -> Result<()> {
-        match used.iter().find(|used| **used != self.folded_partition_by()) {
-            None => Ok(()),
-            Some(used) => {
-                let message = format!("the files in {} have `partition_by: [{}]`", self.folder.root, used.join(", "));
-                Err(Error::config(message).help("set the same, or choose another `path`").at("partition_by"))
-            }
-        }
-    }
-
-    async fn look(&self) -> Result<(Newest, bool)> {
-        let folder = &self.folder;
+    /// Each stream's newest manifest, and whether the folder has data files. It fails if the folder is a Delta table.
+    async fn read_folder(&self) -> Result<(NewestManifests, bool)> {
+        let folder = &self.settings.folder;
         let (newest, has_rows, ()) = tokio::try_join!(folder.newest(), folder.has_rows(), folder.refuse_delta_table())?;
         Ok((newest, has_rows))
     }
 }
 
-fn partitionings(newest: &Newest, has_rows: bool) -> Vec<Vec<String>> {
-    newest.values().filter_map(|(_, manifest)| manifest.partition_by.clone().filter(|_| has_rows)).collect()
+/// The `partition_by` that each stream last wrote with. A folder with no data files left may be partitioned anew.
+fn partitionings(newest: &NewestManifests, has_rows: bool) -> Vec<Vec<String>> {
+    newest.values().filter_map(|last| last.manifest.partition_by.clone().filter(|_| has_rows)).collect()
 }
 
-fn state(mut newest: Newest, stream: &str, has_rows: bool) -> TargetState {
-    let (epoch, position) = newest.remove(stream).map(|(_, ours)| (ours.epoch, ours.position)).unwrap_or_default();
-    let others = newest.into_values().filter_map(|(_, other)| Some((other.stream, other.position?))).collect();
+fn state(mut newest: NewestManifests, digest: &str, has_rows: bool) -> TargetState {
+    let (epoch, position) =
+        newest.remove(digest).map(|ours| (ours.manifest.epoch, ours.manifest.position)).unwrap_or_default();
+    let others =
+        newest.into_values().filter_map(|other| Some((other.manifest.stream, other.manifest.position?))).collect();
     TargetState { epoch, position, target_gone: false, damage: None, has_rows, others }
 }
 
 #[async_trait]
 impl Sink for ParquetSink {
     fn target(&self) -> String {
-        self.folder.root.to_string()
+        self.settings.folder.root.to_string()
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -81,42 +67,43 @@ impl Sink for ParquetSink {
     }
 
     async fn check(&self, layout: &Layout) -> Result<Vec<String>> {
-        self.spec(layout)?;
-        let (newest, has_rows) = self.look().await?;
-        self.check_partitions(&partitionings(&newest, has_rows)).map(|()| Vec::new())
+        self.settings.spec(layout)?;
+        let (newest, has_rows) = self.read_folder().await?;
+        self.settings.check_partitions(&partitionings(&newest, has_rows)).map(|()| Vec::new())
     }
 
     async fn inspect(&self, stream: &StreamId) -> Result<TargetState> {
-        let (newest, has_rows) = tokio::try_join!(self.folder.newest(), self.folder.has_rows())?;
+        let (newest, has_rows) = tokio::try_join!(self.settings.folder.newest(), self.settings.folder.has_rows())?;
         Ok(state(newest, &stream_digest(stream), has_rows))
     }
 
+    /// Stores the epoch by creating the stream's next manifest, which repeats the position and names no files.
     async fn open(&self, stream: &StreamId, epoch: Epoch) -> Result<(Box<dyn Writer>, TargetState)> {
+        let folder = &self.settings.folder;
         let digest = stream_digest(stream);
         for _ in 0..OPEN_TRIES {
-            let (newest, mut has_rows) = self.look().await?;
-            let (format, stream) = (Manifest::FORMAT, stream.clone());
-            let mut ours = Manifest { format, stream, epoch, position: None, partition_by: None, files: Vec::new() };
+            let (newest, mut has_rows) = self.read_folder().await?;
+            let mut manifest = Manifest::first(stream, epoch);
             let mut number = 1;
-            if let Some((last_number, last)) = newest.get(&digest) {
-                if last.epoch > epoch {
-                    return Err(Error::replaced());
-                }
-                publish(&self.folder, &last.files).await?;
-                has_rows = has_rows || self.folder.has_rows().await?;
-                (number, ours.position) = (last_number + 1, last.position.clone());
-                ours.partition_by = last.partition_by.clone().filter(|_| has_rows);
+            if let Some(last) = newest.get(&digest) {
+                Fence::new(epoch).check_open(last.manifest.epoch)?;
+                // The last writer may have crashed between committing its files and publishing them.
+                publish(folder, &last.manifest.files).await?;
+                has_rows = has_rows || folder.has_rows().await?;
+                number = last.number + 1;
+                manifest.position = last.manifest.position.clone();
+                manifest.partition_by = last.manifest.partition_by.clone().filter(|_| has_rows);
             }
-            if self.folder.append(&digest, number, &ours).await? {
-                let folder = &self.folder;
+            if folder.append(&digest, number, &manifest).await? {
                 tokio::try_join!(
-                    folder.refuse_careless_store(&digest, number, &ours),
+                    folder.check_conditional_writes(&digest, number, &manifest),
                     folder.remove_abandoned(&digest, number)
                 )?;
-                let writer = ParquetWriter::new(self.clone(), number, ours, partitionings(&newest, has_rows));
+                let committer = ManifestCommitter::new(self.settings.clone(), NumberedManifest { number, manifest });
+                let writer = ParquetWriter::new(self.settings.clone(), committer, partitionings(&newest, has_rows));
                 return Ok((Box::new(writer), TargetState { epoch, ..state(newest, &digest, has_rows) }));
             }
         }
-        Err(Error::transient(format!("another process keeps committing this stream to {}", self.folder.root)))
+        Err(Error::transient(format!("another process keeps committing this stream to {}", folder.root)))
     }
 }

@@ -27,7 +27,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 /// An unused target, and a folder for the test's other files.
-pub(crate) struct Place {
+pub(crate) struct TestTarget {
     pub(crate) bucket: Bucket,
     scratch: TempDir,
 }
@@ -37,7 +37,7 @@ pub(crate) const S3: u8 = 1;
 pub(crate) const AZURE: u8 = 2;
 pub(crate) const GCS: u8 = 3;
 
-impl Place {
+impl TestTarget {
     pub(crate) fn new(store: u8) -> Self {
         let scratch = TempDir::new().unwrap();
         let bucket = match store {
@@ -84,7 +84,7 @@ impl Place {
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
 
-    /// The rows of a Python expression, which `load(name)` gives again.
+    /// The rows of a Python expression. Later Python code gets them again from `load(name)`.
     pub(crate) fn sample(&self, name: &str, expression: &str) -> RecordBatch {
         self.python(&format!("save({name:?}, {expression})"));
         FileReader::try_new(File::open(self.scratch(name)).unwrap(), None).unwrap().next().unwrap().unwrap()
@@ -120,14 +120,13 @@ impl Driver {
 
     pub(crate) async fn commit(&mut self, staged: Box<dyn Staged>) -> Result<()> {
         let recipe = Recipe { mode: self.mode, key: Vec::new(), order_by: Vec::new(), transform: String::new() };
-        let (source, table_id, cursor) = ("test".into(), "source".into(), Some(Cursor::encode(&0)));
         let to = Position {
             format: Position::FORMAT,
             sequence: self.sequence + 1,
-            source,
-            table_id,
+            source: "test".into(),
+            table_id: "source".into(),
             recipe,
-            cursor,
+            cursor: Some(Cursor::encode(&0)),
             partial_batch: None,
         };
         staged.commit(Advance { from: self.sequence, to }).await.map(|()| self.sequence += 1)

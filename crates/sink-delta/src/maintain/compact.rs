@@ -1,4 +1,4 @@
-//! Joins small files. The commits change no row, so followers of the table see nothing.
+//! Joins small files into larger ones. The commits change no row, so readers that follow the table see nothing.
 
 use std::{collections::BTreeMap, pin::pin, sync::Arc};
 
@@ -8,49 +8,61 @@ use deltatap_lake::FileSpec;
 use futures::TryStreamExt;
 use serde_json::json;
 
-use super::LONGEST_STAGING;
 use crate::{
-    config::Settings,
-    files, now,
+    files::{self, LONGEST_STAGING},
+    new_commit::NewCommit,
+    plan::data_files,
+    position_file,
     reader::open_all,
-    table::{Change, Table},
-    target::data_files,
+    settings::DeltaSettings,
+    table::TargetTable,
+    time::now,
 };
 
 /// A file is small if this many would fit in a full one.
 const SMALL_FRACTION: u64 = 4;
 
-pub(super) async fn compact(settings: &Settings, table: &mut Table) -> Result<Vec<String>> {
-    let records = table.records().await?.into_values();
-    let mut recipes = records.filter_map(|(_, record)| Some(record?.position?.recipe));
+/// Small files of one partition, oldest first, that are joined into one.
+type Bin = Vec<Add>;
+
+pub(super) async fn compact(settings: &DeltaSettings, table: &mut TargetTable) -> Result<Vec<String>> {
+    let streams = position_file::read_current(table).await?.into_values();
+    let mut recipes = streams.filter_map(|file| Some(file.contents?.position?.recipe));
     let key = recipes.find(|recipe| recipe.mode == Mode::Mirror).map(|recipe| recipe.key);
     let metadata = table.header().metadata.clone();
     let spec = data_files(&metadata, settings.compression, key.is_some(), &key.unwrap_or_default())?;
-    let (mut removed, mut added, mut yielded) = (0, 0, 0);
-    for bins in rounds(table.snapshot.files(), spec.file_bytes) {
-        let (began, count) = (now(), bins.iter().map(Vec::len).sum::<usize>());
-        let change = rewrite(table, &spec, bins).await?;
-        let allowed = |table: &Table| match table.header().metadata == metadata && now() - began <= LONGEST_STAGING {
+    let mut removed = 0;
+    let mut added = 0;
+    let mut postponed = 0;
+    for bins in plan_commits(table.snapshot.files(), spec.file_bytes) {
+        let began = now();
+        let count = bins.iter().map(Vec::len).sum::<usize>();
+        let commit = rewrite(table, &spec, bins).await?;
+        let check = |table: &TargetTable| match table.header().metadata == metadata && now() - began <= LONGEST_STAGING
+        {
             true => Ok(()),
             false => Err(Error::transient("the table changed during compaction")),
         };
-        match table.commit(&change, allowed).await {
-            Ok(()) => (removed, added) = (removed + count, added + change.actions.len() - count),
+        match table.commit(&commit, check).await {
+            Ok(()) => {
+                removed += count;
+                added += commit.added_files().count();
+            }
             // Most likely a merge came first. The next run has another chance.
-            Err(error) if error.kind() == ErrorKind::Transient => yielded += count,
+            Err(error) if error.kind() == ErrorKind::Transient => postponed += count,
             Err(error) => return Err(error),
         }
     }
     let done = [
         (removed > 0).then(|| format!("compacted {removed} files into {added}")),
-        (yielded > 0).then(|| format!("left {yielded} small files for the next run, because the table was busy")),
+        (postponed > 0).then(|| format!("left {postponed} small files for the next run, because the table was busy")),
     ];
     Ok(done.into_iter().flatten().collect())
 }
 
-/// What each commit joins. A bin is files of one partition, oldest first, that become one. A commit has about one full
-/// file's worth of bins, so that little is lost if another writer comes first.
-fn rounds<'a>(files: impl Iterator<Item = &'a Add>, file_bytes: u64) -> Vec<Vec<Vec<Add>>> {
+/// Packs the small files into bins, and the bins into commits. A commit has about one full file's worth of bins, so
+/// that little work is lost if another writer comes first.
+fn plan_commits<'a>(files: impl Iterator<Item = &'a Add>, file_bytes: u64) -> Vec<Vec<Bin>> {
     let mut partitions = BTreeMap::<_, Vec<_>>::new();
     for file in files.filter(|file| file.size < file_bytes / SMALL_FRACTION) {
         partitions.entry(&file.partition_values).or_default().push(file.clone());
@@ -62,8 +74,10 @@ fn rounds<'a>(files: impl Iterator<Item = &'a Add>, file_bytes: u64) -> Vec<Vec<
     pack(bins.filter(|bin| bin.len() > 1).collect(), |bin| bin.iter().map(|file| file.size).sum(), file_bytes)
 }
 
+/// Cuts `items`, in order, into groups whose size is at most `limit`. A larger item gets a group of its own.
 fn pack<T>(items: Vec<T>, size: impl Fn(&T) -> u64, limit: u64) -> Vec<Vec<T>> {
-    let (mut packs, mut filled) = (Vec::<Vec<T>>::new(), 0);
+    let mut packs = Vec::<Vec<T>>::new();
+    let mut filled = 0;
     for item in items {
         filled += size(&item);
         match packs.last_mut().filter(|_| filled <= limit) {
@@ -77,9 +91,10 @@ fn pack<T>(items: Vec<T>, size: impl Fn(&T) -> u64, limit: u64) -> Vec<Vec<T>> {
     packs
 }
 
-async fn rewrite(table: &Table, spec: &Arc<FileSpec>, bins: Vec<Vec<Add>>) -> Result<Change> {
+async fn rewrite(table: &TargetTable, spec: &Arc<FileSpec>, bins: Vec<Bin>) -> Result<NewCommit> {
     let staging = files::staging(table.root(), spec, "", None);
-    let (mut writer, mut actions) = (staging.writer()?, Vec::new());
+    let mut writer = staging.writer()?;
+    let mut actions = Vec::new();
     for bin in bins {
         actions.extend(bin.iter().map(|file| Action::Remove(Remove { data_change: false, ..files::remove(file) })));
         let partition = files::partition_of(spec, &bin[0]);
@@ -93,5 +108,5 @@ async fn rewrite(table: &Table, spec: &Arc<FileSpec>, bins: Vec<Vec<Add>>) -> Re
     }
     let written = writer.finish().await?.into_iter();
     actions.extend(written.map(|file| Action::Add(Add { data_change: false, ..files::add(spec, file) })));
-    Ok(Change { stagings: vec![staging], ..Change::new("OPTIMIZE", json!({}), actions) })
+    Ok(NewCommit { stagings: vec![staging], ..NewCommit::new("OPTIMIZE", json!({}), actions) })
 }

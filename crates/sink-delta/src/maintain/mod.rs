@@ -1,4 +1,7 @@
-//! Keeps a table quick to read and its storage bounded, beside running writers.
+//! Keeps a table quick to read, and its storage bounded. One run repairs files, compacts small ones, writes a
+//! checkpoint and vacuums.
+//!
+//! Invariant: maintenance changes no row, and is safe beside running writers.
 
 mod compact;
 mod history;
@@ -11,19 +14,19 @@ use deltatap_storage::Location;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 
-use crate::{config::Settings, mend::mend, millis, now, table::Table, target::features::check_writable};
+use crate::{
+    plan::features::check_writable,
+    repair::repair_files,
+    settings::DeltaSettings,
+    table::TargetTable,
+    time::{HOUR, millis, now},
+};
 
-const HOUR: i64 = 60 * 60 * 1000;
-/// A file that no commit names may be about to be committed. As in other engines, it is given a week.
-const UNCOMMITTED_LIFE: i64 = 7 * 24 * HOUR;
-/// Files that were staged longer ago than this are not committed.
-pub(crate) const LONGEST_STAGING: i64 = UNCOMMITTED_LIFE - 24 * HOUR;
-
-/// When to look at the table next. Until then, nothing is asked of the store.
+/// When to check next whether maintenance is due. Until that time, the store gets no request.
 #[derive(Default)]
-pub(crate) struct Schedule(Mutex<i64>);
+pub(crate) struct MaintenanceSchedule(Mutex<i64>);
 
-/// Shared by every process that writes to the table.
+/// The contents of `_deltatap/maintenance.json`. Through it, all processes that write to the table share one schedule.
 #[derive(Serialize, Deserialize)]
 struct LastRun {
     format: u32,
@@ -34,13 +37,14 @@ struct LastRun {
 impl LastRun {
     const FORMAT: u32 = 1;
 
-    fn file(settings: &Settings) -> Result<Location> {
+    fn file(settings: &DeltaSettings) -> Result<Location> {
         settings.log.location().join(&format!("{OWN_FOLDER}/maintenance.json"))
     }
 
-    /// A table that never had one counts from its creation. `None` if there is no table.
-    async fn time(settings: &Settings) -> Result<Option<i64>> {
-        let (file, log) = (Self::file(settings)?, &settings.log);
+    /// When maintenance last finished, or when the table was created if it never ran. `None` if there is no table.
+    async fn time(settings: &DeltaSettings) -> Result<Option<i64>> {
+        let file = Self::file(settings)?;
+        let log = &settings.log;
         if let Some(json) = objects::read(&file).await? {
             return Ok(Some(read_stored::<Self>(&file.to_string(), Self::FORMAT, &json)?.finished));
         }
@@ -49,36 +53,37 @@ impl LastRun {
     }
 }
 
-impl Schedule {
-    pub(crate) async fn maintain(&self, settings: &Settings, at_once: bool) -> Result<Vec<String>> {
-        let (mut next_look, every) = (self.0.lock().await, millis(settings.maintain_every));
-        if !at_once && now() < *next_look {
+impl MaintenanceSchedule {
+    pub(crate) async fn maintain(&self, settings: &DeltaSettings, at_once: bool) -> Result<Vec<String>> {
+        let mut next_check = self.0.lock().await;
+        let every = millis(settings.maintain_every);
+        if !at_once && now() < *next_check {
             return Ok(Vec::new());
         }
-        // This stands if anything below fails.
-        *next_look = now() + every.min(HOUR);
+        // If anything below fails, the next try comes within an hour.
+        *next_check = now() + every.min(HOUR);
         if !at_once {
             let due = LastRun::time(settings).await?.unwrap_or(now()).saturating_add(every);
             if now() < due {
-                *next_look = due;
+                *next_check = due;
                 return Ok(Vec::new());
             }
         }
-        let Some(mut table) = Table::load(&settings.log).await? else { return Ok(Vec::new()) };
+        let Some(mut table) = TargetTable::load(&settings.log).await? else { return Ok(Vec::new()) };
         let done = run(settings, &mut table).await?;
         let last_run = serde_json::to_vec(&LastRun { format: LastRun::FORMAT, finished: now() });
         objects::overwrite(&LastRun::file(settings)?, last_run.expect("it has only numbers")).await?;
-        *next_look = now().saturating_add(every);
+        *next_check = now().saturating_add(every);
         Ok(done)
     }
 }
 
-async fn run(settings: &Settings, table: &mut Table) -> Result<Vec<String>> {
+async fn run(settings: &DeltaSettings, table: &mut TargetTable) -> Result<Vec<String>> {
     check_writable(&table.header().protocol, &table.header().metadata)?;
-    let mended = mend(table).await?;
-    let mut done = Vec::from_iter((mended > 0).then(|| format!("repaired {mended} files for Spark")));
+    let repaired = repair_files(table).await?;
+    let mut done = Vec::from_iter((repaired > 0).then(|| format!("repaired {repaired} files for Spark")));
     done.extend(compact::compact(settings, table).await?);
-    if table.checkpoint_unless_since(table.header().version.0).await? {
+    if table.write_checkpoint().await? {
         done.push(format!("wrote a checkpoint of version {}", table.header().version));
     }
     done.extend(vacuum::vacuum(settings, table).await?);

@@ -1,17 +1,17 @@
-//! Deletes the sidecar files of checkpoints that are gone. Other engines keep a V2 checkpoint's file actions in them.
+//! Deletes the sidecar files that no checkpoint names any more. Other engines keep a V2 checkpoint's file actions in
+//! such files.
 
 use deltatap_core::Result;
 use deltatap_delta_log::DeltaLog;
 use deltatap_lake::objects;
 use futures::TryStreamExt;
 
-use super::HOUR;
-use crate::now;
+use crate::time::{HOUR, now};
 
 /// A sidecar is written before the checkpoint that names it. The protocol gives that checkpoint a day to appear.
 const GRACE: i64 = 24 * HOUR;
 
-/// Gives the number of files deleted.
+/// Returns the number of files deleted.
 pub(super) async fn clean(log: &DeltaLog) -> Result<usize> {
     let folder = log.folder().join("_sidecars")?;
     let files: Vec<_> = objects::walk(&folder).try_collect().await?;

@@ -1,4 +1,7 @@
-//! What a file's statistics and partition values say about its keys.
+//! Finds the range of keys that a file may hold, from its statistics and partition values.
+//!
+//! Invariant: the range may be too wide, but never too narrow. A merge does not read a file whose range has none of its
+//! keys.
 
 use std::collections::HashMap;
 
@@ -14,9 +17,10 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::chunk::Chunk;
-use crate::target::Target;
+use crate::plan::TablePlan;
 
-/// The encoded bounds of as many leading key columns as have any.
+/// A file's least and greatest key, encoded as a [`Chunk`]'s keys are. They cover only the leading key columns that
+/// have bounds. If the first has none, both are empty and the file may hold any key.
 #[derive(Default)]
 pub(super) struct KeyBounds {
     least: Vec<u8>,
@@ -37,13 +41,14 @@ fn statistics(file: &Add) -> Statistics<'_> {
 }
 
 impl KeyBounds {
-    pub(super) fn of_files<'a>(target: &Target, files: impl Iterator<Item = &'a Add>) -> Result<Vec<Self>> {
-        let (key, table) = (target.key_schema()?, target.metadata.schema()?);
+    pub(super) fn of_files<'a>(plan: &TablePlan, files: impl Iterator<Item = &'a Add>) -> Result<Vec<Self>> {
+        let key = plan.key_schema()?;
+        let table = plan.metadata.schema()?;
         let codecs = key.fields().iter().map(|field| RowCodec::new([field])).collect::<Result<Vec<_>>>()?;
         let of_file = |file| {
-            let (statistics, mut bounds) = (statistics(file), Self::default());
-            let columns =
-                target.key.iter().map_while(|&column| column_bounds(file, &statistics, &table.fields[column]));
+            let statistics = statistics(file);
+            let mut bounds = Self::default();
+            let columns = plan.key.iter().map_while(|&column| column_bounds(file, &statistics, &table.fields[column]));
             for ((least, greatest), codec) in columns.zip(&codecs) {
                 bounds.least.extend(codec.encode(&[least])?.row(0));
                 bounds.greatest.extend(codec.encode(&[greatest])?.row(0));
@@ -65,7 +70,8 @@ impl KeyBounds {
 }
 
 fn column_bounds(file: &Add, statistics: &Statistics<'_>, field: &Field) -> Option<(ArrayRef, ArrayRef)> {
-    let (name, data_type) = (&field.name, field.data_type.to_arrow());
+    let name = &field.name;
+    let data_type = field.data_type.to_arrow();
     if let Some(text) = file.partition_values.get(name) {
         return value::parse(text.as_deref(), &data_type).map(|value| (value.clone(), value));
     }

@@ -1,4 +1,6 @@
-//! A stretch of a merge's rows, held in memory and searched by key.
+//! Cuts a merge's sorted rows into chunks that fit in memory, and searches a chunk by key.
+//!
+//! Invariant: all the rows of one key are in the same chunk.
 
 use std::sync::Arc;
 
@@ -11,40 +13,41 @@ use deltatap_lake::{conform, memory_size};
 use deltatap_sort::{Encoded, RowCodec, compare};
 use futures::{StreamExt, TryStreamExt, stream::Fuse};
 
-use crate::target::Target;
+use crate::plan::TablePlan;
 
 const CHUNK_BYTES: usize = 16 << 20;
 /// How many keys past the last match to try before searching them all.
-const NEAR: usize = 4;
+const NEARBY_ROWS: usize = 4;
 
-/// It has all the rows of each of its keys.
+/// Consecutive rows of a merge, sorted by key.
 pub(super) struct Chunk {
-    /// With the table's schema.
+    /// They have the table's schema.
     pub(super) rows: RecordBatch,
     ops: UInt8Array,
     keys: Encoded,
 }
 
-pub(super) struct Chunks {
-    target: Arc<Target>,
+pub(super) struct ChunkReader {
+    plan: Arc<TablePlan>,
     input: Fuse<Rows>,
-    /// The rows of the last key read, which may have more.
+    /// The rows of the last key that was read. The input may have more of that key, so they wait for the next chunk.
     carried: Option<RecordBatch>,
 }
 
-/// Some columns of each row, as bytes that compare as the values do.
+/// Encodes `columns` of each row as bytes that compare as the values do.
 pub(super) fn encode(rows: &RecordBatch, columns: &[usize]) -> Result<Encoded> {
     let columns = rows.project(columns)?;
     RowCodec::new(columns.schema_ref().fields())?.encode(columns.columns())
 }
 
-impl Chunks {
-    pub(super) fn new(target: Arc<Target>, input: Rows) -> Self {
-        Self { target, input: input.fuse(), carried: None }
+impl ChunkReader {
+    pub(super) fn new(plan: Arc<TablePlan>, input: Rows) -> Self {
+        Self { plan, input: input.fuse(), carried: None }
     }
 
     pub(super) async fn next(&mut self) -> Result<Option<Arc<Chunk>>> {
-        let (mut batches, mut bytes) = (Vec::from_iter(self.carried.take()), 0);
+        let mut batches = Vec::from_iter(self.carried.take());
+        let mut bytes = 0;
         while bytes < CHUNK_BYTES
             && let Some(batch) = self.input.try_next().await?
         {
@@ -56,22 +59,24 @@ impl Chunks {
         if batches.is_empty() {
             return Ok(None);
         }
-        let (target, is_last) = (self.target.clone(), self.input.is_done());
+        let plan = self.plan.clone();
+        let is_last = self.input.is_done();
         let chunk;
-        (chunk, self.carried) = blocking(move || Chunk::new(&target, batches, is_last)).await?;
+        (chunk, self.carried) = blocking(move || Chunk::new(&plan, batches, is_last)).await?;
         Ok(Some(Arc::new(chunk)))
     }
 }
 
 impl Chunk {
-    /// Also gives the rows that are left for the next chunk.
-    fn new(target: &Target, batches: Vec<RecordBatch>, is_last: bool) -> Result<(Self, Option<RecordBatch>)> {
+    /// Unless this is the last chunk, it leaves out the rows of its last key and returns them too.
+    fn new(plan: &TablePlan, batches: Vec<RecordBatch>, is_last: bool) -> Result<(Self, Option<RecordBatch>)> {
         let mut input = concat_batches(batches[0].schema_ref(), &batches)?;
         drop(batches);
-        let (whole, count) = (input.clone(), input.num_rows());
+        let with_ops = input.clone();
+        let count = input.num_rows();
         let ops = input.remove_column(input.num_columns() - 1).as_primitive().clone();
-        let rows = conform(&input, target.schema())?;
-        let mut chunk = Self { keys: encode(&rows, &target.key)?, rows, ops };
+        let rows = conform(&input, plan.schema())?;
+        let mut chunk = Self { keys: encode(&rows, &plan.key)?, rows, ops };
         if is_last {
             return Ok((chunk, None));
         }
@@ -79,7 +84,7 @@ impl Chunk {
         chunk.rows = chunk.rows.slice(0, end);
         // A slice would keep the whole chunk in memory.
         let rest = UInt64Array::from_iter_values(end as u64..count as u64);
-        Ok((chunk, Some(take_record_batch(&whole, &rest)?)))
+        Ok((chunk, Some(take_record_batch(&with_ops, &rest)?)))
     }
 
     pub(super) fn len(&self) -> usize {
@@ -96,7 +101,8 @@ impl Chunk {
 
     /// The first row whose key is not less than `key`, or the number of rows.
     pub(super) fn first_from(&self, key: &[u8]) -> usize {
-        let (mut low, mut high) = (0, self.len());
+        let mut low = 0;
+        let mut high = self.len();
         while low < high {
             let middle = low.midpoint(high);
             if compare(self.key(middle), key).is_lt() { low = middle + 1 } else { high = middle }
@@ -104,11 +110,11 @@ impl Chunk {
         low
     }
 
-    /// As [`first_from`](Self::first_from), but quicker if the answer is at or just after `hint`. It is when a file is
-    /// in key order.
+    /// As [`first_from`](Self::first_from), but quicker if the answer is at or just after `hint`. That is the usual
+    /// case when a file is in key order and `hint` is the previous answer.
     pub(super) fn first_from_near(&self, key: &[u8], hint: usize) -> usize {
         let is_ahead = hint == 0 || compare(self.key(hint - 1), key).is_lt();
-        let near = (hint..hint + NEAR)
+        let near = (hint..hint + NEARBY_ROWS)
             .take_while(|_| is_ahead)
             .find(|&row| row == self.len() || compare(self.key(row), key).is_ge());
         near.unwrap_or_else(|| self.first_from(key))

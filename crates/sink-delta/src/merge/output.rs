@@ -1,4 +1,4 @@
-//! The data files and change files that one part of a merge writes.
+//! Writes a merge's data files, and its change files if the table has a change feed.
 
 use std::sync::Arc;
 
@@ -7,23 +7,33 @@ use deltatap_core::{ChangeType, Result};
 use deltatap_delta_log::Action;
 use deltatap_lake::{DataWriter, FileSpec, Partition, Staging};
 
-use super::Merge;
-use crate::files;
+use crate::{files, plan::TablePlan};
 
-pub(super) struct Output {
+/// Where one merge puts its new files.
+#[derive(Clone)]
+pub(crate) struct MergeStaging {
+    pub(crate) plan: Arc<TablePlan>,
+    pub(crate) data: Staging,
+    /// For the change files. `None` if the table has no change feed.
+    pub(crate) feed: Option<Staging>,
+}
+
+/// The writers of one task of a merge. Several tasks may write to one [`MergeStaging`] at once.
+pub(super) struct MergeOutput {
     pub(super) data: DataWriter,
     spec: Arc<FileSpec>,
     feed: Option<(DataWriter, Arc<FileSpec>)>,
 }
 
-impl Output {
-    pub(super) fn new(merge: &Merge) -> Result<Self> {
-        let feed = merge.feed.as_ref().map(Staging::writer).transpose()?.zip(merge.target.change_files.clone());
-        Ok(Self { data: merge.data.writer()?, spec: merge.target.files.clone(), feed })
+impl MergeOutput {
+    pub(super) fn new(staging: &MergeStaging) -> Result<Self> {
+        let feed = staging.feed.as_ref().map(Staging::writer).transpose()?.zip(staging.plan.change_files.clone());
+        Ok(Self { data: staging.data.writer()?, spec: staging.plan.files.clone(), feed })
     }
 
-    /// Adds rows to the change feed, if the table has one. Rows that come from a file give its `partition`.
-    pub(super) async fn report(
+    /// Adds rows to the change feed, if the table has one. For rows that come from an existing file, pass its
+    /// `partition`, so that the values keep their text.
+    pub(super) async fn write_changes(
         &mut self,
         rows: &RecordBatch,
         changes: Vec<ChangeType>,

@@ -1,4 +1,5 @@
-//! Writes again the files that lose rows, without those rows.
+//! Rewrites the files that lose rows in a merge, without those rows. The files are split among parallel tasks, or
+//! *lanes*.
 
 use std::pin::pin;
 
@@ -8,72 +9,90 @@ use deltatap_core::{
     tasks::{cores, spawned},
 };
 use deltatap_delta_log::{Action, Add};
+use deltatap_storage::Location;
 use futures::{TryStreamExt, future::try_join_all};
+use roaring::RoaringTreemap;
 
-use super::{Losses, Merge, output::Output};
+use super::output::{MergeOutput, MergeStaging};
 use crate::{
     files::partition_of,
     reader::{FileReader, marked, open_all},
 };
 
-/// Smaller files are joined. Larger ones stay apart, so that the next merge has no more to rewrite than this one.
+/// Files that are smaller than this are joined. Larger ones stay apart, so that the next merge has no more to rewrite
+/// than this one.
 const JOINED_BYTES: u64 = 4 << 20;
-/// Less than this is not worth a lane, and a file, of its own.
+/// Each lane makes at least one file of its own, so it should have at least this much to rewrite.
 const LANE_BYTES: u64 = 1 << 20;
 
-impl Merge {
-    pub(super) async fn rewrite(&self, mut files: Vec<(Add, Losses)>) -> Result<Vec<Action>> {
-        let bytes: u64 = files.iter().map(|(file, _)| file.size).sum();
-        let per_lane = files.len().div_ceil(((bytes / LANE_BYTES) as usize).clamp(1, cores()));
-        let mut lanes = Vec::new();
-        while !files.is_empty() {
-            lanes.push(spawned(self.clone().rewrite_lane(files.drain(..per_lane.min(files.len())).collect())));
-        }
-        Ok(try_join_all(lanes).await?.concat())
-    }
+/// The positions of the rows that one file loses.
+#[derive(Default)]
+pub(super) struct LostRows {
+    pub(super) updated: RoaringTreemap,
+    pub(super) deleted: RoaringTreemap,
+}
 
-    async fn rewrite_lane(self, files: Vec<(Add, Losses)>) -> Result<Vec<Action>> {
-        let (files, losses): (Vec<_>, Vec<_>) = files.into_iter().unzip();
-        let mut readers = pin!(open_all(&self.root, files.clone(), self.target.schema()));
-        let (mut output, mut joined, mut index) = (Output::new(&self)?, 0, 0);
-        while let Some(reader) = readers.try_next().await? {
-            let file = &files[index];
-            let is_apart = joined >= JOINED_BYTES || file.size >= JOINED_BYTES;
-            if index > 0 && (is_apart || file.partition_values != files[index - 1].partition_values) {
-                output.data.cut().await?;
-                joined = 0;
-            }
-            self.rewrite_file(reader, file, &losses[index], &mut output).await?;
-            (joined, index) = (joined + file.size, index + 1);
-        }
-        output.finish().await
+/// Returns the actions that add the new files.
+pub(super) async fn rewrite(
+    root: &Location,
+    staging: &MergeStaging,
+    mut files: Vec<(Add, LostRows)>,
+) -> Result<Vec<Action>> {
+    let bytes: u64 = files.iter().map(|(file, _)| file.size).sum();
+    let per_lane = files.len().div_ceil(((bytes / LANE_BYTES) as usize).clamp(1, cores()));
+    let mut lanes = Vec::new();
+    while !files.is_empty() {
+        let lane = files.drain(..per_lane.min(files.len())).collect();
+        lanes.push(spawned(rewrite_lane(root.clone(), staging.clone(), lane)));
     }
+    Ok(try_join_all(lanes).await?.concat())
+}
 
-    async fn rewrite_file(
-        &self,
-        mut reader: FileReader,
-        file: &Add,
-        losses: &Losses,
-        output: &mut Output,
-    ) -> Result<()> {
-        let lost = &losses.updated | &losses.deleted;
-        if self.feed.is_none() && lost.len() + reader.deleted.len() == reader.rows {
-            return Ok(());
+async fn rewrite_lane(root: Location, staging: MergeStaging, files: Vec<(Add, LostRows)>) -> Result<Vec<Action>> {
+    let (files, losses): (Vec<_>, Vec<_>) = files.into_iter().unzip();
+    let mut readers = pin!(open_all(&root, files.clone(), staging.plan.schema()));
+    let mut output = MergeOutput::new(&staging)?;
+    let mut joined_bytes = 0;
+    let mut index = 0;
+    while let Some(reader) = readers.try_next().await? {
+        let file = &files[index];
+        let is_apart = joined_bytes >= JOINED_BYTES || file.size >= JOINED_BYTES;
+        if index > 0 && (is_apart || file.partition_values != files[index - 1].partition_values) {
+            output.data.cut().await?;
+            joined_bytes = 0;
         }
-        let partition = partition_of(&self.target.files, file);
-        while let Some((first, batch)) = reader.next().await? {
-            let is_lost = marked(&lost, first, batch.num_rows());
-            if self.feed.is_some() {
-                let change = |row: usize| match losses.updated.contains(first + row as u64) {
-                    true => ChangeType::UpdatePreimage,
-                    false => ChangeType::Delete,
-                };
-                let changes = is_lost.values().set_indices().map(change).collect();
-                output.report(&filter_record_batch(&batch, &is_lost)?, changes, Some(&partition)).await?;
-            }
-            let survives = not(&or(&is_lost, &marked(&reader.deleted, first, batch.num_rows()))?)?;
-            output.data.write_to(&partition, filter_record_batch(&batch, &survives)?).await?;
-        }
-        Ok(())
+        rewrite_file(&staging, reader, file, &losses[index], &mut output).await?;
+        joined_bytes += file.size;
+        index += 1;
     }
+    output.finish().await
+}
+
+async fn rewrite_file(
+    staging: &MergeStaging,
+    mut reader: FileReader,
+    file: &Add,
+    losses: &LostRows,
+    output: &mut MergeOutput,
+) -> Result<()> {
+    let lost = &losses.updated | &losses.deleted;
+    // A file that loses all its rows need not be read, unless the change feed must report them.
+    if staging.feed.is_none() && lost.len() + reader.deleted.len() == reader.rows {
+        return Ok(());
+    }
+    let partition = partition_of(&staging.plan.files, file);
+    while let Some((first, batch)) = reader.next().await? {
+        let is_lost = marked(&lost, first, batch.num_rows());
+        if staging.feed.is_some() {
+            let change = |row: usize| match losses.updated.contains(first + row as u64) {
+                true => ChangeType::UpdatePreimage,
+                false => ChangeType::Delete,
+            };
+            let changes = is_lost.values().set_indices().map(change).collect();
+            output.write_changes(&filter_record_batch(&batch, &is_lost)?, changes, Some(&partition)).await?;
+        }
+        let survives = not(&or(&is_lost, &marked(&reader.deleted, first, batch.num_rows()))?)?;
+        output.data.write_to(&partition, filter_record_batch(&batch, &survives)?).await?;
+    }
+    Ok(())
 }

@@ -1,3 +1,5 @@
+//! Commits stay exactly once beside other writers, lost replies, restores and deleted files.
+
 use std::{fs, path::Path, sync::atomic::Ordering::SeqCst};
 
 use deltatap_core::{Advance, Epoch, ErrorKind, Version, Write};
@@ -10,9 +12,9 @@ fn plain() -> Layout {
 
 /// Each pipeline also races to create the table.
 async fn append_at_once(store: u8) {
-    let place = Place::new(store);
+    let target = TestTarget::new(store);
     let pipelines = (0..4).map(|pipeline| {
-        let sink = place.sink(json!({"properties": {"delta.checkpointInterval": 7}}));
+        let sink = target.sink(json!({"properties": {"delta.checkpointInterval": 7}}));
         tokio::spawn(async move {
             let mut driver = Driver::open(&sink, &pipeline.to_string(), &plain()).await.unwrap();
             for id in pipeline * 10..pipeline * 10 + 10 {
@@ -21,10 +23,10 @@ async fn append_at_once(store: u8) {
         })
     });
     futures::future::try_join_all(pipelines).await.unwrap();
-    assert_eq!(ids(place.visible().await), Vec::from_iter(0..40));
-    let state = place.sink(json!({})).inspect(&stream("0")).await.unwrap();
+    assert_eq!(ids(target.visible().await), Vec::from_iter(0..40));
+    let state = target.sink(json!({})).inspect(&stream("0")).await.unwrap();
     assert_eq!((state.position.unwrap().sequence, state.others.len()), (10, 3));
-    let own_files = deltatap_lake::objects::names(&place.location().join("_deltatap").unwrap()).await.unwrap();
+    let own_files = deltatap_lake::objects::names(&target.location().join("_deltatap").unwrap()).await.unwrap();
     assert_eq!(own_files.len(), 4, "one position file for each stream");
 }
 
@@ -43,53 +45,56 @@ async fn several_pipelines_append_at_once_in_the_cloud() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs S3: run tests/run"]
 async fn a_put_that_meets_its_own_first_try_commits_once() {
-    let mut place = Place::new(S3);
-    let relay = Relay::before(&mut place).await;
-    let mut driver = place.driver(json!({}), &plain()).await;
+    let mut target = TestTarget::new(S3);
+    let relay = Relay::before(&mut target).await;
+    let mut driver = target.driver(json!({}), &plain()).await;
     relay.lose_reply.store(true, SeqCst);
     driver.append(&numbered(0..2)).await.unwrap();
     assert!(!relay.lose_reply.load(SeqCst));
-    assert_eq!((place.last_commit().await.version, ids(place.visible().await)), (Version(1), vec![0, 1]));
+    assert_eq!((target.last_commit().await.version, ids(target.visible().await)), (Version(1), vec![0, 1]));
 }
 
 #[tokio::test]
 async fn of_two_copies_that_start_together_only_one_commits() {
-    let (place, sink) = (Place::new(DISK), |place: &Place| place.sink(json!({})));
-    let (mut late, _) = sink(&place).open(&stream("a"), Epoch(2)).await.unwrap();
-    place.driver(json!({}), &plain()).await.append(&numbered(0..2)).await.unwrap();
+    let target = TestTarget::new(DISK);
+    let sink = || target.sink(json!({}));
+    let (mut late, _) = sink().open(&stream("a"), Epoch(2)).await.unwrap();
+    target.driver(json!({}), &plain()).await.append(&numbered(0..2)).await.unwrap();
     assert_eq!(late.prepare(&plain()).await.unwrap_err().kind(), ErrorKind::Transient);
-    assert_eq!(sink(&place).open(&stream("a"), Epoch(2)).await.unwrap().1.position.unwrap().sequence, 1);
+    assert_eq!(sink().open(&stream("a"), Epoch(2)).await.unwrap().1.position.unwrap().sequence, 1);
 }
 
 #[tokio::test]
 async fn an_overdue_checkpoint_is_written_by_a_later_commit_with_our_txn() {
-    let (place, options) = (Place::new(DISK), json!({"properties": {"delta.checkpointinterval": "10"}}));
-    let mut driver = place.driver(options.clone(), &plain()).await;
+    let target = TestTarget::new(DISK);
+    let options = json!({"properties": {"delta.checkpointinterval": "10"}});
+    let mut driver = target.driver(options.clone(), &plain()).await;
     for id in 0..10 {
         driver.append(&numbered(id..id + 1)).await.unwrap();
     }
-    let log = Path::new(&place.bucket.url).join("_delta_log");
+    let log = Path::new(&target.bucket.url).join("_delta_log");
     for name in [&format!("{:020}.checkpoint.parquet", 10), "_last_checkpoint"] {
         fs::remove_file(log.join(name)).unwrap();
     }
-    place.driver(options, &plain()).await;
-    assert_eq!(place.files(".checkpoint.parquet").await, [format!("_delta_log/{:020}.checkpoint.parquet", 11)]);
+    target.driver(options, &plain()).await;
+    assert_eq!(target.files(".checkpoint.parquet").await, [format!("_delta_log/{:020}.checkpoint.parquet", 11)]);
 
     (0..11).for_each(|version| fs::remove_file(log.join(format!("{version:020}.json"))).unwrap());
-    assert_eq!(place.sink(json!({})).inspect(&stream("a")).await.unwrap().position.unwrap().sequence, 10);
-    assert_eq!(ids(place.visible().await), Vec::from_iter(0..10));
+    assert_eq!(target.sink(json!({})).inspect(&stream("a")).await.unwrap().position.unwrap().sequence, 10);
+    assert_eq!(ids(target.visible().await), Vec::from_iter(0..10));
 }
 
 #[tokio::test]
 async fn a_restore_stops_the_stream_until_it_is_reset() {
-    let (place, options) = (Place::new(DISK), json!({"maintenance": {"retain": "1ns"}}));
-    let mut driver = place.driver(json!({}), &plain()).await;
+    let target = TestTarget::new(DISK);
+    let options = json!({"maintenance": {"retain": "1ns"}});
+    let mut driver = target.driver(json!({}), &plain()).await;
     driver.append(&numbered(0..2)).await.unwrap();
-    place.commit_by_hand(&[json!({"commitInfo": {"operation": "RESTORE"}})]).await;
+    target.commit_by_hand(&[json!({"commitInfo": {"operation": "RESTORE"}})]).await;
     assert_eq!(driver.append(&numbered(2..4)).await.unwrap_err().kind(), ErrorKind::Transient);
-    place.commit_by_hand(&[json!({"commitInfo": {"operation": "WRITE"}})]).await;
+    target.commit_by_hand(&[json!({"commitInfo": {"operation": "WRITE"}})]).await;
 
-    let sink = place.sink(options);
+    let sink = target.sink(options);
     for _ in 0..2 {
         sink.maintain(true).await.unwrap();
         assert!(sink.open(&stream("a"), Epoch(1)).await.unwrap().1.target_gone);
@@ -101,47 +106,48 @@ async fn a_restore_stops_the_stream_until_it_is_reset() {
 
 #[tokio::test]
 async fn a_table_that_is_deleted_under_a_writer_gets_no_commit() {
-    let place = Place::new(DISK);
-    let mut driver = place.driver(json!({}), &plain()).await;
-    fs::remove_dir_all(&place.bucket.url).unwrap();
+    let target = TestTarget::new(DISK);
+    let mut driver = target.driver(json!({}), &plain()).await;
+    fs::remove_dir_all(&target.bucket.url).unwrap();
     assert_eq!(driver.append(&numbered(0..2)).await.unwrap_err().kind(), ErrorKind::Transient);
-    assert_eq!(place.log().try_latest_version().await.unwrap(), None);
+    assert_eq!(target.log().try_latest_version().await.unwrap(), None);
 }
 
 #[tokio::test]
 async fn a_merge_yields_to_anyone_who_changed_rows_or_files_meanwhile() {
-    let (place, layout) = (Place::new(DISK), mirroring(&numbered(0..0)));
-    let mut mirror = place.driver(json!({}), &layout).await;
+    let target = TestTarget::new(DISK);
+    let layout = mirroring(&numbered(0..0));
+    let mut mirror = target.driver(json!({}), &layout).await;
     let staged = mirror.stage(Write::Merge, vec![all(MergeOp::Insert, &numbered(0..1))]).await.unwrap();
-    let mut other = Driver::open(&place.sink(json!({})), "b", &plain()).await.unwrap();
+    let mut other = Driver::open(&target.sink(json!({})), "b", &plain()).await.unwrap();
     for id in 0..2 {
         other.append(&numbered(id..id + 1)).await.unwrap();
     }
     assert_refused(mirror.commit(staged).await, "Transient: another writer changed rows");
 
     let staged = mirror.stage(Write::Merge, vec![all(MergeOp::Delete, &numbered(0..1))]).await.unwrap();
-    place.sink(json!({})).maintain(true).await.unwrap();
+    target.sink(json!({})).maintain(true).await.unwrap();
     assert_refused(mirror.commit(staged).await, "Transient: another writer rewrote the same files");
-    assert_eq!(ids(place.visible().await), [0, 1]);
+    assert_eq!(ids(target.visible().await), [0, 1]);
 }
 
 #[tokio::test]
 async fn a_lost_or_newer_position_file_stops_the_stream() {
-    let place = Place::new(DISK);
-    place.driver(json!({}), &plain()).await;
-    let file = Path::new(&place.bucket.url).join(place.files(".json").await.pop().unwrap());
+    let target = TestTarget::new(DISK);
+    target.driver(json!({}), &plain()).await;
+    let file = Path::new(&target.bucket.url).join(target.files(".json").await.pop().unwrap());
     fs::write(&file, r#"{"format": 2}"#).unwrap();
-    assert_refused(place.sink(json!({})).open(&stream("a"), Epoch(1)).await, "upgrade deltatap");
+    assert_refused(target.sink(json!({})).open(&stream("a"), Epoch(1)).await, "upgrade deltatap");
     fs::remove_file(file).unwrap();
-    assert_refused(place.sink(json!({})).open(&stream("a"), Epoch(1)).await, "restore the `_deltatap` folder");
+    assert_refused(target.sink(json!({})).open(&stream("a"), Epoch(1)).await, "restore the `_deltatap` folder");
 }
 
 #[tokio::test]
 #[ignore = "needs S3 and Azure: run tests/run"]
 async fn a_missing_bucket_is_a_clear_error() {
     for store in [S3, AZURE] {
-        let mut place = Place::new(store);
-        place.bucket.url = place.bucket.url.replace("lake", "missing");
-        assert_refused(place.sink(json!({})).open(&stream("a"), Epoch(1)).await, "bucket or container does not exist");
+        let mut target = TestTarget::new(store);
+        target.bucket.url = target.bucket.url.replace("lake", "missing");
+        assert_refused(target.sink(json!({})).open(&stream("a"), Epoch(1)).await, "bucket or container does not exist");
     }
 }

@@ -1,21 +1,24 @@
+//! Tables that another engine created: the sink honours their rules, or refuses to write.
+
 use arrow::{array::Int32Array, compute::cast, datatypes::DataType};
 use deltatap_core::{MergeOp::*, Version, Write, change::change_schema};
 
 use crate::*;
 
-/// A table of an `id` and a `value`, with some of its protocol, its `id` field and its properties replaced.
-async fn declared(protocol: Value, id: Value, properties: Value) -> Place {
+/// A table with the columns `id` and `value`. The arguments override entries of its protocol and of its `id` field, and
+/// set its properties.
+async fn declared(protocol: Value, id: Value, properties: Value) -> TestTarget {
     let over = |mut base: Value, other: Value| {
         base.as_object_mut().unwrap().extend(other.as_object().unwrap().clone());
         base
     };
     let field = |name, kind| json!({"name": name, "type": kind, "nullable": true, "metadata": {}});
     let schema = json!({"type": "struct", "fields": [over(field("id", "long"), id), field("value", "string")]});
-    let place = Place::new(DISK);
+    let target = TestTarget::new(DISK);
     let protocol = json!({"protocol": over(json!({"minReaderVersion": 1, "minWriterVersion": 6}), protocol)});
     let metadata = json!({"metaData": {"id": "t", "schemaString": schema.to_string(), "configuration": properties}});
-    place.commit_by_hand(&[protocol, metadata]).await;
-    place
+    target.commit_by_hand(&[protocol, metadata]).await;
+    target
 }
 
 #[tokio::test]
@@ -35,42 +38,44 @@ async fn what_we_cannot_honour_is_refused_before_anything_is_written() {
         (none(), json!({"type": "integer"}), none(), "delta.enableTypeWidening"),
         (none(), json!({"name": "other", "nullable": false}), none(), "`other` needs a value"),
     ] {
-        let (place, layout) = (declared(protocol, id, properties).await, mirroring(&numbered(0..0)));
-        assert_refused(place.sink(none()).check(&layout).await, words);
-        assert_refused(Driver::open(&place.sink(none()), "a", &layout).await, words);
-        assert_eq!(place.files("").await.len(), 1, "{words}");
+        let target = declared(protocol, id, properties).await;
+        let layout = mirroring(&numbered(0..0));
+        assert_refused(target.sink(none()).check(&layout).await, words);
+        assert_refused(Driver::open(&target.sink(none()), "a", &layout).await, words);
+        assert_eq!(target.files("").await.len(), 1, "{words}");
     }
 }
 
 #[tokio::test]
 async fn settings_that_do_not_fit_are_refused() {
-    let (place, layout) = (declared(json!({}), json!({}), json!({})).await, appending(&numbered(0..0)));
-    assert_refused(place.sink(json!({"partition_by": "value"})).check(&layout).await, "has `partition_by: []`");
+    let target = declared(json!({}), json!({}), json!({})).await;
+    let layout = appending(&numbered(0..0));
+    assert_refused(target.sink(json!({"partition_by": "value"})).check(&layout).await, "has `partition_by: []`");
     let changes = Layout { mode: Mode::Changes, schema: change_schema(&layout.schema), ..layout.clone() };
     let feed = json!({"properties": {"delta.enableChangeDataFeed": true}});
-    assert_refused(place.sink(feed).check(&changes).await, "`_change_type` is reserved");
+    assert_refused(target.sink(feed).check(&changes).await, "`_change_type` is reserved");
     for (name, value, words) in [
         ("delta.apendOnly", "true", "did you mean `delta.appendOnly`"),
         ("delta.checkpointInterval", "0", "from 1 up"),
         ("delta.logRetentionDuration", "soon", "a duration"),
     ] {
-        assert_refused(place.try_sink(DeltaFactory, json!({"properties": {name: value}})), words);
+        assert_refused(target.try_sink(DeltaFactory, json!({"properties": {name: value}})), words);
     }
 
-    let place = Place::new(DISK);
-    deltatap_lake::objects::overwrite(&place.location().join("mine.parquet").unwrap(), "x").await.unwrap();
+    let target = TestTarget::new(DISK);
+    deltatap_lake::objects::overwrite(&target.location().join("mine.parquet").unwrap(), "x").await.unwrap();
     assert_refused(
-        Driver::open(&place.sink(json!({})), "a", &layout).await,
+        Driver::open(&target.sink(json!({})), "a", &layout).await,
         "is not a Delta table, and holds mine.parquet",
     );
 }
 
 #[tokio::test]
 async fn properties_are_set_on_an_existing_table_and_raise_its_protocol() {
-    let place = declared(json!({"minWriterVersion": 2}), json!({}), json!({"owner": "x"})).await;
+    let target = declared(json!({"minWriterVersion": 2}), json!({}), json!({"owner": "x"})).await;
     let properties = json!({"DELTA.enablechangedatafeed": "True", "delta.logRetentionDuration": "2 weeks", "team": 7});
-    place.driver(json!({"properties": properties}), &appending(&numbered(0..0))).await;
-    let header = place.snapshot().await.header;
+    target.driver(json!({"properties": properties}), &appending(&numbered(0..0))).await;
+    let header = target.snapshot().await.header;
     let expected = json!({
         "delta.enableChangeDataFeed": "true",
         "delta.logRetentionDuration": "interval 14 days",
@@ -92,8 +97,8 @@ async fn rows_that_break_a_constraint_are_refused() {
         (invariant, json!({}), numbers.clone(), "constraint `id < 5`"),
         (short, json!({}), batch([("short", numbers["value"].clone())]), "length(`short`) <= 1"),
     ] {
-        let place = declared(json!({}), id, properties).await;
-        let mut driver = place.driver(json!({}), &appending(&rows)).await;
+        let target = declared(json!({}), id, properties).await;
+        let mut driver = target.driver(json!({}), &appending(&rows)).await;
         driver.append(&rows.slice(0, 1)).await.unwrap();
         assert_refused(driver.append(&rows).await, words);
         assert!(driver.writer.stage_files(deltatap_core::Write::Append, &[]).await.unwrap().is_none());
@@ -102,33 +107,33 @@ async fn rows_that_break_a_constraint_are_refused() {
 
 #[tokio::test]
 async fn a_column_is_widened_once_the_table_allows_it() {
-    let place = Place::new(DISK);
+    let target = TestTarget::new(DISK);
     let narrow = batch([("id", cast(&numbered(0..3)["id"], &DataType::Int32).unwrap())]);
-    place.driver(json!({}), &mirroring(&narrow)).await.write(Write::Load { last: true }, &narrow).await.unwrap();
+    target.driver(json!({}), &mirroring(&narrow)).await.write(Write::Load { last: true }, &narrow).await.unwrap();
     let mut driver =
-        place.driver(json!({"properties": {"delta.enableTypeWidening": true}}), &mirroring(&numbered(0..0))).await;
+        target.driver(json!({"properties": {"delta.enableTypeWidening": true}}), &mirroring(&numbered(0..0))).await;
     driver.write(Write::Merge, &all(Delete, &numbered(1..2))).await.unwrap();
-    let header = place.snapshot().await.header;
+    let header = target.snapshot().await.header;
     assert_eq!(header.protocol.reader_features, Some(vec!["typeWidening".into()]));
     let changes = &header.metadata.schema().unwrap().fields[0].metadata["delta.typeChanges"];
     assert_eq!(*changes, json!([{"fromType": "integer", "toType": "long"}]));
-    assert_eq!(ids(place.visible().await), [0, 2]);
+    assert_eq!(ids(target.visible().await), [0, 2]);
 }
 
 #[tokio::test]
 async fn commits_carry_rising_timestamps_where_the_table_keeps_them() {
     let protocol = json!({"minWriterVersion": 7, "writerFeatures": ["inCommitTimestamp"]});
-    let place = declared(protocol, json!({}), json!({"delta.enableInCommitTimestamps": "true"})).await;
-    place.commit_by_hand(&[json!({"commitInfo": {"inCommitTimestamp": 9_000_000_000_000u64}})]).await;
-    place.driver(json!({}), &appending(&numbered(0..0))).await;
-    assert_eq!(place.log().commit(Version(2)).await.unwrap().unwrap().timestamp, 9_000_000_000_001);
+    let target = declared(protocol, json!({}), json!({"delta.enableInCommitTimestamps": "true"})).await;
+    target.commit_by_hand(&[json!({"commitInfo": {"inCommitTimestamp": 9_000_000_000_000u64}})]).await;
+    target.driver(json!({}), &appending(&numbered(0..0))).await;
+    assert_eq!(target.log().commit(Version(2)).await.unwrap().unwrap().timestamp, 9_000_000_000_001);
 }
 
 #[tokio::test]
 #[ignore = "needs Python: run tests/run"]
 async fn a_table_that_deltalake_made_is_appended_to_and_its_restore_is_noticed() {
-    let place = Place::new(DISK);
-    place.python(
+    let target = TestTarget::new(DISK);
+    target.python(
         "from deltalake import write_deltalake
 inner = pa.list_(pa.struct([pa.field('n', pa.int64(), False)]))
 schema = pa.schema([pa.field('id', pa.int64(), False), ('part', pa.string()), ('inner', inner)])
@@ -136,31 +141,31 @@ save('theirs', pa.table([[1, 2], ['a b', None], [[{'n': 1}], None]], schema=sche
 write_deltalake(path, load('theirs'), partition_by=['part'])
 DeltaTable(path).alter.add_constraint({'positive': 'id > 0'})",
     );
-    let rows = place.sample(
+    let rows = target.sample(
         "ours",
         "pa.table({'id': [3, 4, 0, 5], 'part': ['a b'] * 4, 'inner': [[None], [{'n': 2}], [], [{'n': None}]]})",
     );
-    let mut driver = place.driver(json!({}), &appending(&rows)).await;
+    let mut driver = target.driver(json!({}), &appending(&rows)).await;
     assert_refused(driver.append(&rows.slice(2, 1)).await, "constraint");
     assert_refused(driver.append(&rows.slice(3, 1)).await, "null in `inner`");
     driver.append(&rows.slice(0, 2)).await.unwrap();
-    assert_eq!(place.sink(json!({})).maintain(true).await.unwrap()[0], "compacted 2 files into 1");
-    place.python(
+    assert_eq!(target.sink(json!({})).maintain(true).await.unwrap()[0], "compacted 2 files into 1");
+    target.python(
         "ours = load('ours')
 assert_same('deltalake', query(path), pa.concat_tables([load('theirs').cast(ours.schema), ours.slice(0, 2)]))
 DeltaTable(path).restore(1)",
     );
-    assert!(place.sink(json!({})).inspect(&stream("a")).await.unwrap().target_gone);
+    assert!(target.sink(json!({})).inspect(&stream("a")).await.unwrap().target_gone);
 }
 
 #[tokio::test]
 #[ignore = "needs Python: run tests/run"]
 async fn a_rewrite_keeps_int96_times_and_leaves_out_deleted_rows() {
-    let place = Place::new(DISK);
-    let rows = place.sample("rows", "every_type().select(['id', 'at', 'list'])");
-    let mut driver = place.driver(json!({}), &mirroring(&rows)).await;
-    place.python("pq.write_table(load('rows'), path + '/old.parquet', use_deprecated_int96_timestamps=True)");
-    let size = std::fs::metadata(format!("{}/old.parquet", place.bucket.url)).unwrap().len();
+    let target = TestTarget::new(DISK);
+    let rows = target.sample("rows", "every_type().select(['id', 'at', 'list'])");
+    let mut driver = target.driver(json!({}), &mirroring(&rows)).await;
+    target.python("pq.write_table(load('rows'), path + '/old.parquet', use_deprecated_int96_timestamps=True)");
+    let size = std::fs::metadata(format!("{}/old.parquet", target.bucket.url)).unwrap().len();
     let mut vector = 1_681_511_377u32.to_le_bytes().to_vec();
     roaring::RoaringTreemap::from([2]).serialize_into(&mut vector).unwrap();
     let length = vector.len();
@@ -169,7 +174,7 @@ async fn a_rewrite_keeps_int96_times_and_leaves_out_deleted_rows() {
         json!({"storageType": "i", "pathOrInlineDv": z85::encode(vector), "sizeInBytes": length, "cardinality": 1});
     let mut add = json!(deltatap_delta_log::Add { path: "old.parquet".into(), size, ..Default::default() });
     add["deletionVector"] = vector;
-    place.commit_by_hand(&[json!({"add": add})]).await;
+    target.commit_by_hand(&[json!({"add": add})]).await;
     driver.write(Write::Merge, &with_ops(&rows.slice(2, 2), [Insert, Upsert])).await.unwrap();
-    place.python("assert_delta(path, load('rows'))");
+    target.python("assert_delta(path, load('rows'))");
 }

@@ -1,3 +1,5 @@
+//! The Delta sink's tests: the conformance suite on each store, and the helpers that the other modules share.
+
 mod commits;
 mod foreign_tables;
 mod maintenance;
@@ -17,7 +19,7 @@ use deltatap_testkit::{conformance, conformance::Rig};
 use serde_json::{Value, json};
 use support::*;
 
-impl Place {
+impl TestTarget {
     fn sink(&self, options: Value) -> Arc<dyn Sink> {
         self.try_sink(DeltaFactory, options).unwrap()
     }
@@ -71,11 +73,11 @@ fn all(op: MergeOp, rows: &RecordBatch) -> RecordBatch {
     with_ops(rows, std::iter::repeat(op))
 }
 
-struct On<const STORE: u8>(Place);
+struct RigOn<const STORE: u8>(TestTarget);
 
-impl<const STORE: u8> Rig for On<STORE> {
+impl<const STORE: u8> Rig for RigOn<STORE> {
     async fn start() -> Self {
-        Self(Place::new(STORE))
+        Self(TestTarget::new(STORE))
     }
 
     fn sink(&self) -> Arc<dyn Sink> {
@@ -87,7 +89,7 @@ impl<const STORE: u8> Rig for On<STORE> {
     }
 }
 
-conformance!(disk, On<DISK>);
-conformance!(s3, On<S3>, #[ignore = "needs S3: run tests/run"]);
-conformance!(azure, On<AZURE>, #[ignore = "needs Azure: run tests/run"]);
-conformance!(gcs, On<{ support::GCS }>, #[ignore = "needs the GCS emulator: run tests/run"]);
+conformance!(disk, RigOn<DISK>);
+conformance!(s3, RigOn<S3>, #[ignore = "needs S3: run tests/run"]);
+conformance!(azure, RigOn<AZURE>, #[ignore = "needs Azure: run tests/run"]);
+conformance!(gcs, RigOn<{ support::GCS }>, #[ignore = "needs the GCS emulator: run tests/run"]);

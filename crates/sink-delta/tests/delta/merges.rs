@@ -1,3 +1,5 @@
+//! A mirror's loads and merges give the right rows, and rewrite only the files that they must.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::array::{Int64Array, StringArray};
@@ -17,7 +19,7 @@ fn table(rows: &[(i64, String)]) -> RecordBatch {
     ])
 }
 
-/// Draws operations for one key, and applies them to the model. Gives the error that they must cause, if any.
+/// Draws random operations for one key, and applies them to the model. Returns the error that they must cause, if any.
 fn draw(
     random: &mut fastrand::Rng,
     model: &mut Model,
@@ -25,7 +27,9 @@ fn draw(
     ranked: bool,
     ops: &mut Vec<(MergeOp, (i64, String))>,
 ) -> Option<ErrorKind> {
-    let (live, value, is_rare) = (model.get(&id).cloned(), random.u8(..40).to_string(), random.u8(..30) == 0);
+    let live = model.get(&id).cloned();
+    let value = random.u8(..40).to_string();
+    let is_rare = random.u8(..30) == 0;
     if !ranked {
         let op = random.choice([Insert, Upsert, Delete, ExpectAbsent]).unwrap();
         let needs_vacancy = matches!(op, Insert | ExpectAbsent) && live.is_some();
@@ -54,20 +58,25 @@ fn draw(
 }
 
 /// Runs a seeded history, and checks the table against a model after every commit.
-pub(crate) async fn follow_model(place: &Place, seed: u64, mut options: Value) {
-    let (mut random, ranked) = (fastrand::Rng::with_seed(seed), seed % 2 == 1);
+pub(crate) async fn follow_model(target: &TestTarget, seed: u64, mut options: Value) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let ranked = seed % 2 == 1;
     options["partition_by"] = json!(Vec::from_iter((seed % 4 >= 2).then_some("part")));
     let layout = Layout { order_by: Vec::from_iter(ranked.then_some(1)), ..mirroring(&table(&[])) };
-    let (mut driver, mut model) = (place.driver(options.clone(), &layout).await, Model::new());
+    let mut driver = target.driver(options.clone(), &layout).await;
+    let mut model = Model::new();
     for step in 0..14 {
-        let (mut next, mut ops, mut failure) = (model.clone(), Vec::new(), None);
+        let mut next = model.clone();
+        let mut ops = Vec::new();
+        let mut failure = None;
         let first = random.i64(-30..30);
         for id in (first..first + random.i64(1..30)).step_by(random.usize(1..4)) {
             failure = draw(&mut random, &mut next, id, ranked, &mut ops).or(failure);
         }
         let (ops, rows): (Vec<_>, Vec<_>) = ops.into_iter().unzip();
         let outcome = if step == 9 {
-            (next, failure) = (rows.into_iter().collect(), None);
+            next = rows.into_iter().collect();
+            failure = None;
             driver.write(Write::Replace, &table(&Vec::from_iter(next.clone()))).await
         } else {
             driver.write(Write::Merge, &with_ops(&table(&rows), ops)).await
@@ -77,35 +86,36 @@ pub(crate) async fn follow_model(place: &Place, seed: u64, mut options: Value) {
             model = next;
         }
         if step == 5 {
-            place.sink(options.clone()).maintain(true).await.unwrap();
+            target.sink(options.clone()).maintain(true).await.unwrap();
         }
-        assert_eq!(place.visible().await, Vec::from_iter(model.clone()), "seed {seed}, step {step}");
+        assert_eq!(target.visible().await, Vec::from_iter(model.clone()), "seed {seed}, step {step}");
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn merges_agree_with_a_model() {
     for seed in 0..16 {
-        follow_model(&Place::new(DISK), seed, json!({})).await;
+        follow_model(&TestTarget::new(DISK), seed, json!({})).await;
     }
 }
 
 #[tokio::test]
 async fn only_files_that_lose_a_row_are_rewritten_and_others_are_skipped_by_their_bounds() {
-    let place = Place::new(DISK);
-    let mut driver = place.driver(json!({}), &mirroring(&numbered(0..0))).await;
+    let target = TestTarget::new(DISK);
+    let mut driver = target.driver(json!({}), &mirroring(&numbered(0..0))).await;
     let evens = with_ids(&[20, 22, 24]);
     for (rows, last) in [(numbered(0..10), false), (evens, false), (numbered(30..40), true)] {
         driver.write(Write::Load { last }, &rows).await.unwrap();
     }
     let holding = async |bound: &str| {
-        place.snapshot().await.into_files().find(|file| file.stats.as_ref().unwrap().contains(bound)).unwrap().path
+        target.snapshot().await.into_files().find(|file| file.stats.as_ref().unwrap().contains(bound)).unwrap().path
     };
-    let (first, last) = (holding(r#""id":9"#).await, holding(r#""id":39"#).await);
-    std::fs::remove_file(place.location().resolve(&first).unwrap().local_path().unwrap()).unwrap();
+    let first = holding(r#""id":9"#).await;
+    let last = holding(r#""id":39"#).await;
+    std::fs::remove_file(target.location().resolve(&first).unwrap().local_path().unwrap()).unwrap();
 
     driver.write(Write::Merge, &all(Upsert, &with_ids(&[-1, 10, 21, 39]))).await.unwrap();
-    let removed = place.last_commit().await.files.into_iter().filter(|file| matches!(file, FileAction::Remove(_)));
+    let removed = target.last_commit().await.files.into_iter().filter(|file| matches!(file, FileAction::Remove(_)));
     assert_eq!(removed.map(|file| file.path().to_owned()).collect::<Vec<_>>(), [last]);
 }
 
@@ -116,30 +126,30 @@ fn with_ids(ids: &[i64]) -> RecordBatch {
 
 #[tokio::test]
 async fn a_key_repeated_across_the_parts_of_a_load_is_shown() {
-    let place = Place::new(DISK);
-    let mut driver = place.driver(json!({}), &mirroring(&numbered(0..0))).await;
+    let target = TestTarget::new(DISK);
+    let mut driver = target.driver(json!({}), &mirroring(&numbered(0..0))).await;
     driver.write(Write::Load { last: false }, &numbered(0..8)).await.unwrap();
     assert_refused(driver.write(Write::Load { last: true }, &numbered(7..9)).await, "the key id=7");
-    assert_eq!(ids(place.visible().await), Vec::from_iter(0..8));
+    assert_eq!(ids(target.visible().await), Vec::from_iter(0..8));
 }
 
 #[tokio::test]
 async fn a_mirror_whose_columns_are_all_keys_works_with_a_partition_among_them() {
-    let place = Place::new(DISK);
+    let target = TestTarget::new(DISK);
     let layout = Layout { key: vec![1, 0], ..mirroring(&numbered(0..0)) };
-    let mut driver = place.driver(json!({"partition_by": "value"}), &layout).await;
+    let mut driver = target.driver(json!({"partition_by": "value"}), &layout).await;
     let halves = |ids| rows(ids, |id| format!("half/{}", id / 3));
     driver.write(Write::Load { last: true }, &halves(0..6)).await.unwrap();
     driver.write(Write::Merge, &with_ops(&halves(2..7), [Delete, Upsert, Delete, Upsert, Insert])).await.unwrap();
-    assert_eq!(ids(place.visible().await), [0, 1, 3, 5, 6]);
+    assert_eq!(ids(target.visible().await), [0, 1, 3, 5, 6]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_merge_larger_than_memory_allows_keeps_each_keys_rows_together() {
-    let place = Place::new(DISK);
+    let target = TestTarget::new(DISK);
     let wide = |id: i64, rank: char| (id, format!("{rank}{}", "x".repeat(100_000)));
     let layout = Layout { order_by: vec![1], ..mirroring(&table(&[])) };
-    let mut driver = place.driver(json!({"compression": "none"}), &layout).await;
+    let mut driver = target.driver(json!({"compression": "none"}), &layout).await;
     driver.write(Write::Replace, &table(&Vec::from_iter((0..400).map(|id| wide(id, 'a'))))).await.unwrap();
 
     // Every batch ends between a key's retraction and its offer.
@@ -150,16 +160,16 @@ async fn a_merge_larger_than_memory_allows_keeps_each_keys_rows_together() {
     let batches = starts.map(|start| changes.slice(start, if start % 399 == 0 { 1 } else { 2 })).collect();
     let staged = driver.stage(Write::Merge, batches).await.unwrap();
     driver.commit(staged).await.unwrap();
-    assert!(place.visible().await == Vec::from_iter((0..400).map(|id| wide(id, if id % 2 == 0 { 'b' } else { 'a' }))));
+    assert!(target.visible().await == Vec::from_iter((0..400).map(|id| wide(id, if id % 2 == 0 { 'b' } else { 'a' }))));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_large_load_rolls_over_to_further_files() {
-    let place = Place::new(DISK);
-    let mut driver = place.driver(json!({"compression": "none"}), &mirroring(&numbered(0..0))).await;
+    let target = TestTarget::new(DISK);
+    let mut driver = target.driver(json!({"compression": "none"}), &mirroring(&numbered(0..0))).await;
     let batches = (0..40).map(|part| rows(part * 20..part * 20 + 20, |id| format!("{id:050000}"))).collect();
     let staged = driver.stage(Write::Load { last: true }, batches).await.unwrap();
     driver.commit(staged).await.unwrap();
-    assert_eq!(place.snapshot().await.files().len(), 2);
-    assert_eq!(ids(place.visible().await), Vec::from_iter(0..800));
+    assert_eq!(target.snapshot().await.files().len(), 2);
+    assert_eq!(ids(target.visible().await), Vec::from_iter(0..800));
 }

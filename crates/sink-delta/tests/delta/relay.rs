@@ -10,7 +10,7 @@ use tokio::{
     net::{TcpListener, TcpStream},
 };
 
-use crate::support::Place;
+use crate::support::TestTarget;
 
 #[derive(Default)]
 pub(crate) struct Relay {
@@ -20,23 +20,25 @@ pub(crate) struct Relay {
 }
 
 impl Relay {
-    pub(crate) async fn before(place: &mut Place) -> Arc<Self> {
+    pub(crate) async fn before(target: &mut TestTarget) -> Arc<Self> {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let endpoint = &mut place.bucket.storage["endpoint"];
+        let endpoint = &mut target.bucket.storage["endpoint"];
         let server = endpoint.as_str().unwrap().replace("http://", "");
         *endpoint = format!("http://{}", listener.local_addr().unwrap()).into();
         let relay = Arc::new(Self::default());
-        let shared = relay.clone();
+        let accepting = relay.clone();
         tokio::spawn(async move {
             while let Ok((client, _)) = listener.accept().await {
-                tokio::spawn(shared.clone().pass(client, TcpStream::connect(&server).await.unwrap()));
+                tokio::spawn(accepting.clone().pass(client, TcpStream::connect(&server).await.unwrap()));
             }
         });
         relay
     }
 
     async fn pass(self: Arc<Self>, mut client: TcpStream, mut server: TcpStream) -> std::io::Result<()> {
-        let (mut request, mut reply, mut loses) = (vec![0; 1 << 16], vec![0; 1 << 16], false);
+        let mut request = vec![0; 1 << 16];
+        let mut reply = vec![0; 1 << 16];
+        let mut loses = false;
         loop {
             tokio::select! {
                 read = client.read(&mut request) => {

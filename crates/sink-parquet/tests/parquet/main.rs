@@ -1,3 +1,5 @@
+//! The Parquet sink's tests: the conformance suite on each store, and the helpers that the other modules share.
+
 mod protocol;
 mod readers;
 #[path = "../../../lake/tests/support/mod.rs"]
@@ -9,9 +11,9 @@ use deltatap_core::{Mode, Sink};
 use deltatap_sink_parquet::ParquetFactory;
 use deltatap_testkit::{conformance, conformance::Rig};
 use serde_json::{Value, json};
-use support::{AZURE, DISK, Place, S3, read_rows};
+use support::{AZURE, DISK, S3, TestTarget, read_rows};
 
-impl Place {
+impl TestTarget {
     fn sink(&self, options: Value) -> Arc<dyn Sink> {
         self.try_sink(ParquetFactory, options).unwrap()
     }
@@ -23,11 +25,11 @@ impl Place {
     }
 }
 
-struct On<const STORE: u8>(Place);
+struct RigOn<const STORE: u8>(TestTarget);
 
-impl<const STORE: u8> Rig for On<STORE> {
+impl<const STORE: u8> Rig for RigOn<STORE> {
     async fn start() -> Self {
-        Self(Place::new(STORE))
+        Self(TestTarget::new(STORE))
     }
 
     fn sink(&self) -> Arc<dyn Sink> {
@@ -39,7 +41,7 @@ impl<const STORE: u8> Rig for On<STORE> {
     }
 }
 
-conformance!(disk, On<DISK>);
-conformance!(s3, On<S3>, #[ignore = "needs S3: run tests/run"]);
-conformance!(azure, On<AZURE>, #[ignore = "needs Azure: run tests/run"]);
-conformance!(gcs, On<{ support::GCS }>, #[ignore = "needs the GCS emulator: run tests/run"]);
+conformance!(disk, RigOn<DISK>);
+conformance!(s3, RigOn<S3>, #[ignore = "needs S3: run tests/run"]);
+conformance!(azure, RigOn<AZURE>, #[ignore = "needs Azure: run tests/run"]);
+conformance!(gcs, RigOn<{ support::GCS }>, #[ignore = "needs the GCS emulator: run tests/run"]);

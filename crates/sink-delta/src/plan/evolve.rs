@@ -7,14 +7,15 @@ use serde_json::{Value, json};
 
 use super::properties::TYPE_WIDENING;
 
-pub(super) struct Evolution {
+pub(super) struct SchemaEvolution {
     pub(super) may_widen: bool,
     /// What was changed, in words.
     pub(super) steps: Vec<String>,
 }
 
-impl Evolution {
-    /// `rows` are in stored types. `parent` is empty, or a column's name and a dot.
+impl SchemaEvolution {
+    /// Changes `table` until it can hold `rows`, which are in stored types. `parent` prefixes the names in messages: it
+    /// is empty at the top level, and `address.` inside the struct `address`.
     pub(super) fn fit(&mut self, table: &mut Schema, rows: &Fields, parent: &str) -> Result<()> {
         let mut lacking: Vec<_> = rows.iter().map(Some).collect();
         for field in &mut table.fields {
@@ -55,16 +56,18 @@ impl Evolution {
         Ok(())
     }
 
-    /// `within` leads from the nearest field through lists and maps.
+    /// `field_path` leads from the nearest struct field to this type, such as `["element", "key"]` for the keys of a
+    /// list of maps. Each widening is added to `widenings`, in the form of `delta.typeChanges`.
     fn fit_type(
         &mut self,
         table: &mut DeltaType,
         rows: &DataType,
         column: &str,
-        within: &[&str],
+        field_path: &[&str],
         widenings: &mut Vec<Value>,
     ) -> Result<()> {
-        let mut inner = |table, rows, step| self.fit_type(table, rows, column, &[within, &[step]].concat(), widenings);
+        let mut inner =
+            |table, rows, step| self.fit_type(table, rows, column, &[field_path, &[step]].concat(), widenings);
         match (table, rows) {
             (_, DataType::Null) => Ok(()),
             (DeltaType::Array { element, .. }, DataType::List(item)) => inner(element, item.data_type(), "element"),
@@ -73,7 +76,7 @@ impl Evolution {
             {
                 inner(key, pair[0].data_type(), "key").and_then(|()| inner(value, pair[1].data_type(), "value"))
             }
-            // This also lets variants go on into a column that is a struct of their two buffers.
+            // A variant also matches here, so it can still go into a column that is a plain struct of its two buffers.
             (DeltaType::Struct(schema), DataType::Struct(fields)) => self.fit(schema, fields, &format!("{column}.")),
             (table, rows) => {
                 let rows = new_type(rows, column)?;
@@ -93,8 +96,8 @@ impl Evolution {
                 }
                 self.steps.push(format!("widen the column `{column}` from {table} to {rows}"));
                 let mut widening = json!({"fromType": table, "toType": rows});
-                if !within.is_empty() {
-                    widening["fieldPath"] = within.join(".").into();
+                if !field_path.is_empty() {
+                    widening["fieldPath"] = field_path.join(".").into();
                 }
                 widenings.push(widening);
                 *table = rows;
@@ -127,7 +130,7 @@ fn new_type(stored: &DataType, column: &str) -> Result<DeltaType> {
         variant if deltatap_variant::is_variant(variant) => DeltaType::Variant,
         DataType::Struct(fields) => {
             let mut schema = Schema::default();
-            Evolution { may_widen: false, steps: Vec::new() }.fit(&mut schema, fields, &format!("{column}."))?;
+            SchemaEvolution { may_widen: false, steps: Vec::new() }.fit(&mut schema, fields, &format!("{column}."))?;
             DeltaType::Struct(schema)
         }
         _ => {

@@ -1,4 +1,6 @@
-//! Reads a mirror back, at the version of the table that its position was read from.
+//! Reads a mirror's rows back, for `deltatap verify`.
+//!
+//! Invariant: the rows and the position come from the same version of the table.
 
 use std::sync::Arc;
 
@@ -15,21 +17,21 @@ use deltatap_lake::conform;
 use deltatap_variant::{StoredVariants, is_variant};
 use futures::StreamExt;
 
-use crate::{ledger::Ledger, reader::live_rows};
+use crate::{committer::TxnCommitter, reader::live_rows};
 
-pub(crate) struct DeltaReader {
-    pub(crate) ledger: Ledger,
+pub(crate) struct MirrorReader {
+    pub(crate) committer: TxnCommitter,
     pub(crate) state: TargetState,
 }
 
 #[async_trait]
-impl Reader for DeltaReader {
+impl Reader for MirrorReader {
     fn state(&self) -> &TargetState {
         &self.state
     }
 
     async fn rows(mut self: Box<Self>, layout: &Layout) -> Result<StoredRows> {
-        let table = self.ledger.table()?;
+        let table = self.committer.table()?;
         let stored = table.header().metadata.schema()?.to_arrow();
         let find = |name: &str| {
             find_column(&stored, name).map_err(|_| {
@@ -48,7 +50,8 @@ impl Reader for DeltaReader {
     }
 }
 
-/// One variant can have several encodings, and an engine that rewrites a file may change from one to another.
+/// Gives every variant its normal encoding. One value can have several encodings, and an engine that rewrites a file
+/// may change from one to another.
 fn comparable(rows: RecordBatch) -> Result<RecordBatch> {
     let columns = rows.columns().iter().map(normalise_variants).collect::<Result<_, _>>()?;
     Ok(RecordBatch::try_new(rows.schema(), columns)?)

@@ -1,4 +1,4 @@
-//! The table properties that we honour.
+//! The Delta table properties that this sink honours: which ones a user may set, and how their values are read.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -15,42 +15,45 @@ pub(crate) const LOG_RETENTION: &str = "delta.logRetentionDuration";
 pub(crate) const FILE_RETENTION: &str = "delta.deletedFileRetentionDuration";
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum PropertyKind {
     Flag,
     AtLeast(i32),
     Duration,
 }
 
-const SETTABLE: [(&str, Kind); 8] = [
-    (APPEND_ONLY, Kind::Flag),
-    (CHANGE_FEED, Kind::Flag),
-    (TYPE_WIDENING, Kind::Flag),
-    (LOG_CLEANUP, Kind::Flag),
-    (CHECKPOINT_INTERVAL, Kind::AtLeast(1)),
-    (INDEXED_COLUMNS, Kind::AtLeast(-1)),
-    (LOG_RETENTION, Kind::Duration),
-    (FILE_RETENTION, Kind::Duration),
+const SETTABLE: [(&str, PropertyKind); 8] = [
+    (APPEND_ONLY, PropertyKind::Flag),
+    (CHANGE_FEED, PropertyKind::Flag),
+    (TYPE_WIDENING, PropertyKind::Flag),
+    (LOG_CLEANUP, PropertyKind::Flag),
+    (CHECKPOINT_INTERVAL, PropertyKind::AtLeast(1)),
+    (INDEXED_COLUMNS, PropertyKind::AtLeast(-1)),
+    (LOG_RETENTION, PropertyKind::Duration),
+    (FILE_RETENTION, PropertyKind::Duration),
 ];
 
-/// Spells Delta's own properties as every engine reads them. Others are the user's, and stay as they are.
+/// Checks the `delta.*` properties, and spells them so that every engine reads them: `2 weeks` becomes
+/// `interval 14 days`. Other properties are the user's own, and stay as they are.
 pub(crate) fn validate(typed: BTreeMap<String, String>) -> Result<BTreeMap<String, String>> {
     let validate = |(name, value): (String, String)| {
         if !name.to_lowercase().starts_with("delta.") {
             return Ok((name, value));
         }
-        let Some((known, kind)) = SETTABLE.into_iter().find(|(known, _)| known.eq_ignore_ascii_case(&name)) else {
-            let names = SETTABLE.map(|(known, _)| known);
+        let Some((canonical, kind)) = SETTABLE.into_iter().find(|(canonical, _)| canonical.eq_ignore_ascii_case(&name))
+        else {
+            let names = SETTABLE.map(|(canonical, _)| canonical);
             let near = nearest(&name, names).map(|near| format!("did you mean `{near}`? ")).unwrap_or_default();
             let help = format!("{near}it can set: {}", names.join(", "));
             return Err(Error::config(format!("deltatap cannot set `{name}`")).help(help).at(name));
         };
         let value = kind.spell(&value.trim().to_lowercase());
-        Ok((known.into(), value.map_err(|expected| Error::config(format!("expected {expected}")).at(name))?))
+        Ok((canonical.into(), value.map_err(|expected| Error::config(format!("expected {expected}")).at(name))?))
     };
     typed.into_iter().map(validate).collect()
 }
 
-impl Kind {
+impl PropertyKind {
+    /// The value in its standard spelling. The error says what was expected instead.
     fn spell(self, value: &str) -> Result<String, String> {
         match self {
             Self::Flag => value.parse::<bool>().map(|flag| flag.to_string()).map_err(|_| "`true` or `false`".into()),
@@ -73,11 +76,12 @@ fn parse_duration(text: &str) -> Option<Duration> {
     humantime::parse_duration(text.trim()).ok()
 }
 
-pub(crate) fn duration(metadata: &Metadata, name: &str) -> Option<Duration> {
-    parse_duration(metadata.property(name)?)
+/// The duration in the property `name`, or `default` if it is not set. The error is the text that is not a duration.
+pub(crate) fn duration_or<'a>(metadata: &'a Metadata, name: &str, default: Duration) -> Result<Duration, &'a str> {
+    metadata.property(name).map_or(Ok(default), |text| parse_duration(text).ok_or(text))
 }
 
-/// `None` if it is not set. A negative number means no limit.
+/// The count in the property `name`, or `None` if it is not set to a number. A negative number means no limit.
 pub(crate) fn count(metadata: &Metadata, name: &str) -> Option<usize> {
     Some(metadata.property(name)?.trim().parse::<i64>().ok()?.try_into().unwrap_or(usize::MAX))
 }

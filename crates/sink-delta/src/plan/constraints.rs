@@ -1,4 +1,4 @@
-//! What a table demands of each new row: `NOT NULL`, invariants, `CHECK` constraints and `VARCHAR` lengths.
+//! Checks new rows against what the table demands: `NOT NULL`, invariants, `CHECK` constraints and `VARCHAR` lengths.
 
 use std::sync::Arc;
 
@@ -11,21 +11,22 @@ use deltatap_delta_log::{DeltaType, Field, Metadata, Schema};
 use deltatap_transform::sql::{Query, Transform};
 use serde_json::Value;
 
-use super::features::{cannot_honour, walk};
+use super::features::{cannot_honour, walk_fields};
 
-pub(crate) struct Rules {
+pub(crate) struct Constraints {
     /// The columns with a `NOT NULL` at any depth, and their indices.
-    required: Vec<(usize, Field)>,
-    /// Each condition, and what keeps the rows that break it.
+    non_null_columns: Vec<(usize, Field)>,
+    /// Each condition's SQL, and a filter that keeps only the rows that break it.
     conditions: Vec<(String, Transform)>,
 }
 
-impl Rules {
+impl Constraints {
     pub(super) fn new(metadata: &Metadata, schema: &Schema) -> Result<Self> {
         let is_constraint = |name: &str| name.to_lowercase().starts_with("delta.constraints.");
         let constraints = metadata.configuration.iter().filter(|(name, _)| is_constraint(name));
         let mut conditions: Vec<_> = constraints.map(|(_, sql)| Ok(sql.clone())).collect();
-        walk(schema, &mut |field, data_type| {
+        walk_fields(schema, &mut |field, data_type| {
+            // A list or a map is visited once for each type in it, and its field must count only once.
             if std::ptr::eq(data_type, &field.data_type) {
                 conditions.extend(invariant(field).into_iter().chain(length_limit(field, schema)));
             }
@@ -33,31 +34,37 @@ impl Rules {
         let compile = |sql: Result<String>| {
             let sql = sql?;
             match Query::excluding(&sql).and_then(|query| Transform::compile(&[query], &schema.to_arrow())) {
-                Ok(breaking) => Ok((sql, breaking)),
+                Ok(violations) => Ok((sql, violations)),
                 Err(cause) => Err(cannot_honour(format!("the constraint `{sql}`")).caused_by(cause)),
             }
         };
         Ok(Self {
-            required: schema.fields.iter().cloned().enumerate().filter(|(_, field)| forbids_nulls(field)).collect(),
+            non_null_columns: schema
+                .fields
+                .iter()
+                .cloned()
+                .enumerate()
+                .filter(|(_, field)| forbids_nulls(field))
+                .collect(),
             conditions: conditions.into_iter().map(compile).collect::<Result<_>>()?,
         })
     }
 
     pub(crate) fn is_empty(&self) -> bool {
-        self.required.is_empty() && self.conditions.is_empty()
+        self.non_null_columns.is_empty() && self.conditions.is_empty()
     }
 
     /// `rows` have the table's schema.
     pub(crate) fn check(&self, rows: &RecordBatch) -> Result<()> {
         let broken =
             |message| Err(Error::data(message).help("leave such rows out with `where`, or drop the constraint"));
-        for (column, field) in &self.required {
+        for (column, field) in &self.non_null_columns {
             if has_forbidden_null(rows.column(*column), field.nullable, &field.data_type)? {
                 return broken(format!("a row has a null in `{}`, where the table allows none", field.name));
             }
         }
-        for (sql, breaking) in &self.conditions {
-            if breaking.apply(&as_changes(&rows.project(&breaking.scan().columns)?)?)?.num_rows() > 0 {
+        for (sql, violations) in &self.conditions {
+            if violations.apply(&as_changes(&rows.project(&violations.scan().columns)?)?)?.num_rows() > 0 {
                 return broken(format!("a row breaks the table's constraint `{sql}`"));
             }
         }
@@ -72,7 +79,8 @@ fn invariant(field: &Field) -> Option<Result<String>> {
     Some(sql.map(Into::into).ok_or_else(|| cannot_honour(format!("an unreadable invariant on `{}`", field.name))))
 }
 
-/// A `CHAR` would need padding.
+/// The condition for a top-level `VARCHAR(n)` column. A nested one is refused, and so is a `CHAR`, which would need
+/// padding.
 fn length_limit(field: &Field, table: &Schema) -> Option<Result<String>> {
     let declared = field.metadata.get("__CHAR_VARCHAR_TYPE_STRING")?.as_str()?;
     let length = declared.strip_prefix("varchar(").and_then(|rest| rest.strip_suffix(')'));
@@ -85,7 +93,7 @@ fn length_limit(field: &Field, table: &Schema) -> Option<Result<String>> {
 
 fn forbids_nulls(field: &Field) -> bool {
     let mut forbids = false;
-    walk(&Schema { fields: vec![field.clone()] }, &mut |field, data_type| {
+    walk_fields(&Schema { fields: vec![field.clone()] }, &mut |field, data_type| {
         forbids |= !field.nullable
             || matches!(
                 data_type,
@@ -106,8 +114,8 @@ fn has_forbidden_null(values: &ArrayRef, nullable: bool, data_type: &DeltaType) 
     match data_type {
         DeltaType::Struct(Schema { fields }) => {
             let mut children = fields.iter().zip(values.as_struct().columns());
-            children.try_fold(false, |found, (field, child)| {
-                Ok(found || has_forbidden_null(child, field.nullable, &field.data_type)?)
+            children.try_fold(false, |has_null, (field, child)| {
+                Ok(has_null || has_forbidden_null(child, field.nullable, &field.data_type)?)
             })
         }
         DeltaType::Array { element, contains_null } => {
@@ -123,9 +131,10 @@ fn has_forbidden_null(values: &ArrayRef, nullable: bool, data_type: &DeltaType) 
     }
 }
 
-/// A transform reads change rows. What their change columns hold does not matter here.
+/// Adds the change columns that a [`Transform`] expects. Their values do not matter here.
 fn as_changes(rows: &RecordBatch) -> Result<RecordBatch> {
-    let (schema, count) = (change_schema(rows.schema_ref()), rows.num_rows());
+    let schema = change_schema(rows.schema_ref());
+    let count = rows.num_rows();
     let time = new_null_array(schema.field(schema.fields().len() - 1).data_type(), count);
     let blank: [ArrayRef; 3] =
         [Arc::new(StringArray::new_repeated("", count)), Arc::new(Int64Array::from_value(0, count)), time];

@@ -1,10 +1,10 @@
 //! Decides, without any I/O, what a table must become to take a stream's rows, or why it cannot.
 
+mod constraints;
 mod evolve;
 pub(crate) mod features;
 mod names;
 pub(crate) mod properties;
-mod rules;
 
 use std::sync::Arc;
 
@@ -18,42 +18,46 @@ use deltatap_delta_log::{Action, Header, Metadata, Protocol};
 use deltatap_lake::{Compression, FileSpec, Flavor, partition_columns, stored_schema_with_variants};
 
 use self::{
-    evolve::Evolution,
+    constraints::Constraints,
+    evolve::SchemaEvolution,
     properties::{APPEND_ONLY, CHANGE_FEED, INDEXED_COLUMNS, TYPE_WIDENING},
-    rules::Rules,
 };
-use crate::{config::Settings, now};
+use crate::{settings::DeltaSettings, time::now};
 
 /// A merge rewrites whole files, so a mirror's are smaller than others.
 const MIRROR_FILE_BYTES: u64 = 32 << 20;
-/// Joining small files would give each a wider range of keys, and later merges more to read.
+/// A mirror copies source files down to this average size. Joining them would give each file a wider range of keys, and
+/// later merges would have more to read.
 const SMALLEST_MIRROR_COPY: u64 = 256 << 10;
 const DEFAULT_INDEXED_COLUMNS: usize = 32;
 
-pub(crate) struct Target {
+/// The table as it must be to take a stream's rows, and how to write files for it.
+pub(crate) struct TablePlan {
     pub(crate) protocol: Protocol,
     pub(crate) metadata: Metadata,
-    /// What brings the table there, as actions and in words.
+    /// The actions that give the table this protocol and metadata. Empty if it has them already.
     pub(crate) actions: Vec<Action>,
+    /// The same changes in words, for `deltatap check`.
     pub(crate) steps: Vec<String>,
     pub(crate) files: Arc<FileSpec>,
     /// Set if the table has a change feed.
     pub(crate) change_files: Option<Arc<FileSpec>>,
-    pub(crate) rules: Rules,
-    /// Whether source files could go in as they are.
-    pub(crate) takes_copies: bool,
+    pub(crate) constraints: Constraints,
+    /// Whether the source's files may be copied in. Their rows are then neither converted nor checked.
+    pub(crate) can_copy_files: bool,
     /// The layout's columns, key and `order_by`, as indices into the table's schema.
     pub(crate) columns: Vec<usize>,
     pub(crate) key: Vec<usize>,
     pub(crate) order_by: Vec<usize>,
 }
 
-impl Target {
-    pub(crate) fn plan(settings: &Settings, table: Option<&Header>, layout: &Layout) -> Result<Self> {
+impl TablePlan {
+    /// `table` is `None` if the table does not exist yet.
+    pub(crate) fn new(settings: &DeltaSettings, table: Option<&Header>, layout: &Layout) -> Result<Self> {
         let rows = stored_schema_with_variants(&layout.schema)?;
         let (protocol, mut metadata) = match table {
             Some(table) => ((*table.protocol).clone(), (*table.metadata).clone()),
-            None => blank(),
+            None => empty_table(),
         };
         features::check_writable(&protocol, &metadata)?;
         let mut steps =
@@ -62,7 +66,8 @@ impl Target {
 
         let mut schema = metadata.schema()?;
         let is_new = schema.fields.is_empty();
-        let mut evolution = Evolution { may_widen: metadata.is_enabled(TYPE_WIDENING), steps: Vec::new() };
+        let mut evolution = SchemaEvolution { may_widen: metadata.is_enabled(TYPE_WIDENING), steps: Vec::new() };
+        // A table that already has a name which Spark refuses is accepted as it is.
         let was_alterable = names::check_alterable(&schema).is_ok();
         evolution.fit(&mut schema, rows.fields(), "")?;
         if was_alterable {
@@ -90,19 +95,20 @@ impl Target {
         let columns =
             rows.fields().iter().map(|field| find_column(&arrow, field.name())).collect::<Result<Vec<_>>>()?;
         let in_table = |indices: &[usize]| indices.iter().map(|&index| columns[index]).collect::<Vec<_>>();
-        let (key, order_by) = (in_table(&layout.key), in_table(&layout.order_by));
+        let key = in_table(&layout.key);
+        let order_by = in_table(&layout.order_by);
         let key_names: Vec<_> = key.iter().map(|&column| arrow.field(column).name().clone()).collect();
         let files = data_files(&metadata, settings.compression, layout.mode == Mode::Mirror, &key_names)?;
-        let rules = Rules::new(&metadata, &schema)?;
+        let constraints = Constraints::new(&metadata, &schema)?;
         Ok(Self {
             change_files: metadata.has_change_feed().then(|| change_files(&files, settings.compression)).transpose()?,
-            takes_copies: rules.is_empty() && rows == arrow,
+            can_copy_files: constraints.is_empty() && rows == arrow,
             protocol,
             metadata,
             actions,
             steps,
             files,
-            rules,
+            constraints,
             columns,
             key,
             order_by,
@@ -118,12 +124,12 @@ impl Target {
     }
 }
 
-fn blank() -> (Protocol, Metadata) {
+fn empty_table() -> (Protocol, Metadata) {
     let protocol = Protocol { min_reader_version: 1, min_writer_version: 2, ..Protocol::default() };
     (protocol, Metadata { id: uuid::Uuid::new_v4().to_string(), created_time: Some(now()), ..Metadata::default() })
 }
 
-fn set_properties(metadata: &mut Metadata, settings: &Settings) -> Vec<String> {
+fn set_properties(metadata: &mut Metadata, settings: &DeltaSettings) -> Vec<String> {
     let mut steps = Vec::new();
     for (name, value) in &settings.properties {
         if metadata.property(name) != Some(value) {
@@ -138,18 +144,18 @@ fn set_properties(metadata: &mut Metadata, settings: &Settings) -> Vec<String> {
 fn set_partitions(
     metadata: &mut Metadata,
     schema: &Schema,
-    settings: &Settings,
+    settings: &DeltaSettings,
     is_new: bool,
 ) -> Result<Option<String>> {
-    let wanted = partition_columns(schema, &settings.partition_by)?;
-    if wanted.is_empty() || wanted == partition_columns(schema, &metadata.partition_columns)? {
+    let requested = partition_columns(schema, &settings.partition_by)?;
+    if requested.is_empty() || requested == partition_columns(schema, &metadata.partition_columns)? {
         return Ok(None);
     }
     if !is_new {
         let message = format!("the table has `partition_by: [{}]`", metadata.partition_columns.join(", "));
         return Err(Error::config(message).help("leave the option out, or choose another `path`").at("partition_by"));
     }
-    metadata.partition_columns = wanted.iter().map(|&column| schema.field(column).name().clone()).collect();
+    metadata.partition_columns = requested.iter().map(|&column| schema.field(column).name().clone()).collect();
     Ok(Some(format!("partition it by {}", metadata.partition_columns.join(", "))))
 }
 
@@ -171,7 +177,8 @@ fn check_mode(metadata: &Metadata, schema: &Schema, mode: Mode) -> Result<()> {
     }
 }
 
-/// The `key` has statistics wherever it stands, because merges skip files by them.
+/// What the table's data files look like. The `key` columns always get statistics, even if the table indexes only
+/// earlier columns, because a merge skips files by them.
 pub(crate) fn data_files(
     metadata: &Metadata,
     compression: Compression,
@@ -185,10 +192,11 @@ pub(crate) fn data_files(
     let first = schema.fields().iter().take(indexed).map(|field| field.name());
     let names = schema.fields().iter().map(|field| field.name());
     let key = names.filter(|name| key.iter().any(|key| same_name(key, name)));
-    spec.summarised = first.chain(key.clone()).cloned().collect();
+    spec.statistics_columns = first.chain(key.clone()).cloned().collect();
     if is_mirror {
-        (spec.file_bytes, spec.copied_sizes) = (MIRROR_FILE_BYTES, SMALLEST_MIRROR_COPY..=MIRROR_FILE_BYTES);
-        spec.required = key.cloned().collect();
+        spec.file_bytes = MIRROR_FILE_BYTES;
+        spec.copied_sizes = SMALLEST_MIRROR_COPY..=MIRROR_FILE_BYTES;
+        spec.non_null_columns = key.cloned().collect();
     }
     Ok(Arc::new(spec))
 }

@@ -1,15 +1,15 @@
-//! Which tables we can write without breaking their rules, and what protocol ours need.
+//! Decides which tables we can write without breaking their rules, and which protocol a table needs.
 
 use deltatap_core::{Error, Result};
 use deltatap_delta_log::{ColumnMapping, DeltaType, Field, Metadata, Protocol, Schema};
 
 use super::properties::{APPEND_ONLY, CHANGE_FEED, TYPE_WIDENING};
 
-/// From these versions on, a protocol lists its features.
-const LISTING_READER: u32 = 3;
-const LISTING_WRITER: u32 = 7;
+/// At these versions, a protocol lists its features by name. Older versions imply a fixed set.
+const FEATURES_READER_VERSION: u32 = 3;
+const FEATURES_WRITER_VERSION: u32 = 7;
 
-/// Features that older protocols imply, from this writer version on.
+/// The features that older protocols imply, each with the first writer version that does.
 const IMPLIED: [(&str, u32); 7] = [
     ("appendOnly", 2),
     ("invariants", 2),
@@ -20,7 +20,8 @@ const IMPLIED: [(&str, u32); 7] = [
     ("identityColumns", 6),
 ];
 
-/// Other features that ask nothing of us, or that we honour. Some only as long as no column uses them.
+/// Other features that we can write under, because they ask nothing of us or because we honour them. Some are accepted
+/// only while no column uses them.
 const TOLERATED: [&str; 11] = [
     "allowColumnDefaults",
     "deletionVectors",
@@ -35,14 +36,14 @@ const TOLERATED: [&str; 11] = [
     "variantType-preview",
 ];
 
-/// Every field, at any depth, and every type.
-pub(super) fn walk<'a>(schema: &'a Schema, visit: &mut dyn FnMut(&'a Field, &'a DeltaType)) {
+/// Visits every field at any depth: once with its own type, and once with each type inside its lists and maps.
+pub(super) fn walk_fields<'a>(schema: &'a Schema, visit: &mut dyn FnMut(&'a Field, &'a DeltaType)) {
     for field in &schema.fields {
         let mut types = vec![&field.data_type];
         while let Some(data_type) = types.pop() {
             visit(field, data_type);
             match data_type {
-                DeltaType::Struct(inner) => walk(inner, visit),
+                DeltaType::Struct(inner) => walk_fields(inner, visit),
                 DeltaType::Array { element, .. } => types.push(element),
                 DeltaType::Map { key, value, .. } => types.extend([&**key, &**value]),
                 _ => {}
@@ -58,10 +59,11 @@ pub(super) fn cannot_honour(what: impl std::fmt::Display) -> Error {
 
 pub(crate) fn check_writable(protocol: &Protocol, metadata: &Metadata) -> Result<()> {
     protocol.check_readable()?;
-    if protocol.min_writer_version > LISTING_WRITER {
+    if protocol.min_writer_version > FEATURES_WRITER_VERSION {
         return Err(cannot_honour(format!("writer version {}", protocol.min_writer_version)));
     }
-    let is_known = |feature: &str| TOLERATED.contains(&feature) || IMPLIED.iter().any(|(known, _)| *known == feature);
+    let is_known =
+        |feature: &str| TOLERATED.contains(&feature) || IMPLIED.iter().any(|(implied, _)| *implied == feature);
     if let Some(feature) = protocol.writer_features.iter().flatten().find(|feature| !is_known(feature)) {
         return Err(cannot_honour(format!("the feature `{feature}`")));
     }
@@ -69,7 +71,7 @@ pub(crate) fn check_writable(protocol: &Protocol, metadata: &Metadata) -> Result
         return Err(cannot_honour("column mapping"));
     }
     let mut obstacle = None;
-    walk(&metadata.schema()?, &mut |field, data_type| {
+    walk_fields(&metadata.schema()?, &mut |field, data_type| {
         let has = |prefix| field.metadata.keys().any(|key| key.starts_with(prefix));
         let kind = match data_type {
             _ if has("delta.generationExpression") => "generated",
@@ -82,11 +84,13 @@ pub(crate) fn check_writable(protocol: &Protocol, metadata: &Metadata) -> Result
     obstacle.map_or(Ok(()), |obstacle| Err(cannot_honour(obstacle)))
 }
 
-/// The least protocol, at or above `protocol`, that allows this schema and these properties.
+/// The lowest protocol, at or above `protocol`, that allows this schema and these properties.
 pub(super) fn upgraded(mut protocol: Protocol, metadata: &Metadata, schema: &Schema) -> Protocol {
-    let has = |wanted: DeltaType| schema.fields.iter().any(|field| field.data_type.contains(&|found| *found == wanted));
+    let has =
+        |requested: DeltaType| schema.fields.iter().any(|field| field.data_type.contains(&|inner| *inner == requested));
     let has_variant_preview = protocol.writer_features.iter().flatten().any(|feature| feature == "variantType-preview");
-    // Features that must be listed come first, so that a new table lists no more than it uses.
+    // The features that no old version implies come first. Otherwise `changeDataFeed` would raise the writer version to
+    // 4, and a new table would then have to list all that version 4 implies.
     let needs = [
         ("timestampNtz", has(DeltaType::TimestampNtz)),
         ("variantType", has(DeltaType::Variant) && !has_variant_preview),
@@ -95,32 +99,38 @@ pub(super) fn upgraded(mut protocol: Protocol, metadata: &Metadata, schema: &Sch
         ("changeDataFeed", metadata.is_enabled(CHANGE_FEED)),
     ];
     for (feature, _) in needs.into_iter().filter(|(_, needed)| *needed) {
-        match IMPLIED.into_iter().find(|(known, _)| *known == feature) {
-            Some(_) if protocol.min_writer_version == LISTING_WRITER => list(&mut protocol.writer_features, feature),
+        match IMPLIED.into_iter().find(|(implied, _)| *implied == feature) {
+            Some(_) if protocol.min_writer_version == FEATURES_WRITER_VERSION => {
+                add_feature(&mut protocol.writer_features, feature)
+            }
             Some((_, version)) => protocol.min_writer_version = protocol.min_writer_version.max(version),
             None => {
-                list_implied(&mut protocol);
-                list(&mut protocol.reader_features, feature);
-                list(&mut protocol.writer_features, feature);
+                spell_out_implied_features(&mut protocol);
+                add_feature(&mut protocol.reader_features, feature);
+                add_feature(&mut protocol.writer_features, feature);
             }
         }
     }
     protocol
 }
 
-fn list_implied(protocol: &mut Protocol) {
-    let (reader, writer) = (protocol.min_reader_version, protocol.min_writer_version);
-    for (feature, _) in IMPLIED.into_iter().filter(|(_, version)| (*version..LISTING_WRITER).contains(&writer)) {
-        list(&mut protocol.writer_features, feature);
+/// Moves `protocol` to the versions that list features, and lists those that its old versions implied.
+fn spell_out_implied_features(protocol: &mut Protocol) {
+    let reader = protocol.min_reader_version;
+    let writer = protocol.min_writer_version;
+    for (feature, _) in IMPLIED.into_iter().filter(|(_, version)| (*version..FEATURES_WRITER_VERSION).contains(&writer))
+    {
+        add_feature(&mut protocol.writer_features, feature);
     }
     if reader == 2 || protocol.writer_features.iter().flatten().any(|feature| feature == "columnMapping") {
-        list(&mut protocol.reader_features, "columnMapping");
-        list(&mut protocol.writer_features, "columnMapping");
+        add_feature(&mut protocol.reader_features, "columnMapping");
+        add_feature(&mut protocol.writer_features, "columnMapping");
     }
-    (protocol.min_reader_version, protocol.min_writer_version) = (LISTING_READER, LISTING_WRITER);
+    protocol.min_reader_version = FEATURES_READER_VERSION;
+    protocol.min_writer_version = FEATURES_WRITER_VERSION;
 }
 
-fn list(features: &mut Option<Vec<String>>, feature: &str) {
+fn add_feature(features: &mut Option<Vec<String>>, feature: &str) {
     let features = features.get_or_insert_default();
     if !features.iter().any(|listed| listed == feature) {
         features.push(feature.into());

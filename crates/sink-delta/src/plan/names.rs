@@ -1,9 +1,9 @@
-//! The names that a table's columns may have.
+//! Refuses column names that would stop Spark from altering the table.
 
 use deltatap_core::{Error, Result};
 use deltatap_delta_log::Schema;
 
-use super::features::walk;
+use super::features::walk_fields;
 
 /// Spark allows these in names only under column mapping, which we do not write.
 const RESERVED: [char; 10] = [' ', ',', ';', '{', '}', '(', ')', '\n', '\t', '='];
@@ -11,7 +11,7 @@ const RESERVED: [char; 10] = [' ', ',', ';', '{', '}', '(', ')', '\n', '\t', '='
 /// Fails if Spark would refuse every `ALTER TABLE` of a table with this schema.
 pub(super) fn check_alterable(schema: &Schema) -> Result<()> {
     let mut refused = None;
-    walk(schema, &mut |field, _| {
+    walk_fields(schema, &mut |field, _| {
         if refused.is_none() && field.name.contains(RESERVED) {
             refused = Some(field);
         }

@@ -14,47 +14,43 @@ use percent_encoding::percent_decode_str;
 use serde_json::json;
 use tracing::{info, warn};
 
-use crate::{
-    files,
-    table::{Change, Table},
-    target::data_files,
-};
+use crate::{files, new_commit::NewCommit, plan::data_files, table::TargetTable};
 
-/// A crash loses no more copying than this.
+/// After a crash, at most this many files are copied again.
 const FILES_PER_COMMIT: usize = 256;
 const COPIES_IN_FLIGHT: usize = 4;
 
-/// Gives the number of files that were repaired.
-pub(crate) async fn mend(table: &mut Table) -> Result<usize> {
+/// Returns the number of files that were repaired.
+pub(crate) async fn repair_files(table: &mut TargetTable) -> Result<usize> {
     let metadata = table.header().metadata.clone();
     let is_faulty = |file: &&Add| is_misspelt(file) || file.partition_values.len() < metadata.partition_columns.len();
     let faulty: Vec<_> = table.snapshot.files().filter(is_faulty).cloned().collect();
-    let mut mended = 0;
+    let mut repaired = 0;
     for files in faulty.chunks(FILES_PER_COMMIT) {
         let spec = data_files(&metadata, Compression::default(), false, &[])?;
         let staging = files::staging(table.root(), &spec, "", None);
-        let repairs: Vec<_> = files.iter().map(|file| repair(table, &spec, &staging, file)).collect();
+        let repairs: Vec<_> = files.iter().map(|file| repair_actions(table, &spec, &staging, file)).collect();
         let repairs: Vec<_> = stream::iter(repairs).buffered(COPIES_IN_FLIGHT).try_collect().await?;
         let count = repairs.iter().filter(|actions| !actions.is_empty()).count();
         if count == 0 {
             continue;
         }
-        let change = Change { stagings: vec![staging], ..Change::new("OPTIMIZE", json!({}), repairs.concat()) };
-        // Adding a file again would bring it back, had another writer removed it meanwhile.
-        let is_unchanged = |table: &Table| {
+        let commit = NewCommit { stagings: vec![staging], ..NewCommit::new("OPTIMIZE", json!({}), repairs.concat()) };
+        // If another writer has removed one of the files meanwhile, our `add` would bring its rows back.
+        let is_unchanged = |table: &TargetTable| {
             let is_live = |file: &Add| table.snapshot.file(&file.path) == Some(file);
             match table.header().metadata == metadata && files.iter().all(is_live) {
                 true => Ok(()),
                 false => Err(table.conflict("rewrote the same files")),
             }
         };
-        table.commit(&change, is_unchanged).await?;
-        mended += count;
+        table.commit(&commit, is_unchanged).await?;
+        repaired += count;
     }
-    if mended > 0 {
-        info!(table = %table.root(), files = mended, "repaired files that Spark would have mishandled");
+    if repaired > 0 {
+        info!(table = %table.root(), files = repaired, "repaired files that Spark would have mishandled");
     }
-    Ok(mended)
+    Ok(repaired)
 }
 
 /// Whether this is a file of ours whose path has an escaped letter outside ASCII.
@@ -62,15 +58,21 @@ fn is_misspelt(file: &Add) -> bool {
     files::is_ours(&file.path) && file.path.is_ascii() && !percent_decode_str(&file.path).all(|byte| byte.is_ascii())
 }
 
-/// The actions that put a sound entry in place of `file`, or none if the file is gone.
-async fn repair(table: &Table, spec: &Arc<FileSpec>, staging: &Staging, file: &Add) -> Result<Vec<Action>> {
+/// The actions that replace the log's entry for `file` with a correct one. There are none if the file is gone.
+async fn repair_actions(
+    table: &TargetTable,
+    spec: &Arc<FileSpec>,
+    staging: &Staging,
+    file: &Add,
+) -> Result<Vec<Action>> {
     let partition = files::partition_of(spec, file);
-    let mut sound = Add { data_change: false, ..file.clone() };
+    let mut repaired = Add { data_change: false, ..file.clone() };
     if !is_misspelt(file) {
-        sound.partition_values = files::partition_values(spec, &partition);
-        return Ok(vec![Action::Add(sound)]);
+        repaired.partition_values = files::partition_values(spec, &partition);
+        return Ok(vec![Action::Add(repaired)]);
     }
-    // Spelling the path anew would not do: the old spelling's remove makes `VACUUM LITE` delete the same file.
+    // The file is copied to a new name. Correcting only the spelling would leave a `remove` of the old spelling in the
+    // log, and `VACUUM LITE` would then delete the file.
     let original = table.root().resolve(&file.path)?;
     if objects::head(&original).await?.is_none() {
         warn!(
@@ -80,7 +82,7 @@ async fn repair(table: &Table, spec: &Arc<FileSpec>, staging: &Staging, file: &A
         return Ok(Vec::new());
     }
     let copy = files::add(spec, staging.duplicate(&original, file.size, partition).await?);
-    sound.path = copy.path;
-    sound.partition_values = copy.partition_values;
-    Ok(vec![Action::Remove(Remove { data_change: false, ..files::remove(file) }), Action::Add(sound)])
+    repaired.path = copy.path;
+    repaired.partition_values = copy.partition_values;
+    Ok(vec![Action::Remove(Remove { data_change: false, ..files::remove(file) }), Action::Add(repaired)])
 }
