@@ -1,64 +1,14 @@
-//! Puts changes in a total order that no order of files affects: by version, retractions first, then by the row.
+//! Sorts changes by version. Within a version retractions come first, and the rows' own values settle the rest.
+//!
+//! Invariant: the order does not depend on how the table's files were read, so a replay gives the same one.
 
-use std::sync::Arc;
+use arrow::{array::RecordBatch, datatypes::SchemaRef};
+use deltatap_core::{ChangeType, Result, change::Changes};
+use deltatap_sort::{Regroup, Sorted, Sorter};
 
-use arrow::{
-    array::{Int64Array, RecordBatch, StringArray},
-    datatypes::SchemaRef,
-};
-use deltatap_core::{
-    ChangeType, Result,
-    change::{CHANGE_COLUMNS, Changes},
-};
-use deltatap_sort::{Encoded, Regroup, RowBuffer, RowCodec, Sorted, Sorter};
+use super::change_rows::ChangeRows;
 
-/// Encodes change rows without their type and version, and builds batches from such rows.
-pub(super) struct ChangeRows {
-    schema: SchemaRef,
-    /// The data columns and the commit's timestamp.
-    codec: RowCodec,
-    rows: RowBuffer,
-    types: Vec<ChangeType>,
-    versions: Vec<i64>,
-}
-
-impl ChangeRows {
-    pub(super) fn new(schema: SchemaRef) -> Result<Self> {
-        let codec = RowCodec::new(without_type_and_version(schema.fields()))?;
-        Ok(Self { schema, codec, rows: RowBuffer::default(), types: Vec::new(), versions: Vec::new() })
-    }
-
-    pub(super) fn encode(&self, batch: &RecordBatch) -> Result<Encoded> {
-        self.codec.encode(&without_type_and_version(batch.columns()).cloned().collect::<Vec<_>>())
-    }
-
-    pub(super) fn push(&mut self, version: [u8; 8], change: ChangeType, row: &[u8]) {
-        self.rows.push(&[row]);
-        self.types.push(change);
-        self.versions.push(i64::from_be_bytes(version));
-    }
-
-    pub(super) fn is_full(&self) -> bool {
-        self.rows.is_full()
-    }
-
-    pub(super) fn take_batch(&mut self) -> Result<Option<RecordBatch>> {
-        if self.rows.is_empty() {
-            return Ok(None);
-        }
-        let mut columns = self.codec.decode(&mut self.rows)?;
-        let timestamps = columns.pop().expect("the timestamp is encoded last");
-        columns.push(Arc::new(StringArray::from_iter_values(self.types.drain(..).map(ChangeType::as_str))));
-        columns.push(Arc::new(Int64Array::from(std::mem::take(&mut self.versions))));
-        columns.push(timestamps);
-        Ok(Some(RecordBatch::try_new(self.schema.clone(), columns)?))
-    }
-}
-
-fn without_type_and_version<T>(columns: &[T]) -> impl Iterator<Item = &T> {
-    columns[..columns.len() - CHANGE_COLUMNS.len()].iter().chain(columns.last())
-}
-
+/// Its sort record is `version | change type | row`.
 pub struct InOrder(ChangeRows);
 
 impl InOrder {
@@ -70,7 +20,8 @@ impl InOrder {
 
 impl Regroup for InOrder {
     fn encode(&mut self, batch: &RecordBatch, sorter: &mut Sorter) -> Result<()> {
-        let (changes, rows) = (Changes::of(batch), self.0.encode(batch)?);
+        let changes = Changes::of(batch);
+        let rows = self.0.encode(batch)?;
         for (row, (change, version)) in changes.types()?.into_iter().zip(changes.versions().values()).enumerate() {
             sorter.push(&[&version.to_be_bytes(), &[change as u8], rows.row(row)])?;
         }

@@ -1,6 +1,25 @@
-//! Turns change rows into what each mode delivers. Everything here runs in bounded memory.
+//! The jobs that the modes are built from. Each turns change rows into the rows that a sink is given.
+//!
+//! A change either *retracts* a row (`delete`, `update_preimage`) or *adds* one (`insert`, `update_postimage`).
+//!
+//! | Job | It gives |
+//! |---|---|
+//! | [`InOrder`] | The same changes, by version |
+//! | [`Pair`] | The changes, typed again by what each version did to each key |
+//! | [`NewRows`] | The inserts that are not half of an update |
+//! | [`Net`] | One operation for each key of a mirror |
+//! | [`Winners`] | For a mirror with `order_by`, the rows that each key lost and the greatest that it gained |
+//!
+//! Each job is a [`Regroup`](deltatap_sort::Regroup). It encodes every row as a *sort record*: bytes that sort in the
+//! order that the job needs. Then it reads the sorted records once.
+//!
+//! Invariant: a job runs in bounded memory, and its result does not depend on the order of its input.
 
+mod change_rows;
+mod encoding;
 mod in_order;
+mod keyed_change;
+mod mirror_rows;
 mod net;
 mod new_rows;
 mod pair;
@@ -9,67 +28,12 @@ mod rows;
 mod tests;
 mod winners;
 
-use arrow::{
-    array::{ArrayRef, RecordBatch, UInt8Array},
-    datatypes::{DataType, Field, Schema, SchemaRef},
-};
-use deltatap_core::{Layout, MergeOp, Result};
-
 pub use self::{
     in_order::InOrder,
+    mirror_rows::MirrorInput,
     net::Net,
     new_rows::NewRows,
     pair::Pair,
     rows::{inserts, only, require_keys},
     winners::Winners,
 };
-
-/// What a mirror is to do with the rows of a batch.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Effect {
-    /// They are changes, and the result is a merge.
-    Changes,
-    /// They are the current state of their keys, and the result is a merge.
-    Upserts,
-    /// They are the whole table, and the result is its rows with no operation column.
-    Replacement,
-}
-
-/// Builds the batches of a merge or a replacement.
-struct MirrorOutput {
-    schema: SchemaRef,
-    with_ops: bool,
-    ops: Vec<u8>,
-}
-
-impl MirrorOutput {
-    fn new(layout: &Layout, effect: Effect) -> Self {
-        let with_ops = effect != Effect::Replacement;
-        let op = with_ops.then(|| Field::new(MergeOp::COLUMN, DataType::UInt8, false).into());
-        let fields: Vec<_> = layout.schema.fields().iter().cloned().chain(op).collect();
-        Self { schema: Schema::new(fields).into(), with_ops, ops: Vec::new() }
-    }
-
-    fn finish(&mut self, mut columns: Vec<ArrayRef>) -> Result<RecordBatch> {
-        let ops = UInt8Array::from(std::mem::take(&mut self.ops));
-        if self.with_ops {
-            columns.push(std::sync::Arc::new(ops));
-        }
-        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
-    }
-}
-
-fn columns_at(batch: &RecordBatch, indices: &[usize]) -> Vec<ArrayRef> {
-    indices.iter().map(|&index| batch.column(index).clone()).collect()
-}
-
-/// A length, stored at the end of a record where it cannot affect the order.
-fn length(bytes: &[u8]) -> [u8; 4] {
-    (bytes.len() as u32).to_le_bytes()
-}
-
-/// Splits a [`length`] off the end of a record.
-fn split_length(record: &[u8]) -> (&[u8], usize) {
-    let (rest, length) = record.split_last_chunk().expect("the record ends in a length");
-    (rest, u32::from_le_bytes(*length) as usize)
-}

@@ -1,99 +1,112 @@
-//! Nets any number of versions down to one operation per key.
+//! Reduces the changes of any number of versions to one operation for each key of a mirror.
 //!
-//! Records sort by key, then version, then retractions before additions. So the order of files and rows never matters.
+//! For example, a key that is inserted and then updated twice gives one `Insert` of its last row.
+//!
+//! ```text
+//! key | version, and in its lowest bit 0 to retract or 1 to add | the other columns, if added | the key's length
+//! ```
+//!
+//! With that sort record a key's changes come in the order in which they happened, whatever the order of the files.
 
 use arrow::array::{RecordBatch, new_null_array};
 use deltatap_core::{Error, Layout, MergeOp, Result, change::Changes};
 use deltatap_sort::{Regroup, RowBuffer, RowCodec, Sorted, Sorter, compare};
 
-use super::{Effect, MirrorOutput, columns_at, length, require_keys, split_length};
+use super::{
+    encoding::{ColumnEncoder, length_suffix, split_length_suffix},
+    mirror_rows::{MirrorInput, MirrorOutput},
+    rows::require_keys,
+};
 
 pub struct Net {
-    layout: Layout,
-    effect: Effect,
+    input: MirrorInput,
+    key: ColumnEncoder,
     /// The columns outside the key.
-    rest: Vec<usize>,
-    key_codec: RowCodec,
-    rest_codec: RowCodec,
-    /// Reads a key followed by the rest.
+    rest: ColumnEncoder,
+    /// Decodes a key followed by the rest.
     row_codec: RowCodec,
+    /// The rest of a row that has only a key: all nulls, encoded.
     null_rest: Vec<u8>,
-    current: History,
+    current: KeyState,
     rows: RowBuffer,
     output: MirrorOutput,
 }
 
-/// What has happened to one key so far.
+/// The key whose records are being read, as its changes so far have left it.
 #[derive(Default)]
-struct History {
-    /// Empty before the first record.
+struct KeyState {
+    /// Empty while there is no such key.
     key: Vec<u8>,
-    /// Whether its first change was a retraction, which shows that the mirror had it.
-    was_live: bool,
-    is_live: bool,
+    /// Whether its first change was a retraction, which shows that the mirror has the key.
+    existed_before: bool,
+    /// Whether its last change was an addition.
+    exists: bool,
+    /// The other columns of that addition.
     rest: Vec<u8>,
 }
 
 impl Net {
-    pub fn new(layout: &Layout, effect: Effect) -> Result<Self> {
+    pub fn new(layout: &Layout, input: MirrorInput) -> Result<Self> {
         let fields = layout.schema.fields();
         let rest: Vec<_> = (0..fields.len()).filter(|column| !layout.key.contains(column)).collect();
-        let rest_codec = RowCodec::new(rest.iter().map(|&column| &fields[column]))?;
-        let nulls: Vec<_> = rest.iter().map(|&column| new_null_array(fields[column].data_type(), 1)).collect();
+        let rest_fields = rest.iter().map(|&column| &fields[column]);
+        let nulls: Vec<_> = rest_fields.clone().map(|field| new_null_array(field.data_type(), 1)).collect();
         Ok(Self {
-            key_codec: RowCodec::new(layout.key.iter().map(|&column| &fields[column]))?,
+            input,
+            key: ColumnEncoder::new(&layout.schema, &layout.key)?,
+            rest: ColumnEncoder::new(&layout.schema, &rest)?,
             row_codec: RowCodec::new(layout.key.iter().chain(&rest).map(|&column| &fields[column]))?,
-            null_rest: rest_codec.encode(&nulls)?.row(0).to_vec(),
-            output: MirrorOutput::new(layout, effect),
-            layout: layout.clone(),
-            current: History::default(),
+            null_rest: RowCodec::new(rest_fields)?.encode(&nulls)?.row(0).to_vec(),
+            current: KeyState::default(),
             rows: RowBuffer::default(),
-            effect,
-            rest,
-            rest_codec,
+            output: MirrorOutput::new(layout, input),
         })
     }
 
+    /// Puts out the operation for the current key, if there is one.
     fn end_key(&mut self) {
-        let History { key, was_live, is_live, rest } = &mut self.current;
+        let KeyState { key, existed_before, exists, rest } = &mut self.current;
         if key.is_empty() {
             return;
         }
-        let op = match (*was_live || self.effect == Effect::Upserts, *is_live) {
+        let may_be_in_mirror = *existed_before || self.input == MirrorInput::Upserts;
+        self.output.push_op(match (may_be_in_mirror, *exists) {
             (false, true) => MergeOp::Insert,
             (true, true) => MergeOp::Upsert,
             (true, false) => MergeOp::Delete,
             (false, false) => MergeOp::ExpectAbsent,
-        };
-        self.rows.push(&[key, if *is_live { rest } else { &self.null_rest }]);
-        self.output.ops.push(op as u8);
+        });
+        self.rows.push(&[key, if *exists { rest } else { &self.null_rest }]);
         key.clear();
     }
 
     fn take_batch(&mut self) -> Result<RecordBatch> {
         let decoded = self.row_codec.decode(&mut self.rows)?;
-        let mut columns: Vec<_> = self.layout.key.iter().chain(&self.rest).zip(decoded).collect();
+        let mut columns: Vec<_> = self.key.indices().iter().chain(self.rest.indices()).zip(decoded).collect();
         columns.sort_by_key(|(index, _)| **index);
         self.output.finish(columns.into_iter().map(|(_, column)| column).collect())
     }
 
+    /// The error for a second addition of the current key. To show that key, it drops the output so far.
     fn repeated_key(&mut self) -> Result<Error> {
-        (self.rows, self.output.ops) = Default::default();
+        self.rows = RowBuffer::default();
+        self.output.clear();
         self.end_key();
-        Ok(Error::repeated_key(&deltatap_format::describe_key(&self.take_batch()?, &self.layout.key, 0)))
+        let row = self.take_batch()?;
+        Ok(Error::repeated_key(&deltatap_format::describe_key(&row, self.key.indices(), 0)))
     }
 }
 
 impl Regroup for Net {
     fn encode(&mut self, batch: &RecordBatch, sorter: &mut Sorter) -> Result<()> {
-        require_keys(batch, &self.layout.key)?;
+        require_keys(batch, self.key.indices())?;
         let changes = Changes::of(batch);
-        let keys = self.key_codec.encode(&columns_at(batch, &self.layout.key))?;
-        let rests = self.rest_codec.encode(&columns_at(batch, &self.rest))?;
+        let keys = self.key.encode(batch)?;
+        let rests = self.rest.encode(batch)?;
         for (row, (change, version)) in changes.types()?.into_iter().zip(changes.versions().values()).enumerate() {
             let step = (*version as u64) << 1 | u64::from(!change.retracts());
             let rest = if change.retracts() { &[] } else { rests.row(row) };
-            sorter.push(&[keys.row(row), &step.to_be_bytes(), rest, &length(keys.row(row))])?;
+            sorter.push(&[keys.row(row), &step.to_be_bytes(), rest, &length_suffix(keys.row(row))])?;
         }
         Ok(())
     }
@@ -104,18 +117,18 @@ impl Regroup for Net {
                 self.end_key();
                 break;
             };
-            let (record, key_length) = split_length(record);
+            let (record, key_length) = split_length_suffix(record);
             let (key, record) = record.split_at(key_length);
             let (step, rest) = record.split_first_chunk::<8>().expect("a step follows the key");
             let adds = step[7] & 1 == 1;
             if compare(key, &self.current.key).is_ne() {
                 self.end_key();
                 self.current.key.extend_from_slice(key);
-                self.current.was_live = !adds;
-            } else if adds && self.current.is_live {
+                self.current.existed_before = !adds;
+            } else if adds && self.current.exists {
                 return Err(self.repeated_key()?);
             }
-            self.current.is_live = adds;
+            self.current.exists = adds;
             rest.clone_into(&mut self.current.rest);
         }
         (!self.rows.is_empty()).then(|| self.take_batch()).transpose()

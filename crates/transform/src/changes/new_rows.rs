@@ -1,16 +1,27 @@
-//! Keeps the inserts whose version does not also delete their key. The others are updates.
+//! Picks out the inserts that are new rows, for an append with a `key`.
+//!
+//! A table without a change feed shows an update as a delete and an insert. So an insert is new only if its version
+//! does not also delete its key. Nothing else comes out.
+//!
+//! If a version deletes a key once and inserts it twice, either insert could be the new one, and the stream stops.
 
 use arrow::array::RecordBatch;
-use deltatap_core::{ChangeType, Error, Layout, Result, change::Changes};
-use deltatap_sort::{Regroup, RowCodec, Sorted, Sorter};
+use deltatap_core::{ChangeType, Error, Layout, Result};
+use deltatap_sort::{Regroup, Sorted, Sorter};
 
-use super::{columns_at, in_order::ChangeRows, length, require_keys, split_length};
+use super::{
+    change_rows::ChangeRows,
+    encoding::ColumnEncoder,
+    keyed_change::{KeyedChange, RetractedRows},
+    rows::{only, require_keys},
+};
 
 pub struct NewRows {
-    key: Vec<usize>,
-    key_codec: RowCodec,
-    /// The version and key that were last deleted, and how many of those rows no insert has answered.
-    deleted: (Vec<u8>, u64),
+    key: ColumnEncoder,
+    /// The version and key of the last delete that was read.
+    last_deleted: Vec<u8>,
+    /// How many deletes of that version and key no insert has matched yet.
+    unmatched_deletes: u64,
     output: ChangeRows,
 }
 
@@ -18,9 +29,9 @@ impl NewRows {
     /// The layout's schema ends with the change columns.
     pub fn new(layout: &Layout) -> Result<Self> {
         Ok(Self {
-            key: layout.key.clone(),
-            key_codec: RowCodec::new(layout.key.iter().map(|&column| &layout.schema.fields()[column]))?,
-            deleted: Default::default(),
+            key: ColumnEncoder::new(&layout.schema, &layout.key)?,
+            last_deleted: Vec::new(),
+            unmatched_deletes: 0,
             output: ChangeRows::new(layout.schema.clone())?,
         })
     }
@@ -28,32 +39,26 @@ impl NewRows {
 
 impl Regroup for NewRows {
     fn encode(&mut self, batch: &RecordBatch, sorter: &mut Sorter) -> Result<()> {
-        require_keys(&super::only(batch, &[ChangeType::Insert])?, &self.key)?;
-        let (changes, rows) = (Changes::of(batch), self.output.encode(batch)?);
-        let keys = self.key_codec.encode(&columns_at(batch, &self.key))?;
-        for (index, (change, version)) in changes.types()?.into_iter().zip(changes.versions().values()).enumerate() {
-            let (key, adds) = (keys.row(index), !change.retracts());
-            let row = if adds { rows.row(index) } else { &[] };
-            sorter.push(&[&version.to_be_bytes(), key, &[adds.into()], row, &length(key)])?;
-        }
-        Ok(())
+        require_keys(&only(batch, &[ChangeType::Insert])?, self.key.indices())?;
+        let rows = self.output.encode(batch)?;
+        let keys = self.key.encode(batch)?;
+        KeyedChange::push_all(batch, &keys, &rows, RetractedRows::LeaveOut, sorter)
     }
 
     fn decode(&mut self, sorted: &mut Sorted) -> Result<Option<RecordBatch>> {
         while !self.output.is_full()
             && let Some(record) = sorted.next_record()?
         {
-            let (record, key_length) = split_length(record);
-            let (group, rest) = record.split_at(size_of::<i64>() + key_length);
-            let (deleted, unanswered) = &mut self.deleted;
-            match (rest[0] == 1, group == deleted) {
-                (false, true) => *unanswered += 1,
-                (false, false) => self.deleted = (group.to_vec(), 1),
-                (true, true) => *unanswered = unanswered.checked_sub(1).ok_or_else(ambiguous)?,
-                (true, false) => {
-                    let version = group.first_chunk().expect("a record starts with its version");
-                    self.output.push(*version, ChangeType::Insert, &rest[1..]);
+            let change = KeyedChange::read(record);
+            let key_was_deleted = change.version_and_key == self.last_deleted;
+            match (change.adds, key_was_deleted) {
+                (false, false) => {
+                    change.version_and_key.clone_into(&mut self.last_deleted);
+                    self.unmatched_deletes = 1;
                 }
+                (false, true) => self.unmatched_deletes += 1,
+                (true, true) => self.unmatched_deletes = self.unmatched_deletes.checked_sub(1).ok_or_else(ambiguous)?,
+                (true, false) => self.output.push(change.version(), ChangeType::Insert, change.row),
             }
         }
         self.output.take_batch()

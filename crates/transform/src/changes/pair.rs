@@ -1,48 +1,38 @@
-//! Pairs what one version retracts and adds under one key, after `where` and `select` have had their say.
+//! Pairs the row that a version retracts with the row that it adds under the same key.
 //!
-//! A row that only leaves is a `delete`, and one that only enters an `insert`. Two that differ are an update, whose
-//! images come out next to each other. Two that are equal are dropped.
+//! This runs after `where` and `select`, which may have dropped one half of an update or made its halves equal. So
+//! each change gets its type anew:
+//!
+//! | Retracted | Added | What comes out |
+//! |---|---|---|
+//! | A row | Nothing | `delete` |
+//! | Nothing | A row | `insert` |
+//! | A row | Another row | `update_preimage`, and right after it `update_postimage` |
+//! | A row | The same row | Nothing |
 
 use arrow::array::RecordBatch;
-use deltatap_core::{ChangeType, Layout, Result, change::Changes};
-use deltatap_sort::{Regroup, RowCodec, Sorted, Sorter};
+use deltatap_core::{ChangeType, Layout, Result};
+use deltatap_sort::{Regroup, Sorted, Sorter};
 
-use super::{columns_at, in_order::ChangeRows, length, split_length};
+use super::{
+    change_rows::ChangeRows,
+    encoding::ColumnEncoder,
+    keyed_change::{KeyedChange, RetractedRows},
+};
 
 pub struct Pair {
-    key: Vec<usize>,
-    key_codec: RowCodec,
-    /// The record of a retraction that the next record may answer. Empty if there is none.
-    waiting: Vec<u8>,
+    key: ColumnEncoder,
+    /// The last record, if it was a retraction. The next record shows whether it is a delete. Otherwise empty.
+    pending_retraction: Vec<u8>,
     output: ChangeRows,
 }
 
-struct Record<'a> {
-    version: [u8; 8],
-    key: &'a [u8],
-    adds: bool,
-    row: &'a [u8],
-}
-
-impl<'a> Record<'a> {
-    fn read(record: &'a [u8]) -> Self {
-        let (record, key_length) = split_length(record);
-        let (version, record) = record.split_first_chunk().expect("a record starts with its version");
-        Self {
-            version: *version,
-            key: &record[..key_length],
-            adds: record[key_length] == 1,
-            row: &record[key_length + 1..],
-        }
-    }
-}
-
 impl Pair {
+    /// The layout's schema ends with the change columns.
     pub fn new(layout: &Layout) -> Result<Self> {
         Ok(Self {
-            key: layout.key.clone(),
-            key_codec: RowCodec::new(layout.key.iter().map(|&column| &layout.schema.fields()[column]))?,
-            waiting: Vec::new(),
+            key: ColumnEncoder::new(&layout.schema, &layout.key)?,
+            pending_retraction: Vec::new(),
             output: ChangeRows::new(layout.schema.clone())?,
         })
     }
@@ -50,41 +40,43 @@ impl Pair {
 
 impl Regroup for Pair {
     fn encode(&mut self, batch: &RecordBatch, sorter: &mut Sorter) -> Result<()> {
-        let (changes, rows) = (Changes::of(batch), self.output.encode(batch)?);
-        let keys = self.key_codec.encode(&columns_at(batch, &self.key))?;
-        for (row, (change, version)) in changes.types()?.into_iter().zip(changes.versions().values()).enumerate() {
-            let (key, adds) = (keys.row(row), u8::from(!change.retracts()));
-            sorter.push(&[&version.to_be_bytes(), key, &[adds], rows.row(row), &length(key)])?;
-        }
-        Ok(())
+        let rows = self.output.encode(batch)?;
+        let keys = self.key.encode(batch)?;
+        KeyedChange::push_all(batch, &keys, &rows, RetractedRows::Keep, sorter)
     }
 
     fn decode(&mut self, sorted: &mut Sorted) -> Result<Option<RecordBatch>> {
         while !self.output.is_full() {
-            let bytes = sorted.next_record()?;
-            let before = (!self.waiting.is_empty()).then(|| Record::read(&self.waiting));
-            match (before, bytes.map(Record::read)) {
-                (Some(old), Some(new)) if new.adds && (old.version, old.key) == (new.version, new.key) => {
-                    if old.row != new.row {
-                        self.output.push(old.version, ChangeType::UpdatePreimage, old.row);
-                        self.output.push(new.version, ChangeType::UpdatePostimage, new.row);
-                    }
-                }
-                (old, new) => {
-                    if let Some(old) = old {
-                        self.output.push(old.version, ChangeType::Delete, old.row);
-                    }
-                    if let Some(new) = new.filter(|new| new.adds) {
-                        self.output.push(new.version, ChangeType::Insert, new.row);
-                    }
-                }
-            }
-            self.waiting.clear();
-            let Some(bytes) = bytes else { break };
-            if !Record::read(bytes).adds {
-                self.waiting.extend_from_slice(bytes);
+            let record = sorted.next_record()?;
+            let retraction = (!self.pending_retraction.is_empty()).then(|| KeyedChange::read(&self.pending_retraction));
+            let addition = record.map(KeyedChange::read).filter(|change| change.adds);
+            push_pair(&mut self.output, retraction, addition);
+            self.pending_retraction.clear();
+            let Some(record) = record else { break };
+            if addition.is_none() {
+                self.pending_retraction.extend_from_slice(record);
             }
         }
         self.output.take_batch()
+    }
+}
+
+/// Puts out a retraction and the addition that follows it. They are an update only if version and key are the same.
+#[inline]
+fn push_pair(output: &mut ChangeRows, retraction: Option<KeyedChange<'_>>, addition: Option<KeyedChange<'_>>) {
+    if let (Some(old), Some(new)) = (retraction, addition)
+        && old.version_and_key == new.version_and_key
+    {
+        if old.row != new.row {
+            output.push(old.version(), ChangeType::UpdatePreimage, old.row);
+            output.push(new.version(), ChangeType::UpdatePostimage, new.row);
+        }
+        return;
+    }
+    if let Some(old) = retraction {
+        output.push(old.version(), ChangeType::Delete, old.row);
+    }
+    if let Some(new) = addition {
+        output.push(new.version(), ChangeType::Insert, new.row);
     }
 }

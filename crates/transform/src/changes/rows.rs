@@ -1,4 +1,4 @@
-//! The steps that look at one row at a time.
+//! The steps that judge each row by itself, and so need no sort.
 
 use arrow::{
     array::{Array, BooleanArray, RecordBatch},
@@ -12,7 +12,7 @@ pub fn only(changes: &RecordBatch, wanted: &[ChangeType]) -> Result<RecordBatch>
     Ok(filter_record_batch(changes, &keep)?)
 }
 
-/// The data of inserted rows. Any other change is an error, unless it is to be skipped.
+/// The inserted rows, without the change columns. Any other change is an error, unless `skip_others` is set.
 pub fn inserts(changes: &RecordBatch, skip_others: bool) -> Result<RecordBatch> {
     let inserted = only(changes, &[ChangeType::Insert])?;
     if inserted.num_rows() < changes.num_rows() && !skip_others {

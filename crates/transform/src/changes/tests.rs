@@ -1,21 +1,23 @@
+//! Each job, on a short history that is shuffled and made to spill.
+
 use std::sync::Arc;
 
 use arrow::{
-    array::{AsArray, Int64Array, RecordBatch, StringArray, new_null_array},
-    datatypes::{DataType, Field, Int64Type, Schema, UInt8Type},
+    array::{ArrayRef, AsArray, Float64Array, Int64Array, RecordBatch, StringArray, new_null_array},
+    datatypes::{DataType, Field, Float64Type, Int64Type, Schema, UInt8Type},
 };
 use deltatap_core::{
     ChangeType::{self, Delete, Insert, UpdatePostimage as Post, UpdatePreimage as Pre},
     ErrorKind, Layout, MergeOp, Mode, Result,
     change::{Changes, change_schema},
 };
-use deltatap_sort::{Regroup, regroup};
+use deltatap_sort::{Ranks, Regroup, regroup};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::*;
 
 /// Version, type, key, value.
-type Change = (i64, ChangeType, i64, i64);
+type ChangeRow = (i64, ChangeType, i64, i64);
 
 fn layout(mode: Mode) -> Layout {
     let data = Schema::new(["value", "id"].map(|name| Field::new(name, DataType::Int64, true)).to_vec());
@@ -23,8 +25,8 @@ fn layout(mode: Mode) -> Layout {
     Layout { mode, schema, key: vec![1], order_by: vec![0] }
 }
 
-fn batch(changes: &[Change]) -> RecordBatch {
-    let numbers = |of: fn(&Change) -> i64| Arc::new(Int64Array::from_iter_values(changes.iter().map(of)));
+fn batch(changes: &[ChangeRow]) -> RecordBatch {
+    let numbers = |of: fn(&ChangeRow) -> i64| Arc::new(Int64Array::from_iter_values(changes.iter().map(of)));
     let types = Arc::new(StringArray::from_iter_values(changes.iter().map(|change| change.1.as_str())));
     let schema = layout(Mode::Changes).schema;
     let times = new_null_array(schema.field(4).data_type(), changes.len());
@@ -32,7 +34,7 @@ fn batch(changes: &[Change]) -> RecordBatch {
 }
 
 /// Shuffles the changes and leaves so little memory that they spill.
-async fn run(job: Result<impl Regroup>, changes: &[Change]) -> Result<RecordBatch> {
+async fn run(job: Result<impl Regroup>, changes: &[ChangeRow]) -> Result<RecordBatch> {
     let mut shuffled = changes.to_vec();
     fastrand::Rng::with_seed(3).shuffle(&mut shuffled);
     let input: Vec<_> = shuffled.chunks(3).map(|chunk| Ok(batch(chunk))).collect();
@@ -49,7 +51,7 @@ fn ops(rows: &RecordBatch) -> Vec<(MergeOp, i64, Option<i64>)> {
     ops.map(|(row, op)| (MergeOp::ALL[*op as usize], number(rows, 1, row).unwrap(), number(rows, 0, row))).collect()
 }
 
-fn changes(rows: &RecordBatch) -> Vec<Change> {
+fn changes(rows: &RecordBatch) -> Vec<ChangeRow> {
     let at = |column, row| number(rows, column, row).unwrap();
     let types = Changes::of(rows).types().unwrap().into_iter().enumerate();
     types.map(|(row, change)| (at(3, row), change, at(1, row), at(0, row))).collect()
@@ -63,7 +65,7 @@ async fn netting_keeps_each_keys_last_state_and_whether_it_was_live() {
         &[(1, Pre, 4, 40), (1, Post, 5, 40), (1, Pre, 5, 50), (1, Post, 4, 50)],
         &[(1, Insert, 6, 60), (300, Delete, 6, 60)],
     ];
-    let netted = run(Net::new(&layout(Mode::Mirror), Effect::Changes), &history.concat()).await.unwrap();
+    let netted = run(Net::new(&layout(Mode::Mirror), MirrorInput::Changes), &history.concat()).await.unwrap();
     let expected = [
         (MergeOp::Insert, 1, Some(12)),
         (MergeOp::Delete, 2, None),
@@ -78,17 +80,57 @@ async fn netting_keeps_each_keys_last_state_and_whether_it_was_live() {
 #[tokio::test]
 async fn a_second_insert_of_a_live_key_stops_and_shows_the_key() {
     let history = [(1, Insert, 1, 0), (1, Insert, 7, 0), (2, Insert, 7, 1), (3, Delete, 7, 0)];
-    let error = run(Net::new(&layout(Mode::Mirror), Effect::Changes), &history).await.unwrap_err();
+    let error = run(Net::new(&layout(Mode::Mirror), MirrorInput::Changes), &history).await.unwrap_err();
     assert!(error.kind() == ErrorKind::Data && error.to_string().contains("id=7"), "{error:?}");
 }
 
 #[tokio::test]
 async fn with_order_by_a_runner_up_in_the_same_batch_takes_over() {
     let history = [(1, Insert, 1, 5), (1, Insert, 1, 9), (1, Insert, 1, 7), (2, Delete, 1, 9), (2, Delete, 2, 3)];
-    let netted = run(Winners::new(&layout(Mode::Mirror), Effect::Changes), &history).await.unwrap();
+    let netted = run(Winners::new(&layout(Mode::Mirror), MirrorInput::Changes), &history).await.unwrap();
     assert_eq!(ops(&netted), [(MergeOp::Offer, 1, Some(7)), (MergeOp::Retract, 2, Some(3))]);
-    let loaded = run(Winners::new(&layout(Mode::Mirror), Effect::Upserts), &history[..3]).await.unwrap();
+    let loaded = run(Winners::new(&layout(Mode::Mirror), MirrorInput::Upserts), &history[..3]).await.unwrap();
     assert_eq!(ops(&loaded), [(MergeOp::Offer, 1, Some(9))]);
+}
+
+#[tokio::test]
+async fn the_winner_within_a_batch_is_the_one_that_a_sink_would_pick() {
+    let fields = [Field::new("value", DataType::Float64, true), Field::new("id", DataType::Int64, true)];
+    let schema = Arc::new(Schema::new(fields.to_vec()));
+    let values = [f64::NEG_INFINITY, -0.0, 0.0, 1.0, f64::INFINITY, -f64::NAN, f64::NAN];
+    for pair in values.iter().flat_map(|&first| values.map(|second| [first, second])) {
+        let mut columns: Vec<ArrayRef> = batch(&[(1, Insert, 1, 0); 2]).columns().to_vec();
+        columns[0] = Arc::new(Float64Array::from(pair.to_vec()));
+        let inserts = RecordBatch::try_new(change_schema(&schema), columns).unwrap();
+        // Ordering by the key is a tie, which leaves the decision to the whole row.
+        for order_by in [0, 1] {
+            let ranks = Ranks::new(&inserts, &[order_by], &[0, 1]).unwrap();
+            let expected = if ranks.precedence(1, &ranks, 0).wins() { pair[1] } else { pair[0] };
+            let layout = Layout { mode: Mode::Mirror, schema: schema.clone(), key: vec![1], order_by: vec![order_by] };
+            for input in [MirrorInput::Changes, MirrorInput::Upserts] {
+                let rows = stream::iter([Ok(inserts.clone())]).boxed();
+                let job = Winners::new(&layout, input).unwrap();
+                let output: Vec<_> = regroup(rows, job, 200).try_collect().await.unwrap();
+                let winners = output[0].column(0).as_primitive::<Float64Type>().values();
+                assert_eq!(Vec::from_iter(winners.iter().map(|value| value.to_bits())), [expected.to_bits()]);
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn an_insert_is_new_unless_its_version_also_deletes_its_key() {
+    let history = [
+        &[(1, Insert, 1, 10), (2, Delete, 1, 10), (2, Insert, 1, 11)][..],
+        &[(2, Delete, 2, 20), (3, Insert, 2, 21)],
+        &[(3, Delete, 3, 30), (3, Delete, 3, 31), (3, Insert, 3, 32), (3, Insert, 3, 33)],
+    ];
+    let new = run(NewRows::new(&layout(Mode::Changes)), &history.concat()).await.unwrap();
+    assert_eq!(changes(&new), [(1, Insert, 1, 10), (3, Insert, 2, 21)]);
+
+    let ambiguous = [(1, Delete, 1, 10), (1, Insert, 1, 11), (1, Insert, 1, 12)];
+    let error = run(NewRows::new(&layout(Mode::Changes)), &ambiguous).await.unwrap_err();
+    assert_eq!(error.kind(), ErrorKind::Data);
 }
 
 #[tokio::test]

@@ -1,112 +1,79 @@
-//! Nets changes for a mirror with `order_by`, where a key has many rows and the greatest wins.
+//! Reduces changes for a mirror with `order_by`, where a key has many rows and the greatest wins.
 //!
-//! Records sort by key, then the `order_by` columns, then the whole row, in the order that [`Ranked`] defines. Equal
-//! rows cancel. What is left of a key is the rows that it lost, and the greatest that it gained.
+//! An addition and a retraction of the same row cancel. Of what is left, each key gives a `Retract` for every row that
+//! it lost, and then an `Offer` of the greatest row that it gained. The sink compares those with the row that it holds.
+//!
+//! ```text
+//! key | the row's rank | the key's length | 0 to retract, 1 to add
+//! ```
+//!
+//! With that sort record a key's rows come from least to greatest. The last byte is called the record's sign.
+//!
+//! Invariant: rows are compared only by the bytes that [`Ranked`] gives. The sinks take their order from there too, so
+//! the winner does not depend on where batches are cut.
 
 use arrow::{
     array::{RecordBatch, UInt32Array},
     compute::take_record_batch,
 };
 use deltatap_core::{Layout, MergeOp, Result, change::Changes};
-use deltatap_sort::{Numbering, Ranked, Regroup, RowBuffer, RowCodec, Sorted, Sorter, compare};
+use deltatap_sort::{Encoded, Numbering, Ranked, Regroup, RowBuffer, RowCodec, Sorted, Sorter, compare};
 
-use super::{Effect, MirrorOutput, columns_at, length, require_keys, split_length};
+use super::{
+    encoding::{ColumnEncoder, columns_at, length_suffix, split_length_suffix},
+    mirror_rows::{MirrorInput, MirrorOutput},
+    rows::require_keys,
+};
 
-/// How much to spend on keeping only each key's leader, which spares the sort most rows of a typical table.
+/// When the [`Leaders`] take more memory than this, they go to the sort and start again.
 const LEADERS_MEMORY: usize = 8 << 20;
 
 pub struct Winners {
-    layout: Layout,
-    key_codec: RowCodec,
+    key: ColumnEncoder,
+    order_by: Vec<usize>,
     row_codec: RowCodec,
-    /// Only when nothing can be retracted may the other rows be forgotten.
+    /// `None` if the input may have retractions. A retracted leader would need the rows that it had beaten.
     leaders: Option<Leaders>,
-    /// The record being counted, without its sign, and additions less retractions of it.
-    tally: (Vec<u8>, i64),
-    /// The greatest gained record of the current key.
+    /// The sorted record that was read last, without its sign. Empty if there is none.
+    current: Vec<u8>,
+    /// The additions of that record so far, less its retractions.
+    net_count: i64,
+    /// The greatest record that the current key has gained so far. Empty if there is none.
     offer: Vec<u8>,
     rows: RowBuffer,
     output: MirrorOutput,
 }
 
-/// Each key's greatest record so far.
-#[derive(Default)]
-struct Leaders {
-    keys: Numbering,
-    records: Vec<Vec<u8>>,
-    bytes: usize,
-}
-
-/// The rows that no other of their key exceeds in `orders`. Only these need encoding whole.
-fn contenders(numbers: &[u32], keys: usize, orders: &Ranked) -> UInt32Array {
-    let (mut greatest, mut found): (Vec<&[u8]>, _) = (vec![&[]; keys], Vec::new());
-    // Backwards, since later rows are usually greater.
-    for (row, &number) in numbers.iter().enumerate().rev() {
-        if compare(orders.value(row), greatest[number as usize]).is_ge() {
-            greatest[number as usize] = orders.value(row);
-            found.push(row as u32);
-        }
-    }
-    found.retain(|&row| compare(orders.value(row as usize), greatest[numbers[row as usize] as usize]).is_eq());
-    found.into()
-}
-
-/// Puts an unsigned record in `record`: the key, what the row sorts by, and then the row itself if that differs.
-fn build(record: &mut Vec<u8>, key: &[u8], order: &[u8], rows: &Ranked, row: usize) {
-    let (value, spelling) = (rows.value(row), rows.spelling(row));
-    record.clear();
-    for piece in [key, order, value] {
-        record.extend_from_slice(piece);
-    }
-    // Of equal values, the one with the usual spelling is the greater.
-    if let Some(spelling) = spelling {
-        record.push(0);
-        record.extend_from_slice(spelling);
-    }
-    record.push(1);
-    record.extend_from_slice(&length(key));
-    record.extend_from_slice(&length(spelling.unwrap_or(value)));
-}
-
-/// The key and the row of an unsigned record.
-fn split(record: &[u8]) -> (&[u8], &[u8]) {
-    let (record, row_length) = split_length(record);
-    let (record, key_length) = split_length(record);
-    let record = &record[..record.len() - 1];
-    (&record[..key_length], &record[record.len() - row_length..])
-}
-
 impl Winners {
-    pub fn new(layout: &Layout, effect: Effect) -> Result<Self> {
-        let fields = layout.schema.fields();
+    pub fn new(layout: &Layout, input: MirrorInput) -> Result<Self> {
         Ok(Self {
-            key_codec: RowCodec::new(layout.key.iter().map(|&column| &fields[column]))?,
-            row_codec: RowCodec::new(fields)?,
-            leaders: (effect != Effect::Changes).then(Leaders::default),
-            tally: Default::default(),
+            key: ColumnEncoder::new(&layout.schema, &layout.key)?,
+            order_by: layout.order_by.clone(),
+            row_codec: RowCodec::new(layout.schema.fields())?,
+            leaders: (input != MirrorInput::Changes).then(Leaders::default),
+            current: Vec::new(),
+            net_count: 0,
             offer: Vec::new(),
             rows: RowBuffer::default(),
-            output: MirrorOutput::new(layout, effect),
-            layout: layout.clone(),
+            output: MirrorOutput::new(layout, input),
         })
     }
 
-    /// Settles the record being counted, given the one that follows it.
-    fn settle(&mut self, next: Option<&[u8]>) {
-        let (record, count) = &self.tally;
-        if record.is_empty() {
+    /// Acts on the current record, now that all its copies are counted. `next` shows whether its key ends here.
+    fn end_record(&mut self, next: Option<&[u8]>) {
+        if self.current.is_empty() {
             return;
         }
-        let (key, row) = split(record);
-        if *count > 0 {
-            self.offer.clone_from(record);
-        } else if *count < 0 {
+        let (key, row) = key_and_row(&self.current);
+        if self.net_count > 0 {
+            self.offer.clone_from(&self.current);
+        } else if self.net_count < 0 {
             self.rows.push(&[row]);
-            self.output.ops.push(MergeOp::Retract as u8);
+            self.output.push_op(MergeOp::Retract);
         }
-        if !self.offer.is_empty() && next.is_none_or(|next| split(next).0 != key) {
-            self.rows.push(&[split(&self.offer).1]);
-            self.output.ops.push(MergeOp::Offer as u8);
+        if !self.offer.is_empty() && next.is_none_or(|next| key_and_row(next).0 != key) {
+            self.rows.push(&[key_and_row(&self.offer).1]);
+            self.output.push_op(MergeOp::Offer);
             self.offer.clear();
         }
     }
@@ -114,32 +81,21 @@ impl Winners {
 
 impl Regroup for Winners {
     fn encode(&mut self, batch: &RecordBatch, sorter: &mut Sorter) -> Result<()> {
-        require_keys(batch, &self.layout.key)?;
-        let keys = self.key_codec.encode(&columns_at(batch, &self.layout.key))?;
-        let orders = Ranked::new(&columns_at(batch, &self.layout.order_by))?;
+        require_keys(batch, self.key.indices())?;
+        let keys = self.key.encode(batch)?;
+        let order_by = Ranked::new(&columns_at(batch, &self.order_by))?;
         let data = Changes::of(batch).data()?;
-        let mut record = Vec::new();
-        let Some(leaders) = &mut self.leaders else {
-            let rows = Ranked::new(data.columns())?;
-            return Changes::of(batch).types()?.into_iter().enumerate().try_for_each(|(index, change)| {
-                build(&mut record, keys.row(index), orders.value(index), &rows, index);
-                sorter.push(&[&record, &[u8::from(!change.retracts())]])
-            });
-        };
-        let numbers = leaders.keys.assign(&keys, batch.num_rows());
-        leaders.records.resize(leaders.keys.count(), Vec::new());
-        let contenders = contenders(&numbers, leaders.keys.count(), &orders);
-        let rows = Ranked::new(take_record_batch(&data, &contenders)?.columns())?;
-        for (place, index) in contenders.values().iter().map(|&index| index as usize).enumerate() {
-            build(&mut record, keys.row(index), orders.value(index), &rows, place);
-            let leader = &mut leaders.records[numbers[index] as usize];
-            if *leader < record {
-                leaders.bytes += record.len().saturating_sub(leader.capacity());
-                leader.clone_from(&record);
-            }
+        if let Some(leaders) = &mut self.leaders {
+            leaders.add(&data, &keys, &order_by)?;
+            return if leaders.memory() > LEADERS_MEMORY { self.flush(sorter) } else { Ok(()) };
         }
-        let memory = leaders.bytes + leaders.keys.memory() + size_of_val(&leaders.records[..]);
-        if memory > LEADERS_MEMORY { self.flush(sorter) } else { Ok(()) }
+        let rows = Ranked::new(data.columns())?;
+        let mut record = Vec::new();
+        for (row, change) in Changes::of(batch).types()?.into_iter().enumerate() {
+            write_record(&mut record, keys.row(row), order_by.value(row), &rows, row);
+            sorter.push(&[&record, &[u8::from(!change.retracts())]])?;
+        }
+        Ok(())
     }
 
     fn flush(&mut self, sorter: &mut Sorter) -> Result<()> {
@@ -149,21 +105,95 @@ impl Regroup for Winners {
 
     fn decode(&mut self, sorted: &mut Sorted) -> Result<Option<RecordBatch>> {
         while !self.rows.is_full() {
-            let Some((adds, record)) = sorted.next_record()?.and_then(<[u8]>::split_last) else {
-                self.settle(None);
-                self.tally.0.clear();
+            let Some((sign, record)) = sorted.next_record()?.and_then(<[u8]>::split_last) else {
+                self.end_record(None);
+                self.current.clear();
                 break;
             };
-            if record != self.tally.0 {
-                self.settle(Some(record));
-                record.clone_into(&mut self.tally.0);
-                self.tally.1 = 0;
+            if record != self.current {
+                self.end_record(Some(record));
+                record.clone_into(&mut self.current);
+                self.net_count = 0;
             }
-            self.tally.1 += if *adds == 1 { 1 } else { -1 };
+            self.net_count += if *sign == 1 { 1 } else { -1 };
         }
         if self.rows.is_empty() {
             return Ok(None);
         }
         self.output.finish(self.row_codec.decode(&mut self.rows)?).map(Some)
     }
+}
+
+/// Each key's greatest row so far. Keeping only these spares the sort most rows of a typical table.
+#[derive(Default)]
+struct Leaders {
+    keys: Numbering,
+    /// By key number, without their signs.
+    records: Vec<Vec<u8>>,
+    record_bytes: usize,
+}
+
+impl Leaders {
+    /// `keys` and `order_by` are those of the rows of `data`.
+    fn add(&mut self, data: &RecordBatch, keys: &Encoded, order_by: &Ranked) -> Result<()> {
+        let key_numbers = self.keys.assign(keys, data.num_rows());
+        self.records.resize(self.keys.count(), Vec::new());
+        let contenders = contenders(&key_numbers, self.keys.count(), order_by);
+        let contending_rows = Ranked::new(take_record_batch(data, &contenders)?.columns())?;
+        let mut record = Vec::new();
+        for (contender, row) in contenders.values().iter().map(|&row| row as usize).enumerate() {
+            write_record(&mut record, keys.row(row), order_by.value(row), &contending_rows, contender);
+            let leader = &mut self.records[key_numbers[row] as usize];
+            if *leader < record {
+                self.record_bytes += record.len().saturating_sub(leader.capacity());
+                leader.clone_from(&record);
+            }
+        }
+        Ok(())
+    }
+
+    fn memory(&self) -> usize {
+        self.record_bytes + self.keys.memory() + size_of_val(&self.records[..])
+    }
+}
+
+/// The rows of a batch that have their key's greatest `order_by`. No other row can win, so only these are encoded whole.
+fn contenders(key_numbers: &[u32], key_count: usize, order_by: &Ranked) -> UInt32Array {
+    let mut greatest: Vec<&[u8]> = vec![&[]; key_count];
+    let mut rows = Vec::new();
+    // Later rows are usually greater, so going backwards collects fewer rows that are beaten afterwards.
+    for (row, &key) in key_numbers.iter().enumerate().rev() {
+        if compare(order_by.value(row), greatest[key as usize]).is_ge() {
+            greatest[key as usize] = order_by.value(row);
+            rows.push(row as u32);
+        }
+    }
+    rows.retain(|&row| compare(order_by.value(row as usize), greatest[key_numbers[row as usize] as usize]).is_eq());
+    rows.into()
+}
+
+/// Makes `record` the sort record of `row`, without its sign.
+fn write_record(record: &mut Vec<u8>, key: &[u8], order_by: &[u8], rows: &Ranked, row: usize) {
+    record.clear();
+    record.extend_from_slice(key);
+    let value = rows.value(row);
+    let spelling = rows.spelling(row);
+    record.extend_from_slice(order_by);
+    record.extend_from_slice(value);
+    // Of equal values, the one with the usual spelling is the greater.
+    if let Some(spelling) = spelling {
+        record.push(0);
+        record.extend_from_slice(spelling);
+    }
+    record.push(1);
+    record.extend_from_slice(&length_suffix(spelling.unwrap_or(value)));
+    record.extend_from_slice(&length_suffix(key));
+}
+
+/// Takes apart a record that has no sign.
+fn key_and_row(record: &[u8]) -> (&[u8], &[u8]) {
+    let (record, key_length) = split_length_suffix(record);
+    let (record, row_length) = split_length_suffix(record);
+    let row_end = record.len() - 1;
+    (&record[..key_length], &record[row_end - row_length..row_end])
 }

@@ -17,7 +17,7 @@ use deltatap_core::{Contents, Error, Layout, Mode, Result, Rows, Write, change::
 
 use super::stage::{ModeStage, NullKeyHandler, PlanFacts, map_batches, sorted};
 use crate::{
-    changes::{self, Effect, Net, Winners},
+    changes::{self, MirrorInput, Net, Winners},
     sql::Transform,
 };
 
@@ -35,7 +35,7 @@ impl Mirror {
         if layout.order_by.is_empty() {
             return Ok(map_batches(snapshot, |batch| Changes::of(batch).data()));
         }
-        Ok(sorted(snapshot, Winners::new(layout, Effect::Replacement)?))
+        Ok(sorted(snapshot, Winners::new(layout, MirrorInput::WholeTable)?))
     }
 
     fn has_order_by(&self) -> bool {
@@ -84,17 +84,17 @@ impl ModeStage for Mirror {
             let key = self.layout.key.clone();
             rows = map_batches(rows, move |batch| without_null_keys(batch, &key, &handler));
         }
-        let effect = match plan.contents {
-            Contents::Snapshot if self.has_order_by() => Effect::Upserts,
+        let input = match plan.contents {
+            Contents::Snapshot if self.has_order_by() => MirrorInput::Upserts,
             Contents::Snapshot if plan.sink_checks_loaded_keys => return Ok(unsorted_load(rows, &self.layout.key)),
-            Contents::Snapshot | Contents::Reload => Effect::Replacement,
-            Contents::Upserts => Effect::Upserts,
-            Contents::Changes => Effect::Changes,
+            Contents::Snapshot | Contents::Reload => MirrorInput::WholeTable,
+            Contents::Upserts => MirrorInput::Upserts,
+            Contents::Changes => MirrorInput::Changes,
         };
         if self.has_order_by() {
-            return Ok(sorted(rows, Winners::new(&self.layout, effect)?));
+            return Ok(sorted(rows, Winners::new(&self.layout, input)?));
         }
-        Ok(sorted(rows, Net::new(&self.layout, effect)?))
+        Ok(sorted(rows, Net::new(&self.layout, input)?))
     }
 }
 
