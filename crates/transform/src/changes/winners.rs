@@ -157,7 +157,7 @@ impl Leaders {
     }
 }
 
-/// The rows of a batch that have their key's greatest `order_by`. No other row can win, so only these are encoded whole.
+/// The rows of a batch that have their key's greatest `order_by`. No others can win, so only these are encoded whole.
 fn contenders(key_numbers: &[u32], key_count: usize, order_by: &Ranked) -> UInt32Array {
     let mut greatest: Vec<&[u8]> = vec![&[]; key_count];
     let mut rows = Vec::new();

@@ -1,4 +1,7 @@
-//! Arithmetic that fails on overflow and on division by zero. DataFusion's wraps, or gives infinity.
+//! Makes arithmetic fail on overflow and on division by zero, as Spark's does. DataFusion's would wrap around, or give
+//! infinity.
+//!
+//! Since an expression can then fail, `AND` and `OR` must not compute it for rows that do not need it.
 
 use std::sync::Arc;
 
@@ -18,7 +21,7 @@ use datafusion_expr::{
 
 type Kernel = fn(&dyn Datum, &dyn Datum) -> Result<ArrayRef, ArrowError>;
 
-/// `expr` must have had its types coerced.
+/// Replaces each operator that could wrap or divide by zero. `expr` must have had its types coerced.
 pub(super) fn make_checked(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     expr.transform_up(|expr| {
         let data_type = expr.get_type(schema)?;
@@ -54,6 +57,7 @@ fn by_nonzero(dividend: &dyn Datum, divisor: &dyn Datum, op: impl Fn(f64, f64) -
     Ok(Arc::new(arrow::compute::try_binary::<_, _, _, Float64Type>(dividend, divisor, divide)?))
 }
 
+/// Whether `expr` has arithmetic, a function or a cast, any of which might fail on some row.
 pub(super) fn may_fail(expr: &Expr) -> bool {
     let fails = |part: &Expr| match part {
         Expr::BinaryExpr(binary) => binary.op.is_numerical_operators(),
@@ -63,11 +67,14 @@ pub(super) fn may_fail(expr: &Expr) -> bool {
 }
 
 /// Keeps `b = 0 OR a / b > 1` from failing, by computing a right side only for the rows that need it.
+///
+/// `x OR y` becomes the guard `CASE x WHEN true THEN true WHEN false THEN y ELSE NULL OR y END`, and `AND` likewise.
 pub(super) fn short_circuit(expr: Expr) -> Result<Expr> {
     expr.transform_up(|expr| match &expr {
-        // A left side that is itself guarded must appear once, or a long chain would double at each step.
+        // The left side must appear only once. It may be a guard too, so a long chain would double at each step.
         Expr::BinaryExpr(BinaryExpr { left, op: op @ (Operator::And | Operator::Or), right }) if may_fail(right) => {
-            let (decisive, right) = (lit(*op == Operator::Or), (**right).clone());
+            let decisive = lit(*op == Operator::Or);
+            let right = (**right).clone();
             let unknown = binary_expr(lit(ScalarValue::Boolean(None)), *op, right.clone());
             let neutral = lit(*op == Operator::And);
             let mut guarded = datafusion_expr::case((**left).clone());

@@ -1,4 +1,4 @@
-//! The functions that SQL may call. There are no tables.
+//! Tells DataFusion's planner which functions SQL may call. It offers no tables, aggregates or windows.
 
 use std::{
     collections::HashMap,
@@ -19,13 +19,13 @@ use datafusion_functions_nested::planner::{FieldAccessPlanner, NestedFunctionPla
 
 use super::{spark_text, spark_types::SparkTypes};
 
-pub(super) struct Catalog {
+pub(super) struct FunctionCatalog {
     functions: HashMap<String, Arc<ScalarUDF>>,
     planners: Vec<Arc<dyn ExprPlanner>>,
     options: ConfigOptions,
 }
 
-pub(super) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
+pub(super) static CATALOG: LazyLock<FunctionCatalog> = LazyLock::new(|| {
     let mut functions = HashMap::new();
     let nested = datafusion_functions_nested::all_default_nested_functions();
     for function in datafusion_functions::all_default_functions()
@@ -49,10 +49,10 @@ pub(super) static CATALOG: LazyLock<Catalog> = LazyLock::new(|| {
     let mut options = ConfigOptions::default();
     options.sql_parser.parse_float_as_decimal = true;
     options.sql_parser.map_string_types_to_utf8view = false;
-    Catalog { functions, planners, options }
+    FunctionCatalog { functions, planners, options }
 });
 
-impl ContextProvider for Catalog {
+impl ContextProvider for FunctionCatalog {
     fn get_table_source(&self, _: TableReference) -> Result<Arc<dyn TableSource>> {
         plan_err!("other tables cannot be read here")
     }

@@ -15,7 +15,7 @@ use deltatap_core::column::char_length;
 
 use super::{names::rewrite_all, spark_functions::fill};
 
-/// Works out an expression that has no columns.
+/// Reduces an expression that has no columns to a constant.
 type Fold<'a> = &'a dyn Fn(&Expr) -> Result<Expr>;
 
 enum Operand {
@@ -23,7 +23,8 @@ enum Operand {
     Constant(Option<String>),
 }
 
-/// Hides `CHAR` columns in `BETWEEN` behind a cast, before it is turned into two comparisons.
+/// Casts the `CHAR` columns in a `BETWEEN` to `STRING`. Otherwise they would be padded once it has become two
+/// comparisons.
 pub(super) fn exempt_between(sql: &mut ast::Expr, schema: &Schema) -> deltatap_core::Result<()> {
     let is_char = |name: &str| schema.field_with_name(name).is_ok_and(|field| char_length(field).is_some());
     rewrite_all(sql, |part| {
@@ -60,7 +61,8 @@ fn compares(op: Operator) -> bool {
     matches!(op, Eq | NotEq | Lt | LtEq | Gt | GtEq | IsDistinctFrom | IsNotDistinctFrom)
 }
 
-/// Does nothing unless there is a `CHAR` column, and every other operand is one too or is constant text.
+/// Pads `operands` to one length. It does so only if one is a `CHAR` column, and each of the others is a `CHAR` column
+/// or constant text.
 fn pad_alike(operands: Vec<&mut Expr>, schema: &DFSchema, fold: Fold<'_>) -> Result<()> {
     let declared_length = |operand: &Expr| char_length(schema.field_from_column(operand.try_as_col()?).ok()?);
     if !operands.iter().any(|operand| declared_length(operand).is_some()) {

@@ -1,3 +1,7 @@
+//! Tells the parser how Spark's SQL is written: its quotes, escapes and names.
+//!
+//! The parser has a Spark dialect of its own, but that reads backslashes in strings differently from Spark.
+
 use std::cell::Cell;
 
 use datafusion_sql::sqlparser::{
@@ -8,14 +12,14 @@ use datafusion_sql::sqlparser::{
     tokenizer::Token,
 };
 
-/// Spark's lexical rules. The parser's own Spark dialect reads backslashes in strings differently from Spark.
 #[derive(Debug)]
-pub(super) struct Spark {
-    /// The parser tries each level of a mistaken expression in two ways, which would take exponential time.
+pub(super) struct SparkDialect {
+    /// How many more expressions the parser may start. It tries each level of an invalid expression in two ways, so
+    /// without a limit it could take exponential time.
     attempts_left: Cell<usize>,
 }
 
-impl Spark {
+impl SparkDialect {
     pub(super) fn for_text(sql: &str) -> Self {
         Self { attempts_left: Cell::new(10_000 + 2 * sql.len()) }
     }
@@ -25,13 +29,13 @@ impl Spark {
     }
 }
 
-impl Dialect for Spark {
+impl Dialect for SparkDialect {
     fn parse_prefix(&self, parser: &mut Parser<'_>) -> Option<Result<Expr, ParserError>> {
         self.attempts_left.update(|left| left.saturating_sub(1));
         if self.gave_up() {
             return Some(Err(ParserError::RecursionLimitExceeded));
         }
-        // The parser would expect a subquery in the brackets.
+        // `array(1, 2)` is a function call in Spark. The parser would expect a subquery in the brackets.
         let is_array = parser.peek_nth_token_ref(1).token == Token::LParen && parser.parse_keyword(Keyword::ARRAY);
         is_array.then(|| parser.parse_function(ObjectName::from(vec![Ident::new("array")])))
     }

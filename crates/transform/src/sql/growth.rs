@@ -1,4 +1,7 @@
-//! Bounds the functions that make a value of any size from a number, such as `repeat`.
+//! Limits the functions that can make a value of any size from a number, such as `repeat('x', n)`.
+//!
+//! The size of the result is estimated before each call. A call that would be too large fails instead of using up the
+//! process's memory.
 
 use std::sync::Arc;
 
@@ -15,43 +18,43 @@ use datafusion_expr::{
     ColumnarValue, Expr, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
 };
 
-const VALUE_MIB: f64 = 16.0;
-const BATCH_MIB: f64 = 128.0;
-/// The least that an array's element is reckoned at, in bytes.
-const ELEMENT: f64 = 8.0;
+const MAX_VALUE_MIB: f64 = 16.0;
+const MAX_BATCH_MIB: f64 = 128.0;
+/// The bytes that are counted for each element of an array, on top of any value that it repeats.
+const ELEMENT_BYTES: f64 = 8.0;
 const NANOS_PER_DAY: f64 = 86_400e9;
 
-/// About how many bytes a call makes of each row of its arguments.
-type Sizes = fn(&[ArrayRef]) -> Result<Vec<f64>>;
+/// Given a call's arguments, estimates the bytes of its result for each row.
+type SizeEstimator = fn(&[ArrayRef]) -> Result<Vec<f64>>;
 
-fn sizes_of(function: &str) -> Option<Sizes> {
+fn estimator_for(function: &str) -> Option<SizeEstimator> {
     Some(match function {
         "repeat" => |arguments| times(&arguments[1], |row| bytes(&arguments[0], row)),
         "lpad" | "rpad" => |arguments| times(&arguments[1], |_| Ok(1.0)),
-        "array_repeat" => |arguments| times(&arguments[1], |row| Ok(ELEMENT + bytes(&arguments[0], row)?)),
+        "array_repeat" => |arguments| times(&arguments[1], |row| Ok(ELEMENT_BYTES + bytes(&arguments[0], row)?)),
         "array_resize" => |arguments| {
-            times(&arguments[1], |row| Ok(ELEMENT + arguments.get(2).map_or(Ok(0.0), |fill| bytes(fill, row))?))
+            times(&arguments[1], |row| Ok(ELEMENT_BYTES + arguments.get(2).map_or(Ok(0.0), |fill| bytes(fill, row))?))
         },
         "range" | "generate_series" => series,
         _ => return None,
     })
 }
 
-/// `expr` must have had its types coerced.
-pub(super) fn make_bounded(expr: Expr, schema: &DFSchema) -> Result<Expr> {
+/// Wraps each call of such a function in the check. `expr` must have had its types coerced.
+pub(super) fn limit_sizes(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     expr.transform_up(|expr| match &expr {
-        Expr::ScalarFunction(call) if sizes_of(call.name()).is_some() => {
-            // As a volatile call it is not folded into a constant, which every row would get with no check.
+        Expr::ScalarFunction(call) if estimator_for(call.name()).is_some() => {
+            // A volatile call is not folded into a constant. A constant would be copied to every row with no check.
             let signature = Signature::variadic_any(Volatility::Volatile);
-            let bounded = Bounded { inner: call.func.clone(), signature, data_type: expr.get_type(schema)? };
-            Ok(Transformed::yes(ScalarUDF::from(bounded).call(call.args.clone())))
+            let limited = SizeLimited { inner: call.func.clone(), signature, data_type: expr.get_type(schema)? };
+            Ok(Transformed::yes(ScalarUDF::from(limited).call(call.args.clone())))
         }
         _ => Ok(Transformed::no(expr)),
     })
     .data()
 }
 
-/// Fails on a call that is too large whatever the row.
+/// Fails on a call whose arguments are all constants and whose result is too large. That needs no rows to find.
 pub(super) fn check_constants(expr: &Expr) -> Result<()> {
     let check_part = |part: &Expr| {
         if let Expr::ScalarFunction(call) = part
@@ -65,27 +68,27 @@ pub(super) fn check_constants(expr: &Expr) -> Result<()> {
 }
 
 fn check(function: &str, arguments: &[ColumnarValue], rows: usize) -> Result<()> {
-    let Some(sizes) = sizes_of(function) else { return Ok(()) };
+    let Some(estimate) = estimator_for(function) else { return Ok(()) };
     // If all the arguments are constants there is one size, which stands for every row.
-    let sizes = sizes(&ColumnarValue::values_to_arrays(arguments)?)?;
+    let sizes = estimate(&ColumnarValue::values_to_arrays(arguments)?)?;
     let mebibytes = || sizes.iter().map(|size| size.max(0.0) / f64::from(1 << 20));
-    if mebibytes().any(|size| size > VALUE_MIB) {
-        return exec_err!("`{function}` would make a value of more than {VALUE_MIB} MiB");
+    if mebibytes().any(|size| size > MAX_VALUE_MIB) {
+        return exec_err!("`{function}` would make a value of more than {MAX_VALUE_MIB} MiB");
     }
-    if mebibytes().sum::<f64>() * (rows / sizes.len().max(1)) as f64 > BATCH_MIB {
-        return exec_err!("`{function}` would make more than {BATCH_MIB} MiB for {rows} rows");
+    if mebibytes().sum::<f64>() * (rows / sizes.len().max(1)) as f64 > MAX_BATCH_MIB {
+        return exec_err!("`{function}` would make more than {MAX_BATCH_MIB} MiB for {rows} rows");
     }
     Ok(())
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
-struct Bounded {
+struct SizeLimited {
     inner: Arc<ScalarUDF>,
     signature: Signature,
     data_type: DataType,
 }
 
-impl ScalarUDFImpl for Bounded {
+impl ScalarUDFImpl for SizeLimited {
     fn name(&self) -> &str {
         self.inner.name()
     }
@@ -104,12 +107,13 @@ impl ScalarUDFImpl for Bounded {
     }
 }
 
-/// A null is NaN, which exceeds no limit.
+/// A column's whole numbers. A null becomes NaN, which exceeds no limit.
 fn numbers(column: &ArrayRef) -> Result<Vec<f64>> {
     let whole = cast(column, &DataType::Int64)?;
     Ok(whole.as_primitive::<Int64Type>().iter().map(|number| number.map_or(f64::NAN, |n| n as f64)).collect())
 }
 
+/// For each row, its count multiplied by `each(row)`.
 fn times(counts: &ArrayRef, each: impl Fn(usize) -> Result<f64>) -> Result<Vec<f64>> {
     numbers(counts)?.into_iter().enumerate().map(|(row, count)| Ok(count * each(row)?)).collect()
 }
@@ -129,13 +133,14 @@ fn series(arguments: &[ArrayRef]) -> Result<Vec<f64>> {
         _ => (all(0.0), points(&arguments[0])?),
     };
     let steps = arguments.get(2).map_or_else(|| Ok(all(1.0)), steps)?;
-    // A step of 0 is the function's own to refuse.
-    let size =
-        |((start, stop), step): ((f64, f64), f64)| if step == 0.0 { 0.0 } else { (stop - start) / step * ELEMENT };
+    // A step of 0 passes here, because the function itself refuses it.
+    let size = |((start, stop), step): ((f64, f64), f64)| {
+        if step == 0.0 { 0.0 } else { (stop - start) / step * ELEMENT_BYTES }
+    };
     Ok(starts.into_iter().zip(stops).zip(steps).map(size).collect())
 }
 
-/// Dates and times are in nanoseconds.
+/// The starts or stops of a series, as numbers. Dates and times become nanoseconds.
 fn points(column: &ArrayRef) -> Result<Vec<f64>> {
     let unit = match column.data_type() {
         DataType::Date32 => NANOS_PER_DAY,
@@ -147,6 +152,7 @@ fn points(column: &ArrayRef) -> Result<Vec<f64>> {
     times(column, |_| Ok(unit))
 }
 
+/// The steps of a series, in the unit of [`points`]. A month counts as its shortest, so no series is underestimated.
 fn steps(column: &ArrayRef) -> Result<Vec<f64>> {
     let Some(intervals) = column.as_primitive_opt::<IntervalMonthDayNanoType>() else { return numbers(column) };
     let nanos = |row| {

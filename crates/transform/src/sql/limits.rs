@@ -1,6 +1,7 @@
 //! Refuses SQL that would take too much stack, memory or time to plan.
 //!
-//! Planning repeats some operands, so a short expression can double with each level that it nests.
+//! Planning repeats some operands. For example, `x BETWEEN 1 AND 2` becomes `x >= 1 AND x <= 2`. So a short expression
+//! can double in size with each level that it nests. Sizes are counted in parts, which are the nodes of its tree.
 
 use std::{cell::Cell, collections::HashSet, ops::ControlFlow};
 
@@ -12,9 +13,9 @@ use deltatap_core::{Error, Result};
 use super::{arithmetic::may_fail, spark_functions::plain_arguments};
 
 pub(super) const MAX_DEPTH: usize = 200;
-/// Of parts, beyond four of each, that translating and simplifying make and then work on.
+/// How many repeats of parts translating and simplifying may make, and then work on. The first four of each are free.
 const MAX_REPEATS: usize = 2_000;
-/// Of parts that are copied after that, by guards and by using a computed column.
+/// How many parts may be copied after simplifying. See [`CopyBudget`].
 const MAX_COPIES: usize = 100_000;
 
 pub(super) fn too_deep() -> Error {
@@ -29,20 +30,21 @@ pub(super) fn too_intricate() -> Error {
     )
 }
 
+/// Refuses parsed SQL that has a subquery, nests too deep, or would grow too much in planning.
 pub(super) fn check(sql: &impl Visit) -> Result<()> {
-    sql.visit(&mut Measure::default()).break_value().map_or(Ok(()), Err)
+    sql.visit(&mut ComplexityCheck::default()).break_value().map_or(Ok(()), Err)
 }
 
 #[derive(Default)]
-struct Measure {
-    /// For each expression around the current one, its depth and how many times it will appear.
-    around: Vec<(usize, usize)>,
-    /// Operands that their parent repeats.
+struct ComplexityCheck {
+    /// For each expression that encloses the current one: its depth, and how many times planning will make it appear.
+    enclosing: Vec<(usize, usize)>,
+    /// The operands, not yet visited, that planning will write twice.
     repeated: HashSet<*const ast::Expr>,
     repeats: usize,
 }
 
-impl Visitor for Measure {
+impl Visitor for ComplexityCheck {
     type Break = Error;
 
     fn pre_visit_query(&mut self, _: &ast::Query) -> ControlFlow<Error> {
@@ -50,7 +52,7 @@ impl Visitor for Measure {
     }
 
     fn pre_visit_expr(&mut self, expr: &ast::Expr) -> ControlFlow<Error> {
-        let (mut depth, mut times) = self.around.last().copied().unwrap_or((0, 1));
+        let (mut depth, mut times) = self.enclosing.last().copied().unwrap_or((0, 1));
         depth += 1;
         times *= if self.repeated.remove(&std::ptr::from_ref(expr)) { 2 } else { 1 };
         let repeated = match expr {
@@ -74,7 +76,7 @@ impl Visitor for Measure {
         };
         self.repeated.extend(repeated.into_iter().map(std::ptr::from_ref));
         self.repeats += times.saturating_sub(4);
-        self.around.push((depth, times));
+        self.enclosing.push((depth, times));
         match (depth > MAX_DEPTH, self.repeats > MAX_REPEATS) {
             (true, _) => ControlFlow::Break(too_deep()),
             (_, true) => ControlFlow::Break(too_intricate()),
@@ -83,23 +85,24 @@ impl Visitor for Measure {
     }
 
     fn post_visit_expr(&mut self, _: &ast::Expr) -> ControlFlow<Error> {
-        self.around.pop();
+        self.enclosing.pop();
         ControlFlow::Continue(())
     }
 }
 
-/// How many parts of expressions a chain of queries has copied.
+/// Counts the parts that a chain of queries copies, and fails past [`MAX_COPIES`]. There are two kinds of copy: a
+/// computed column is written out wherever a later query uses it, and a guard repeats the right side of `AND` or `OR`.
 #[derive(Default)]
-pub(super) struct Copies(Cell<usize>);
+pub(super) struct CopyBudget(Cell<usize>);
 
-impl Copies {
+impl CopyBudget {
     /// Counts `uses` of the column that `expr` computes.
-    pub(super) fn of_column(&self, expr: &Expr, uses: usize) -> Result<()> {
+    pub(super) fn count_column(&self, expr: &Expr, uses: usize) -> Result<()> {
         self.add((size(expr, false) - 1) * uses)
     }
 
     /// Counts what [`short_circuit`](super::arithmetic::short_circuit) will add to `expr`.
-    pub(super) fn of_guards(&self, expr: &Expr) -> Result<()> {
+    pub(super) fn count_guards(&self, expr: &Expr) -> Result<()> {
         self.add(size(expr, true) - size(expr, false))
     }
 
@@ -109,6 +112,7 @@ impl Copies {
     }
 }
 
+/// The number of parts in `expr`. With `guarded`, it is the number once `short_circuit` has added its guards.
 fn size(expr: &Expr, guarded: bool) -> usize {
     match expr {
         Expr::BinaryExpr(BinaryExpr { left, op: Operator::And | Operator::Or, right })

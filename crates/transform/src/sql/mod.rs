@@ -1,13 +1,21 @@
-//! `where` and `select`, in Spark's SQL, on DataFusion's expressions.
+//! `where` and `select`. They are written in Spark's SQL, and run on DataFusion's expressions.
 //!
-//! Invariant: the same row always gives the same result. Retractions and replays depend on it.
+//! The SQL goes through three steps:
+//!
+//! 1. `query` parses it into a [`Query`], before any schema is known.
+//! 2. `bind` fits a chain of queries to a table's schema. On the way it rewrites whatever DataFusion would do
+//!    differently from Spark. Most other files here are one such rewrite.
+//! 3. `transform` makes a [`Transform`] of the result, which runs on batches of rows.
+//!
+//! Invariant: the same row always gives the same result. Otherwise a delete would not match the row that was
+//! delivered, and a replay would differ from the first attempt.
 
+mod aggregates;
 mod arithmetic;
+mod bind;
 mod catalog;
 mod char_padding;
-mod compile;
 mod dialect;
-mod grouping;
 mod growth;
 mod limits;
 mod names;
@@ -16,6 +24,7 @@ mod query;
 mod spark_functions;
 mod spark_text;
 mod spark_types;
+mod stack;
 mod struct_fields;
 #[cfg(test)]
 mod tests;
@@ -23,11 +32,3 @@ mod transform;
 
 pub use query::{Query, digest};
 pub use transform::Transform;
-
-/// Planning recurses once per level of an expression, in frames that are too large for an ordinary thread.
-fn on_large_stack<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().stack_size(256 << 20).spawn_scoped(scope, work);
-        thread.expect("a thread can start").join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
-    })
-}

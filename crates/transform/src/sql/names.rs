@@ -1,4 +1,7 @@
-//! Respells the names in SQL as the schema has them, since Spark ignores letter case and DataFusion does not.
+//! Finds the columns that SQL names.
+//!
+//! Spark ignores letter case and DataFusion does not. So each name is rewritten as the schema spells it: `sitename`
+//! becomes `siteName`.
 
 use std::ops::ControlFlow;
 

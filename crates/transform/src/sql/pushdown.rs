@@ -1,10 +1,14 @@
-//! The part of a filter that a source can use to skip files.
+//! Finds the part of a filter that a source can use to skip files.
+//!
+//! For example, `day > 5 AND upper(city) = 'OSLO'` gives `day > 5`.
+//!
+//! Invariant: the predicate is true for every row that passes the filter, so no wanted row is skipped.
 
 use datafusion_common::ScalarValue;
 use datafusion_expr::{BinaryExpr, Expr, Operator, expr::InList};
 use deltatap_core::{Comparison, Literal, Predicate};
 
-/// Longer lists cost more to send and test than they save.
+/// A longer `IN` list costs more to send and test than it saves.
 const MAX_LIST: usize = 100;
 
 /// A predicate that holds for every row that passes all `filters`, and perhaps for others.
@@ -40,7 +44,8 @@ fn name(expr: &Expr) -> Option<String> {
     expr.try_as_col().map(|column| column.name.clone())
 }
 
-/// Coercion has given `value` the type of `column`, or has wrapped the column in a cast, which is not pushed down.
+/// The types need no check. Coercion has either given `value` the column's type, or wrapped the column in a cast. In
+/// the second case there is no bare column, and nothing is pushed down.
 fn compare(column: &Expr, op: Operator, value: &Expr) -> Option<Predicate> {
     let comparison = match op {
         Operator::Eq => Comparison::Eq,

@@ -1,4 +1,4 @@
-//! Parses SQL, before any schema is known.
+//! Parses the SQL of a pipeline file. No schema is known yet, so names and types are checked later, in `bind`.
 
 use aws_lc_rs::digest::{Context, SHA256};
 use datafusion_sql::sqlparser::{
@@ -6,12 +6,13 @@ use datafusion_sql::sqlparser::{
     parser::{Parser, ParserError},
     tokenizer::{Token, Tokenizer},
 };
-use deltatap_core::{Error, Result};
+use deltatap_core::{Aggregate, Error, Result};
 
 use super::{
-    dialect::Spark,
+    aggregates,
+    dialect::SparkDialect,
     limits::{self, MAX_DEPTH},
-    on_large_stack,
+    stack::on_large_stack,
 };
 
 const MAX_BYTES: usize = 256 << 10;
@@ -22,31 +23,38 @@ pub struct Query {
     pub(super) filter: Option<Expr>,
     /// Empty for every column.
     pub(super) select: Vec<SelectItem>,
-    /// Whether `select` stands for `group_by` and `aggregate`.
-    pub(super) groups: bool,
-    /// The SQL without its spacing, comments and letter case.
-    pub(super) words: Vec<String>,
-    /// The keys of the pipeline file that lead to this query.
+    /// Whether `select` was made from a rollup's `group_by` and `aggregate`.
+    pub(super) is_grouping: bool,
+    /// The SQL's tokens, without spacing and comments, and with names in lower case. [`digest`] hashes them.
+    words: Vec<String>,
+    /// The keys that lead to this query in the pipeline file, such as `sinks` and a sink's name.
     section: Vec<String>,
 }
 
 impl Query {
-    /// Each of `select` may hold several items, with commas between.
+    /// Each string of `select` may hold several items, with commas between them.
     pub fn parse(filter: Option<&str>, select: &[String]) -> Result<Self> {
         let mut query = Self::default();
         if let Some(sql) = filter {
             query.words.push("where".into());
             query.filter = Some(query.read(sql, |parser| parser.parse_expr()).map_err(|error| error.at("where"))?);
         }
-        for sql in select {
-            query.words.push(if query.select.is_empty() { "select" } else { "," }.into());
-            let items = query.read(sql, |parser| parser.parse_comma_separated(Parser::parse_select_item));
-            query.select.extend(items.map_err(|error| error.at("select"))?);
-        }
+        query.select = query.read_items("select", select)?;
         Ok(query)
     }
 
-    /// Keeps the rows for which `condition` does not hold.
+    /// Parses a rollup's settings. The query gives the columns of `group_by`, and then each aggregate's argument under
+    /// the aggregate's name.
+    pub fn grouping(group_by: &[String], aggregate: &[String]) -> Result<(Self, Vec<Aggregate>)> {
+        let mut query = Self { is_grouping: true, ..Self::default() };
+        let groups = query.read_items("group_by", group_by)?;
+        let calls = query.read_items("aggregate", aggregate)?;
+        let (aggregates, arguments): (_, Vec<_>) = calls.iter().map(aggregates::split).collect::<Result<_>>()?;
+        query.select = [groups, arguments].concat();
+        Ok((query, aggregates))
+    }
+
+    /// A query that keeps the rows for which `condition` is false or null.
     pub fn excluding(condition: &str) -> Result<Self> {
         let mut query = Self { words: vec!["unless".into()], ..Self::default() };
         let condition = query.read(condition, |parser| parser.parse_expr())?;
@@ -54,13 +62,14 @@ impl Query {
         Ok(query)
     }
 
-    /// Says where in the pipeline file the query stands, for errors that show only once a schema is known.
+    /// Notes where the query stands in the pipeline file. Errors that show only once a schema is known point there.
     #[must_use]
     pub fn within(self, section: &[&str]) -> Self {
         Self { section: section.iter().map(ToString::to_string).collect(), ..self }
     }
 
-    pub(super) fn blame(&self, error: Error) -> Error {
+    /// Makes `error` point to this query's section of the pipeline file.
+    pub(super) fn locate(&self, error: Error) -> Error {
         self.section.iter().rev().fold(error, Error::at)
     }
 
@@ -69,16 +78,24 @@ impl Query {
         self.words.is_empty()
     }
 
-    pub(super) fn read<T: Visit + Send>(
-        &mut self,
-        sql: &str,
-        rule: fn(&mut Parser<'_>) -> Result<T, ParserError>,
-    ) -> Result<T> {
+    /// Parses the list of columns that the pipeline file gives for `setting`.
+    fn read_items(&mut self, setting: &str, texts: &[String]) -> Result<Vec<SelectItem>> {
+        let mut items = Vec::new();
+        for sql in texts {
+            self.words.push(if items.is_empty() { setting } else { "," }.into());
+            let parsed = self.read(sql, |parser| parser.parse_comma_separated(Parser::parse_select_item));
+            items.extend(parsed.map_err(|error| error.at(setting))?);
+        }
+        Ok(items)
+    }
+
+    /// Parses all of `sql` by `rule`, checks it against the limits, and adds its tokens to `words`.
+    fn read<T: Visit + Send>(&mut self, sql: &str, rule: fn(&mut Parser<'_>) -> Result<T, ParserError>) -> Result<T> {
         if sql.len() > MAX_BYTES {
             return Err(Error::config(format!("the SQL is longer than {} KiB", MAX_BYTES >> 10))
                 .help("ask the provider to share a view that does this work"));
         }
-        let tokens = Tokenizer::new(&Spark::for_text(sql), sql).tokenize_with_location();
+        let tokens = Tokenizer::new(&SparkDialect::for_text(sql), sql).tokenize_with_location();
         let tokens = tokens.map_err(|error| invalid(error.into()))?;
         self.words.extend(tokens.iter().filter_map(|token| match &token.token {
             Token::Whitespace(_) => None,
@@ -86,10 +103,10 @@ impl Query {
             other => Some(other.to_string()),
         }));
         on_large_stack(|| {
-            let spark = Spark::for_text(sql);
-            let mut parser = Parser::new(&spark).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens);
+            let dialect = SparkDialect::for_text(sql);
+            let mut parser = Parser::new(&dialect).with_recursion_limit(MAX_DEPTH).with_tokens_with_locations(tokens);
             let parsed = rule(&mut parser);
-            if spark.gave_up() {
+            if dialect.gave_up() {
                 return Err(limits::too_intricate());
             }
             let parsed = parsed.map_err(invalid)?;
@@ -99,7 +116,9 @@ impl Query {
     }
 }
 
-/// Stays the same unless the meaning of `queries` may have changed. It is stored in positions.
+/// A hash of `queries` that ignores spacing, comments and the letter case of names.
+///
+/// It is stored with a stream's position, so that a later run notices when the SQL has changed.
 pub fn digest(queries: &[Query]) -> String {
     let mut hash = Context::new(&SHA256);
     for word in queries.iter().flat_map(|query| &query.words) {

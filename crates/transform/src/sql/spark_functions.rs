@@ -1,4 +1,6 @@
-//! Spark's functions that DataFusion lacks or defines otherwise, written in terms of those it has.
+//! Spark's functions that DataFusion lacks or defines differently.
+//!
+//! Each call of one is rewritten, before planning, into SQL that DataFusion does have.
 
 use datafusion_sql::sqlparser::{
     ast::{
@@ -9,9 +11,9 @@ use datafusion_sql::sqlparser::{
 };
 use deltatap_core::{Error, Result};
 
-use super::{dialect::Spark, names::rewrite_all, spark_text};
+use super::{dialect::SparkDialect, names::rewrite_all, spark_text};
 
-/// Name, number of arguments, definition.
+/// A function's name, its number of arguments, and the SQL that replaces a call. `?1` is the first argument.
 const DEFINITIONS: &[(&str, usize, &str)] = &[
     ("if", 3, "CASE WHEN ?1 THEN ?2 ELSE ?3 END"),
     ("isnull", 1, "?1 IS NULL"),
@@ -48,7 +50,7 @@ const DEFINITIONS: &[(&str, usize, &str)] = &[
     ("unix_micros", 1, "arrow_cast(CAST(?1 AS TIMESTAMP), 'Int64')"),
 ];
 
-/// Functions whose namesake or nearest kin in DataFusion would silently give another result.
+/// Functions for which the closest one in DataFusion would silently give another result, each with its remedy.
 const REFUSED: &[(&str, &str)] = &[
     ("date_format", "use `to_char(value, '%Y-%m-%d')`, with strftime's patterns"),
     ("from_unixtime", "use `timestamp_seconds(value)`"),
@@ -71,7 +73,7 @@ fn translation(expr: &Expr) -> Result<Option<Expr>> {
             let name = function.name.to_string().to_lowercase();
             return call(&name, &plain_arguments(&function.args));
         }
-        // As two comparisons, each bound is read as the type of the value.
+        // Written as two comparisons, so that each bound is converted to the type of the value.
         Expr::Between { expr, negated, low, high } => {
             negate(*negated, fill("?1 >= ?2 AND ?1 <= ?3", &[expr, low, high]))
         }
@@ -95,7 +97,7 @@ fn call(name: &str, arguments: &[&Expr]) -> Result<Option<Expr>> {
         return Err(Error::config(format!("the function `{name}` is not supported")).help(*remedy));
     }
     if name == "concat" {
-        // Null if any part is null.
+        // Spark's `concat` is null if any part is null, as `||` is. DataFusion's skips nulls.
         let join = |left, right| Expr::BinaryOp {
             left: Box::new(left),
             op: BinaryOperator::StringConcat,
@@ -123,11 +125,13 @@ fn call(name: &str, arguments: &[&Expr]) -> Result<Option<Expr>> {
     })
 }
 
+/// The replacement for a call, if [`DEFINITIONS`] has one.
 fn defined(name: &str, arguments: &[&Expr]) -> Option<Expr> {
     let definition = DEFINITIONS.iter().find(|(known, count, _)| *known == name && *count == arguments.len());
     definition.map(|(_, _, template)| fill(template, arguments))
 }
 
+/// A call's arguments. Empty unless each is an expression with no name, so `count(*)` has none.
 pub(super) fn plain_arguments(arguments: &FunctionArguments) -> Vec<&Expr> {
     let FunctionArguments::List(list) = arguments else { return Vec::new() };
     let plain = list.args.iter().map(|argument| match argument {
@@ -137,9 +141,10 @@ pub(super) fn plain_arguments(arguments: &FunctionArguments) -> Vec<&Expr> {
     plain.collect::<Option<_>>().unwrap_or_default()
 }
 
+/// Parses `template`, translates the Spark functions in it, and puts `arguments` in place of `?1`, `?2` and so on.
 pub(super) fn fill(template: &str, arguments: &[&Expr]) -> Expr {
-    let spark = Spark::for_text(template);
-    let parsed = Parser::new(&spark).try_with_sql(template).and_then(|mut parser| parser.parse_expr());
+    let dialect = SparkDialect::for_text(template);
+    let parsed = Parser::new(&dialect).try_with_sql(template).and_then(|mut parser| parser.parse_expr());
     let mut filled = parsed.expect("the definitions are valid SQL");
     let substitute = |part: &mut Expr| {
         if let Expr::Value(ValueWithSpan { value: Value::Placeholder(name), .. }) = part {

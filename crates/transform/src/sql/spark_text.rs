@@ -1,4 +1,4 @@
-//! Text as Spark makes it.
+//! Text functions that give Spark's results where DataFusion's would differ.
 
 use std::sync::Arc;
 
@@ -9,12 +9,12 @@ use arrow::{
 use datafusion_expr::{ColumnarValue, Expr, ScalarUDF, Volatility, create_udf, lit};
 use datafusion_functions::{datetime::expr_fn::to_char, regex::expr_fn::regexp_replace};
 
-/// A date, a space and a time, with no zone and no zeros at the end of the fraction.
+/// A timestamp as text, such as `2026-03-01 10:20:30.5`. It has no zone, and its fraction has no trailing zeros.
 pub(super) fn of_timestamp(value: Expr) -> Expr {
     regexp_replace(to_char(value, lit("%Y-%m-%d %H:%M:%S%.6f")), lit(r"\.?0*$"), lit(""), None)
 }
 
-/// Braces the group numbers of a replacement, since `$1x` would otherwise name a group `1x`.
+/// Turns `$1x` into `${1}x` in the replacement of `regexp_replace`. DataFusion would look for a group named `1x`.
 pub(super) fn brace_groups(replacement: &str) -> String {
     let mut pieces = replacement.split('$');
     let start = pieces.next().unwrap_or_default().to_owned();
@@ -24,7 +24,7 @@ pub(super) fn brace_groups(replacement: &str) -> String {
     })
 }
 
-/// Takes a text, a position and a length. A negative position counts from the end, and 0 is the same as 1.
+/// `spark_substring(text, position, length)`. A negative position counts from the end, and 0 is the same as 1.
 pub(super) fn substring() -> ScalarUDF {
     let evaluate = |arguments: &[ColumnarValue]| {
         let arrays = ColumnarValue::values_to_arrays(arguments)?;

@@ -1,4 +1,4 @@
-//! Where Spark's typing rules differ from DataFusion's.
+//! Applies Spark's rules for types and casts where they differ from DataFusion's.
 
 use std::sync::Arc;
 
@@ -46,7 +46,7 @@ impl TypePlanner for SparkTypes {
 }
 
 impl ExprPlanner for SparkTypes {
-    /// Spark counts an array's elements from 0.
+    /// Spark counts an array's elements from 0, and DataFusion from 1.
     fn plan_field_access(
         &self,
         mut raw: RawFieldAccessExpr,
@@ -85,14 +85,19 @@ pub(super) fn assign(expr: Expr, schema: &DFSchema) -> Result<Expr> {
         };
         match rewritten {
             Some(rewritten) => rewritten.rewrite(&mut coercion),
-            // The operands are done. Going through them again would take seconds for a long chain.
+            // Coerce this node alone. Its operands are done, and visiting them again takes seconds in a long chain.
             None => coercion.f_up(unify_operands(expr, &operands, schema)?),
         }
     })
     .data()
 }
 
-/// DataFusion would turn floats into decimals, and timestamps into nanoseconds. Neither holds every value.
+/// Converts the operands that DataFusion would convert in another way than Spark:
+///
+/// - A decimal beside a float becomes a float. DataFusion would make a decimal of the float, which may not fit.
+/// - Text or a date beside a timestamp takes the timestamp's type. DataFusion would use nanoseconds, which cannot hold
+///   every year.
+/// - A timestamp in `||` becomes Spark's text for it.
 fn unify_operands(expr: Expr, operands: &[DataType], schema: &DFSchema) -> Result<Expr> {
     let compares = match &expr {
         Expr::BinaryExpr(binary) => binary.op != Operator::StringConcat,
@@ -112,14 +117,16 @@ fn unify_operands(expr: Expr, operands: &[DataType], schema: &DFSchema) -> Resul
     .data()
 }
 
-/// The same in UTC, and spares DataFusion a look at the calendar for every hour and day, which takes ten times as long.
+/// Runs `date_trunc` on a UTC timestamp as if it had no zone, which gives the same result.
+///
+/// With a zone, DataFusion consults the calendar even to truncate to an hour or a day. That takes ten times as long.
 fn truncate_without_zone(call: &ScalarFunction, operands: &[DataType]) -> Option<Expr> {
     let relabel = |time: Expr, zone| cast(cast(time, DataType::Int64), timestamp(zone));
     (operands.get(1)? == &timestamp(Some(UTC)))
         .then(|| relabel(call.func.call(vec![call.args[0].clone(), relabel(call.args[1].clone(), None)]), Some(UTC)))
 }
 
-/// Two dates differ by a number of days, and a date that is moved by part of a day becomes a timestamp.
+/// A date minus a date is a number of days. A date that is moved by part of a day becomes a timestamp.
 fn date_arithmetic(BinaryExpr { left, op, right }: &BinaryExpr, operands: &[DataType]) -> Option<Expr> {
     let as_type = |side: &Expr, data_type| cast(side.clone(), data_type);
     match (operands, op, right.as_literal()) {
@@ -133,9 +140,10 @@ fn date_arithmetic(BinaryExpr { left, op, right }: &BinaryExpr, operands: &[Data
     }
 }
 
-/// Spark's `/` never truncates.
+/// Spark's `/` never truncates: `7 / 2` is 3.5.
 fn divide(left: &Expr, right: &Expr, operands: &[DataType]) -> Option<Expr> {
-    let (left, right) = (left.clone(), right.clone());
+    let left = left.clone();
+    let right = right.clone();
     match (digits(&left, &operands[0]), digits(&right, &operands[1])) {
         (Some(dividend), Some(divisor)) if operands.iter().any(DataType::is_decimal) => {
             Some(divide_decimals(left, dividend, right, divisor))
@@ -147,7 +155,7 @@ fn divide(left: &Expr, right: &Expr, operands: &[DataType]) -> Option<Expr> {
     }
 }
 
-/// The precision and scale that hold every value of an exact number.
+/// The precision and scale of a decimal that can hold any value of `expr`. `None` unless it is an integer or a decimal.
 fn digits(expr: &Expr, data_type: &DataType) -> Option<(i8, i8)> {
     Some(match (expr, data_type) {
         (Expr::Literal(ScalarValue::Int64(Some(number)), _), _) => (number.unsigned_abs().max(1).ilog10() as i8 + 1, 0),
@@ -159,7 +167,10 @@ fn digits(expr: &Expr, data_type: &DataType) -> Option<(i8, i8)> {
     })
 }
 
-/// Divides to Spark's scale and rounds. Arrow keeps four more decimals than the dividend has, and truncates.
+/// Divides to the precision and scale that Spark gives, and rounds.
+///
+/// Arrow keeps four more decimals than the dividend has, and truncates. So the dividend is widened until the quotient
+/// has a digit to spare, and the last cast rounds that away.
 fn divide_decimals(left: Expr, (p1, s1): (i8, i8), right: Expr, (p2, s2): (i8, i8)) -> Expr {
     let whole_digits = p1 - s1 + s2;
     let scale = (s1 + p2 + 1).min(38 - whole_digits).max(6);
@@ -169,7 +180,8 @@ fn divide_decimals(left: Expr, (p1, s1): (i8, i8), right: Expr, (p2, s2): (i8, i
     cast(quotient, DataType::Decimal128(precision, scale))
 }
 
-/// Spark casts between numbers and timestamps in seconds, where Arrow takes the timestamp's own unit.
+/// The casts of timestamps that differ in Spark. A number counts seconds there, where Arrow takes the timestamp's own
+/// unit. The text has another form too.
 fn spark_cast(value: &Expr, from: &DataType, to: &DataType, convert: fn(Expr, DataType) -> Expr) -> Option<Expr> {
     match (from, to) {
         (DataType::Timestamp(..), DataType::Utf8) => Some(spark_text::of_timestamp(value.clone())),
@@ -186,7 +198,7 @@ fn spark_cast(value: &Expr, from: &DataType, to: &DataType, convert: fn(Expr, Da
     }
 }
 
-/// The type in which a computed column goes to sinks, which is one that Delta tables have where there is one.
+/// The type in which a computed column goes to sinks. Where possible, it is a type that Delta tables have.
 pub(super) fn delivered_type(computed: &DataType) -> DataType {
     match computed {
         DataType::Null | DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,

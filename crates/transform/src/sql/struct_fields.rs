@@ -1,4 +1,6 @@
-//! Makes the field of a null struct null. DataFusion gives whatever lies beneath the null.
+//! Makes `address.city` null when `address` is null.
+//!
+//! Arrow stores a struct's fields apart from its nulls, and DataFusion gives whatever value is stored for the field.
 
 use std::sync::Arc;
 
@@ -10,7 +12,8 @@ use datafusion_common::{
 use datafusion_expr::{ColumnarValue, Expr, ExprSchemable, Volatility, create_udf};
 use deltatap_core::nested::map_children;
 
-/// The source has seen to this for a table's own columns. It is left to do for structs that SQL computes.
+/// Rewrites each access to a field of a struct that the SQL computes. In a table's own columns, the source has already
+/// made such fields null.
 pub(super) fn null_with_their_struct(expr: Expr, schema: &DFSchema) -> Result<Expr> {
     expr.transform_up(|expr| match expr {
         Expr::ScalarFunction(mut call) if call.name() == "get_field" && call.args[0].try_as_col().is_none() => {

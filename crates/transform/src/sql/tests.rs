@@ -1,3 +1,5 @@
+//! SQL on a table of two rows: an ordinary one, and one of nulls and extreme values.
+
 use std::sync::Arc;
 
 use arrow::{

@@ -1,4 +1,4 @@
-//! Runs bound queries on change rows.
+//! Runs `where` and `select` on batches of change rows.
 
 use std::{collections::HashSet, sync::Arc};
 
@@ -18,24 +18,27 @@ use deltatap_core::{
     column::check_readable,
 };
 
-use super::{Query, arithmetic, compile::Bound, on_large_stack, pushdown, struct_fields};
+use super::{arithmetic, bind::BoundQueries, pushdown, query::Query, stack::on_large_stack, struct_fields};
 
 /// A chain of queries, ready for the change rows of a table with one schema.
 pub struct Transform {
     scan: Scan,
     filters: Vec<Filter>,
-    /// For each column that `filters` read, the output that is that very column.
+    /// For each column that `filters` read, the index of an output that is that column unchanged, if there is one.
     filtered_by: Vec<Option<usize>>,
-    /// The scanned columns that `outputs` read, followed by the change columns. No others are worth filtering.
+    /// The scanned columns that `outputs` read, followed by the change columns. Only these are copied when rows are
+    /// filtered.
     carried: Vec<usize>,
     outputs: Vec<Arc<dyn PhysicalExpr>>,
     schema: SchemaRef,
-    changes: SchemaRef,
+    /// `schema`, followed by the change columns.
+    change_schema: SchemaRef,
 }
 
 struct Filter {
     condition: Arc<dyn PhysicalExpr>,
-    /// If so, it sees only the rows that passed the filters before it, which costs a copy.
+    /// A condition that may fail is given only the rows that passed the filters before it. That costs a copy, so the
+    /// others are given every row.
     may_fail: bool,
 }
 
@@ -44,31 +47,32 @@ impl Transform {
     pub fn compile(queries: &[Query], table: &Schema) -> Result<Self> {
         on_large_stack(|| {
             let mut queries = queries.iter().filter(|query| !query.is_empty());
-            let bound =
-                queries.try_fold(Bound::table(table), |bound, query| bound.then(query).map_err(|e| query.blame(e)))?;
+            let bound = queries
+                .try_fold(BoundQueries::table(table), |bound, query| bound.then(query).map_err(|e| query.locate(e)))?;
             Self::from_bound(bound, table)
         })
     }
 
-    fn from_bound(bound: Bound, table: &Schema) -> Result<Self> {
+    fn from_bound(bound: BoundQueries, table: &Schema) -> Result<Self> {
         let columns = used_by(bound.filters.iter().chain(&bound.outputs), table);
         let scanned = table.project(&columns)?;
         scanned.fields().iter().try_for_each(|field| check_readable(field))?;
-        // What the source noted about its columns is of no concern to sinks.
+        // The metadata that the source put on its columns is not passed on to sinks.
         let bare = bound.schema.fields().iter().map(|field| Field::new(field.name(), field.data_type().clone(), true));
         let schema = Arc::new(Schema::new(bare.collect::<Vec<_>>()));
         let mut carried = used_by(&bound.outputs, &scanned);
-        let (filter_input, output_input) = (planner(scanned.clone())?, planner(scanned.project(&carried)?)?);
+        let plan_filter = planner(scanned.clone())?;
+        let plan_output = planner(scanned.project(&carried)?)?;
         carried.extend(columns.len()..columns.len() + CHANGE_COLUMNS.len());
-        let filter = |expr| Ok(Filter { condition: filter_input(expr)?, may_fail: arithmetic::may_fail(expr) });
+        let filter = |expr| Ok(Filter { condition: plan_filter(expr)?, may_fail: arithmetic::may_fail(expr) });
         let as_output = |column| bound.outputs.iter().position(|output| output.try_as_col() == Some(column));
         Ok(Self {
             filtered_by: bound.filters.iter().flat_map(Expr::column_refs).map(as_output).collect(),
             filters: bound.filters.iter().flat_map(split_conjunction).map(filter).collect::<Result<_>>()?,
-            outputs: bound.outputs.iter().map(output_input).collect::<Result<_>>()?,
+            outputs: bound.outputs.iter().map(plan_output).collect::<Result<_>>()?,
             carried,
             scan: Scan { columns, predicate: pushdown::implied_by(&bound.filters), ..Scan::default() },
-            changes: change_schema(&schema),
+            change_schema: change_schema(&schema),
             schema,
         })
     }
@@ -88,14 +92,14 @@ impl Transform {
         !self.filters.is_empty()
     }
 
-    /// Whether rows with the same values in the outputs `key` all pass or all fail.
+    /// Whether `where` reads only the output columns `key`. If so, the rows of one key all pass or all fail.
     pub fn filters_only_by(&self, key: &[usize]) -> bool {
         self.filtered_by.iter().all(|output| output.is_some_and(|output| key.contains(&output)))
     }
 
     /// The change rows that pass, with the selected columns.
     pub fn apply(&self, changes: &RecordBatch) -> Result<RecordBatch> {
-        self.project(&self.keep_passing(changes, &self.carried)?, &self.changes)
+        self.project(&self.keep_passing(changes, &self.carried)?, &self.change_schema)
     }
 
     /// As [`apply`](Self::apply), without the change columns.
@@ -104,26 +108,28 @@ impl Transform {
         self.project(&self.keep_passing(changes, data)?, &self.schema)
     }
 
-    /// As [`apply`](Self::apply), but rows that do not pass become deletes of their `key`. This is for sources that
-    /// tell the new state of a row and not its old one, which may have passed.
+    /// As [`apply`](Self::apply), but a row that does not pass becomes a delete of its `key`.
+    ///
+    /// This is for sources that give only a row's new state. Its old state may have passed, and so be in the sink.
     pub fn apply_or_delete(&self, inserts: &RecordBatch, key: &[usize]) -> Result<RecordBatch> {
         let rows = inserts.project(&self.carried)?;
-        let Some(passing) = self.passing(inserts)? else { return self.project(&rows, &self.changes) };
-        let kept = self.project(&filter_record_batch(&rows, &passing)?, &self.changes)?;
-        let left = filter_record_batch(&rows, &not(&passing)?)?;
-        // The filter may be what guards the other outputs, or what keeps null keys out.
+        let Some(passing) = self.passing(inserts)? else { return self.project(&rows, &self.change_schema) };
+        let kept = self.project(&filter_record_batch(&rows, &passing)?, &self.change_schema)?;
+        let failing = filter_record_batch(&rows, &not(&passing)?)?;
+        // Only the key is computed for these rows, because `where` may be what keeps the other outputs from failing.
         let output = |(index, field): (usize, &Arc<Field>)| match key.contains(&index) {
-            true => compute(&self.outputs[index], field, &left),
-            false => Ok(new_null_array(field.data_type(), left.num_rows())),
+            true => compute(&self.outputs[index], field, &failing),
+            false => Ok(new_null_array(field.data_type(), failing.num_rows())),
         };
         let mut columns = self.schema.fields().iter().enumerate().map(output).collect::<Result<Vec<_>>>()?;
-        columns.push(Arc::new(StringArray::from(vec![ChangeType::Delete.as_str(); left.num_rows()])));
-        columns.extend_from_slice(&left.columns()[left.num_columns() - (CHANGE_COLUMNS.len() - 1)..]);
-        let mut deletes = RecordBatch::try_new(self.changes.clone(), columns)?;
+        columns.push(Arc::new(StringArray::from(vec![ChangeType::Delete.as_str(); failing.num_rows()])));
+        columns.extend_from_slice(&failing.columns()[failing.num_columns() - (CHANGE_COLUMNS.len() - 1)..]);
+        let mut deletes = RecordBatch::try_new(self.change_schema.clone(), columns)?;
+        // `where` may also be what keeps null keys out, and a sink never had a row with such a key.
         for &column in key {
             deletes = filter_record_batch(&deletes, &is_not_null(deletes.column(column))?)?;
         }
-        Ok(concat_batches(&self.changes, [&kept, &deletes])?)
+        Ok(concat_batches(&self.change_schema, [&kept, &deletes])?)
     }
 
     fn keep_passing(&self, changes: &RecordBatch, columns: &[usize]) -> Result<RecordBatch> {
@@ -134,6 +140,7 @@ impl Transform {
         })
     }
 
+    /// Which rows pass every filter. `None` if there are no filters.
     fn passing(&self, changes: &RecordBatch) -> Result<Option<BooleanArray>> {
         let mut passing = None;
         for Filter { condition, may_fail } in &self.filters {
@@ -153,7 +160,7 @@ impl Transform {
         Ok(passing)
     }
 
-    /// Whatever `schema` has past the outputs is taken from the end of `rows`.
+    /// Computes the outputs. If `schema` also has the change columns, they are taken from the end of `rows`.
     fn project(&self, rows: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
         let outputs = self.outputs.iter().zip(schema.fields());
         let mut columns = outputs.map(|(expr, field)| compute(expr, field, rows)).collect::<Result<Vec<_>>>()?;
@@ -162,12 +169,13 @@ impl Transform {
     }
 }
 
+/// The indices of the columns of `schema` that `expressions` read, ascending.
 fn used_by<'a>(expressions: impl IntoIterator<Item = &'a Expr>, schema: &Schema) -> Vec<usize> {
     let used: HashSet<_> = expressions.into_iter().flat_map(Expr::column_refs).map(|column| &column.name).collect();
     (0..schema.fields().len()).filter(|&index| used.contains(schema.field(index).name())).collect()
 }
 
-/// Readies expressions for batches that begin with the columns of `input`.
+/// Gives a function that makes an expression ready to run on batches that begin with the columns of `input`.
 fn planner(input: Schema) -> Result<impl Fn(&Expr) -> Result<Arc<dyn PhysicalExpr>>> {
     let unusable = |cause: DataFusionError| Error::config(format!("cannot use the SQL: {}", cause.message()));
     let input = DFSchema::try_from(input).map_err(unusable)?;
@@ -183,7 +191,7 @@ fn compute(expr: &Arc<dyn PhysicalExpr>, field: &Field, rows: &RecordBatch) -> R
     let failed = |reason: &str| uncomputable(&format!("column `{}`", field.name()), reason);
     let column = expr.evaluate(rows).and_then(|value| value.into_array(rows.num_rows()));
     let column = column.map_err(|cause| failed(&cause.find_root().message()))?;
-    // Arrow lets a decimal grow past its precision as long as 128 bits hold it.
+    // Arrow lets a computed decimal grow past its precision, as long as it fits in 128 bits.
     if let Some(decimals) = column.as_primitive_opt::<Decimal128Type>()
         && !expr.children().is_empty()
     {

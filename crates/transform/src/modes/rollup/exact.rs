@@ -1,27 +1,36 @@
-//! Sums that never round, so that taking a value out undoes putting it in.
+//! Sums that never round.
+//!
+//! With floats, `1e300 + 1 - 1e300` is 0. So a rollup that added a row and later subtracted it would drift.
+//!
+//! Invariant: subtracting a value leaves exactly the sum that there would be had it never been added.
 
 use num_bigint::BigInt;
 
-/// A float is a whole number of units of 2 to the power of minus this.
+/// Every finite `f64` is a whole multiple of 2^-1074. So floats are summed as integers, in that unit.
 const FLOAT_PLACES: u32 = 1074;
 
-/// `digits` times 2 to the power of `shift`, and whatever did not fit in that.
+/// A sum of floats or of unscaled decimals, never of both. Its value is `digits * 2^shift + overflow`.
+///
+/// Values of a similar size need only `digits`, so most sums never allocate.
 #[derive(Clone, Default)]
-pub(super) struct Exact {
+pub(super) struct ExactSum {
     digits: i128,
     shift: u32,
-    rare: Option<Box<Rare>>,
+    rare: Option<Box<RareParts>>,
 }
 
 #[derive(Clone, Default, PartialEq)]
-struct Rare {
+struct RareParts {
+    /// What did not fit in `digits`.
     overflow: BigInt,
+    /// How many values were infinity or NaN.
     rising: i64,
+    /// How many values were minus infinity or NaN.
     falling: i64,
 }
 
-impl Exact {
-    /// `sign` is 1 or -1.
+impl ExactSum {
+    /// `sign` is 1 to add the value, and -1 to subtract it.
     pub(super) fn add_integer(&mut self, value: i128, sign: i64) {
         match i64::try_from(value) {
             Ok(_) => self.add(value * i128::from(sign), 0),
@@ -40,12 +49,13 @@ impl Exact {
             return;
         }
         let bits = value.to_bits();
-        let (exponent, fraction) = ((bits >> 52) as u32 & 0x7FF, (bits & ((1 << 52) - 1)) as i64);
+        let exponent = (bits >> 52) as u32 & 0x7FF;
+        let fraction = (bits & ((1 << 52) - 1)) as i64;
         let (digits, shift) = if exponent == 0 { (fraction, 0) } else { (fraction | 1 << 52, exponent - 1) };
         self.add(i128::from(if value < 0.0 { -digits } else { digits } * sign), shift);
     }
 
-    /// `value` has at most 65 bits.
+    /// Adds `value * 2^shift`. `value` has at most 65 bits, so it can move left by up to 60 and still fit an `i128`.
     #[inline]
     fn add(&mut self, value: i128, shift: u32) {
         let is_near = shift.wrapping_sub(self.shift) < 60;
@@ -55,6 +65,8 @@ impl Exact {
         }
     }
 
+    /// The slow path. It brings both numbers to the smaller shift. If they do not fit there, the sum so far moves to
+    /// `overflow`.
     fn rescale_and_add(&mut self, value: i128, shift: u32) {
         let finest = shift.min(self.shift);
         let aligned = |digits: i128, shift: u32| {
@@ -72,28 +84,30 @@ impl Exact {
         };
     }
 
-    /// How many values were infinity or NaN, and how many minus infinity or NaN.
-    pub(super) fn unbounded(&self) -> (i64, i64) {
+    /// How many values were infinity or NaN, and how many were minus infinity or NaN.
+    pub(super) fn non_finite_counts(&self) -> (i64, i64) {
         self.rare.as_ref().map_or((0, 0), |rare| (rare.rising, rare.falling))
     }
 
-    pub(super) fn is_untouched(&self) -> bool {
-        self.digits == 0 && self.rare.as_ref().is_none_or(|rare| **rare == Rare::default())
+    /// Whether every part is zero, so that there is nothing to send.
+    pub(super) fn is_empty(&self) -> bool {
+        self.digits == 0 && self.rare.as_ref().is_none_or(|rare| **rare == RareParts::default())
     }
 
     fn whole(&self) -> BigInt {
         (BigInt::from(self.digits) << self.shift) + self.rare.as_ref().map_or(&BigInt::ZERO, |rare| &rare.overflow)
     }
 
-    /// The sum of decimals that were added unscaled.
+    /// The sum of decimals that were added unscaled, as text: 125 at a scale of 2 is `125e-2`.
     pub(super) fn decimal_text(&self, scale: i8) -> String {
         format!("{}e{}", self.whole(), -i32::from(scale))
     }
 
+    /// The sum of the finite floats, as decimal text with every digit: 0.5 is `5e-1`.
     pub(super) fn float_text(&self) -> String {
         let whole = self.whole();
         let zeros = whole.trailing_zeros().map_or(FLOAT_PLACES, |zeros| (zeros as u32).min(FLOAT_PLACES));
-        // Halving is multiplying by five and dividing by ten.
+        // Dividing by 2^places is the same as multiplying by 5^places and dividing by 10^places.
         let places = FLOAT_PLACES - zeros;
         format!("{}e-{places}", (whole >> zeros) * BigInt::from(5).pow(places))
     }
@@ -107,7 +121,7 @@ mod tests {
     fn any_float_comes_back_after_others_came_and_went() {
         let floats = [0.0, 0.1, -23.45, 1e300, f64::MAX, f64::MIN, f64::MIN_POSITIVE, 5e-324];
         for kept in floats {
-            let mut sum = Exact::default();
+            let mut sum = ExactSum::default();
             floats.iter().for_each(|&passing| sum.add_float(passing, 1));
             sum.add_float(kept, 1);
             floats.iter().for_each(|&passing| sum.add_float(passing, -1));
@@ -117,7 +131,7 @@ mod tests {
 
     #[test]
     fn integers_add_up_past_128_bits() {
-        let mut sum = Exact::default();
+        let mut sum = ExactSum::default();
         [(i128::MAX, 1), (i128::MIN, -1), (-7, 1)].into_iter().for_each(|(value, sign)| sum.add_integer(value, sign));
         assert_eq!(sum.decimal_text(2), format!("{}e-2", u128::MAX - 7));
     }

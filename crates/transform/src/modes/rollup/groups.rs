@@ -1,6 +1,8 @@
 //! Adds rows up by group, in bounded memory, so that the sink gets each group about once.
 //!
-//! Once memory is full, the rows of new groups are sorted instead, and added up after the others have been sent.
+//! Groups are kept in memory for as long as they fit. After that, the rows of any further group go to the sort. Once
+//! the first groups are sent, the sorted rows are added up in turn, one memory's worth at a time. A group comes more
+//! than once only if its rows lie on both sides of such a cut.
 
 use std::{ops::Range, sync::Arc};
 
@@ -14,30 +16,33 @@ use deltatap_sort::{Numbering, Regroup, RowBuffer, RowCodec, Sorted, Sorter};
 
 use super::tallies::Tallies;
 
-const SENT_AT_ONCE: usize = 4096;
+const GROUPS_PER_BATCH: usize = 4096;
 
 pub(crate) struct Groups {
+    /// How many of the input's columns are the key. The aggregates' arguments follow them.
     key_width: usize,
     key_codec: RowCodec,
-    /// For a row's key and arguments. Its record ends in whether it was added.
+    /// For the rows that go to the sort. Their record is `key | arguments | 0 to retract, 1 to add`.
     row_codec: RowCodec,
-    memory: usize,
+    memory_limit: usize,
     keys: Numbering,
-    /// By group number.
+    /// By group number, the rows that were added less those that were retracted.
     gained: Vec<i64>,
+    /// One for each aggregate.
     tallies: Vec<Tallies>,
+    /// How many of the groups in memory have been sent.
     sent: usize,
 }
 
 impl Groups {
-    /// `rows` is the schema of the keys and arguments.
-    pub(crate) fn new(layout: &Layout, rows: &Schema, memory: usize) -> Result<Self> {
+    /// `input` has the columns of the key, and then one argument for each aggregate.
+    pub(crate) fn new(layout: &Layout, input: &Schema, memory_limit: usize) -> Result<Self> {
         let fields = layout.schema.fields();
         Ok(Self {
             key_width: layout.key.len(),
             key_codec: RowCodec::new(&fields[..layout.key.len()])?,
-            row_codec: RowCodec::new(rows.fields())?,
-            memory,
+            row_codec: RowCodec::new(input.fields())?,
+            memory_limit,
             keys: Numbering::default(),
             gained: Vec::new(),
             tallies: fields.iter().filter_map(Tallies::new).collect::<Result<_>>()?,
@@ -47,9 +52,10 @@ impl Groups {
 
     fn is_full(&self) -> bool {
         let tallies: usize = self.tallies.iter().map(Tallies::memory).sum();
-        self.keys.memory() + size_of_val(&self.gained[..]) + tallies > self.memory
+        self.keys.memory() + size_of_val(&self.gained[..]) + tallies > self.memory_limit
     }
 
+    /// Adds rows to their groups, and starts the groups that are new. A sign is 1 to add a row and -1 to retract it.
     fn add(&mut self, columns: &[ArrayRef], signs: &[i64]) -> Result<()> {
         let (keys, arguments) = columns.split_at(self.key_width);
         let groups = self.keys.assign(&self.key_codec.encode(keys)?, signs.len());
@@ -63,29 +69,33 @@ impl Groups {
         aggregates.try_for_each(|(tallies, argument)| tallies.add(argument, groups, signs, self.gained.len()))
     }
 
+    /// As [`add`](Self::add), for when memory is full: the rows of new groups go to the sort.
     fn add_to_known_groups(&mut self, columns: &[ArrayRef], signs: &[i64], sorter: &mut Sorter) -> Result<()> {
         let keys = self.key_codec.encode(&columns[..self.key_width])?;
-        let found: Vec<_> = (0..signs.len()).map(|row| self.keys.find(keys.row(row))).collect();
-        let part = |columns: &[ArrayRef], is_known: bool| {
-            let mask: BooleanArray = found.iter().map(|group| group.is_some() == is_known).collect();
+        let groups: Vec<_> = (0..signs.len()).map(|row| self.keys.find(keys.row(row))).collect();
+        let rows_where = |columns: &[ArrayRef], is_known: bool| {
+            let mask: BooleanArray = groups.iter().map(|group| group.is_some() == is_known).collect();
             let signs: Vec<_> = mask.values().set_indices().map(|row| signs[row]).collect();
             let columns = columns.iter().map(|column| filter(column, &mask)).collect::<Result<Vec<_>, _>>();
             columns.map(|columns| (columns, signs))
         };
-        let ((arguments, known_signs), (others, other_signs)) =
-            (part(&columns[self.key_width..], true)?, part(columns, false)?);
+        let (arguments, known_signs) = rows_where(&columns[self.key_width..], true)?;
+        let (others, other_signs) = rows_where(columns, false)?;
         let others = self.row_codec.encode(&others)?;
         for (row, sign) in other_signs.into_iter().enumerate() {
             sorter.push(&[others.row(row), &[u8::from(sign > 0)]])?;
         }
-        self.tally(&arguments, &Vec::from_iter(found.into_iter().flatten()), &known_signs)
+        self.tally(&arguments, &Vec::from_iter(groups.into_iter().flatten()), &known_signs)
     }
 
-    /// Starts again with the next sorted rows. Says whether there were any.
+    /// Forgets the groups in memory, and fills it again from the sorted rows. Returns whether any rows were left.
     fn refill(&mut self, sorted: &mut Sorted) -> Result<bool> {
-        (self.keys, self.gained, self.sent) = Default::default();
+        self.keys = Numbering::default();
+        self.gained = Vec::new();
+        self.sent = 0;
         self.tallies.iter_mut().for_each(Tallies::clear);
-        let (mut rows, mut signs) = (RowBuffer::default(), Vec::new());
+        let mut rows = RowBuffer::default();
+        let mut signs = Vec::new();
         while !self.is_full() {
             while !rows.is_full()
                 && let Some((adds, row)) = sorted.next_record()?.and_then(<[u8]>::split_last)
@@ -102,10 +112,12 @@ impl Groups {
         Ok(!self.gained.is_empty())
     }
 
-    /// Those of `groups` that changed.
+    /// A row for each of `groups` that changed, in the form that [`deltatap_core::rollup`] describes.
     fn deltas(&self, groups: Range<usize>) -> Result<RecordBatch> {
-        let changes = |&group: &usize| self.gained[group] != 0 || self.tallies.iter().any(|one| one.changes(group));
-        let (changed, mut keys) = (Vec::from_iter(groups.filter(changes)), RowBuffer::default());
+        let has_changed =
+            |&group: &usize| self.gained[group] != 0 || self.tallies.iter().any(|tallies| tallies.has_changed(group));
+        let changed = Vec::from_iter(groups.filter(has_changed));
+        let mut keys = RowBuffer::default();
         changed.iter().for_each(|&group| keys.push(&[self.keys.key(group)]));
         let mut columns = self.key_codec.decode(&mut keys)?;
         columns.push(Arc::new(Int64Array::from_iter_values(changed.iter().map(|&group| self.gained[group]))));
@@ -127,13 +139,13 @@ impl Regroup for Groups {
                 "rows were updated or deleted, and a rollup with `min` or `max` can follow only inserts",
             ));
         }
-        let columns: Vec<_> = changes.data()?.columns().iter().map(canonical).collect();
+        let columns: Vec<_> = changes.data()?.columns().iter().map(with_one_nan).collect();
         if self.is_full() { self.add_to_known_groups(&columns, &signs, sorter) } else { self.add(&columns, &signs) }
     }
 
     fn decode(&mut self, sorted: &mut Sorted) -> Result<Option<RecordBatch>> {
         while self.sent < self.gained.len() || self.refill(sorted)? {
-            let groups = self.sent..self.gained.len().min(self.sent + SENT_AT_ONCE);
+            let groups = self.sent..self.gained.len().min(self.sent + GROUPS_PER_BATCH);
             self.sent = groups.end;
             let deltas = self.deltas(groups)?;
             if deltas.num_rows() > 0 {
@@ -144,8 +156,8 @@ impl Regroup for Groups {
     }
 }
 
-/// In SQL all NaNs are equal and greater than any number, whatever their bits.
-fn canonical(column: &ArrayRef) -> ArrayRef {
+/// Gives every NaN the same bits. Encoded rows compare by bits, but in SQL all NaNs are equal, and above any number.
+fn with_one_nan(column: &ArrayRef) -> ArrayRef {
     match column.data_type() {
         DataType::Float32 => {
             let floats = column.as_primitive::<Float32Type>();
@@ -182,7 +194,8 @@ mod tests {
         let rows = Schema::new(["group", "total"].map(|name| Field::new(name, DataType::Int64, true)).to_vec());
         let layout = super::super::Rollup::new(&Arc::new(rows.clone()), &[Aggregate::Sum]).unwrap().layout;
         let change = |kind: &str, round: i64| {
-            let (groups, count) = (Int64Array::from_iter_values(0..GROUPS), GROUPS as usize);
+            let groups = Int64Array::from_iter_values(0..GROUPS);
+            let count = GROUPS as usize;
             let columns: Vec<ArrayRef> = vec![
                 Arc::new(groups.clone()),
                 Arc::new(groups.unary::<_, Int64Type>(|group| group * round)),
@@ -198,14 +211,14 @@ mod tests {
         let groups = Groups::new(&layout, &rows, 100_000).unwrap();
         let deltas: Vec<_> = regroup(changes.boxed(), groups, 100_000).try_collect().await.unwrap();
 
-        let mut found = BTreeMap::<i64, (i64, f64)>::new();
+        let mut by_group = BTreeMap::<i64, (i64, f64)>::new();
         for (batch, row) in deltas.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row))) {
             let number = |column: usize| batch.column(column).as_primitive::<Int64Type>().value(row);
-            let (gained, total) = found.entry(number(0)).or_default();
+            let (gained, total) = by_group.entry(number(0)).or_default();
             *gained += number(1);
             *total += batch.column(3).as_string::<i32>().value(row).parse::<f64>().unwrap();
         }
-        assert_eq!(found, (0..GROUPS).map(|group| (group, (2, group as f64 * 5.0))).collect());
+        assert_eq!(by_group, (0..GROUPS).map(|group| (group, (2, group as f64 * 5.0))).collect());
         assert!(deltas.iter().map(RecordBatch::num_rows).sum::<usize>() < GROUPS as usize + 20);
     }
 }

@@ -1,4 +1,7 @@
-//! Binds a chain of queries to a table's schema, as expressions over the table's own columns.
+//! Fits a chain of queries to a table's schema: it finds their columns, gives them types, and applies Spark's rules.
+//!
+//! The result refers only to the table's own columns. For example, `select: a + 1 AS b` followed by `where: b > 2`
+//! gives the filter `a + 1 > 2`. So a chain of any length runs as one set of filters and one set of outputs.
 
 use std::sync::Arc;
 
@@ -16,20 +19,21 @@ use datafusion_sql::{
 use deltatap_core::{Error, Result, find_column};
 
 use super::{
-    Query, arithmetic, catalog::CATALOG, char_padding, growth, limits::Copies, names, spark_functions, spark_types,
+    arithmetic, catalog::CATALOG, char_padding, growth, limits::CopyBudget, names, query::Query, spark_functions,
+    spark_types,
 };
 
-pub(super) struct Bound {
-    /// A row passes if all hold. Each sees only the rows that passed those before it.
+pub(super) struct BoundQueries {
+    /// A row passes if all are true. A filter must not fail on a row that an earlier one has dropped.
     pub(super) filters: Vec<Expr>,
     /// One for each field of `schema`.
     pub(super) outputs: Vec<Expr>,
     pub(super) schema: SchemaRef,
-    copies: Copies,
+    copies: CopyBudget,
 }
 
-impl Bound {
-    /// The table as it is.
+impl BoundQueries {
+    /// The start of a chain: every row and column of the table.
     pub(super) fn table(table: &Schema) -> Self {
         let outputs = table.fields().iter().map(|field| Expr::Column(Column::new_unqualified(field.name())));
         let fields = table.fields().iter().map(|field| field.as_ref().clone().with_nullable(true));
@@ -37,19 +41,21 @@ impl Bound {
             filters: Vec::new(),
             outputs: outputs.collect(),
             schema: Arc::new(Schema::new(fields.collect::<Vec<_>>())),
-            copies: Copies::default(),
+            copies: CopyBudget::default(),
         }
     }
 
-    /// Applies `query` to what this gives.
+    /// Adds `query` to the chain. It reads the columns that the chain gives so far.
     pub(super) fn then(mut self, query: &Query) -> Result<Self> {
         if let Some(sql) = &query.filter {
             self.filters.push(self.condition(sql).map_err(|error| error.at("where"))?);
         }
         if !query.select.is_empty() {
-            let columns = self.select(&query.select).map_err(|e| if query.groups { e } else { e.at("select") })?;
+            let locate = |error: Error| if query.is_grouping { error } else { error.at("select") };
+            let columns = self.select(&query.select).map_err(locate)?;
             let (fields, outputs): (Vec<_>, _) = columns.into_iter().unzip();
-            (self.schema, self.outputs) = (Arc::new(Schema::new(fields)), outputs);
+            self.schema = Arc::new(Schema::new(fields));
+            self.outputs = outputs;
         }
         Ok(self)
     }
@@ -71,8 +77,8 @@ impl Bound {
                 other => return Err(Error::config(format!("cannot select `{other}`")).help("name each column")),
             }
         }
-        let mut seen = std::collections::HashSet::new();
-        match columns.iter().find(|(field, _)| !seen.insert(field.name().to_lowercase())) {
+        let mut names = std::collections::HashSet::new();
+        match columns.iter().find(|(field, _)| !names.insert(field.name().to_lowercase())) {
             Some((field, _)) => Err(Error::config(format!("two columns are called `{}`", field.name()))
                 .help("rename one with `AS`, or leave one out with `* EXCEPT (name)`")),
             None if columns.is_empty() => Err(Error::config("no column is selected")),
@@ -87,7 +93,8 @@ impl Bound {
         Ok(kept.map(|index| (self.schema.field(index).clone(), self.outputs[index].clone())).collect())
     }
 
-    /// A column or a struct's field keeps its name as the table spells it.
+    /// The name of an item that has no `AS`. A column or a struct's field keeps its name, as the table spells it. Any
+    /// other expression is named by its SQL.
     fn default_name(&self, sql: &ast::Expr) -> Result<String> {
         let mut resolved = sql.clone();
         names::resolve(&mut resolved, &self.schema)?;
@@ -102,15 +109,16 @@ impl Bound {
         let (expr, computed) = self.expression(sql)?;
         let delivered = spark_types::delivered_type(&computed);
         let expr = if delivered == computed { expr } else { datafusion_expr::cast(expr, delivered.clone()) };
-        // A `CHAR` column that is only renamed is still one for the next query.
+        // A column that is only renamed keeps its metadata, so that the next query still knows a `CHAR` column.
         let renamed = match sql {
             ast::Expr::Identifier(column) => Some(self.schema.field(find_column(&self.schema, &column.value)?)),
             _ => None,
         };
-        let notes = renamed.map(|field| field.metadata().clone()).unwrap_or_default();
-        Ok((Field::new(name, delivered, true).with_metadata(notes), expr))
+        let metadata = renamed.map(|field| field.metadata().clone()).unwrap_or_default();
+        Ok((Field::new(name, delivered, true).with_metadata(metadata), expr))
     }
 
+    /// Turns `sql` into an expression over the table's own columns, and gives its type.
     fn expression(&self, sql: &ast::Expr) -> Result<(Expr, DataType)> {
         let mut resolved = sql.clone();
         names::resolve(&mut resolved, &self.schema)?;
@@ -127,14 +135,14 @@ impl Bound {
         growth::check_constants(&simplified).map_err(|cause| unusable(cause).help("ask for a smaller value"))?;
         let output = |column: &Column| schema.index_of_column(column).map(|index| &self.outputs[index]);
         for (column, uses) in simplified.column_refs_counts() {
-            self.copies.of_column(output(column).map_err(unusable)?, uses)?;
+            self.copies.count_column(output(column).map_err(unusable)?, uses)?;
         }
         let over_table = simplified.transform_up(|expr| match &expr {
             Expr::Column(column) => Ok(Transformed::yes(output(column)?.clone())),
             _ => Ok(Transformed::no(expr)),
         });
         let over_table = over_table.data().map_err(unusable)?;
-        self.copies.of_guards(&over_table)?;
+        self.copies.count_guards(&over_table)?;
         Ok((over_table, data_type))
     }
 }
@@ -142,11 +150,12 @@ impl Bound {
 fn simplify(planned: Expr, schema: &Arc<DFSchema>) -> datafusion_common::Result<(Expr, DataType)> {
     let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
     let coerced = spark_types::assign(planned, schema)?;
-    let simplified = simplifier.simplify(growth::make_bounded(arithmetic::make_checked(coerced, schema)?, schema)?)?;
+    let simplified = simplifier.simplify(growth::limit_sizes(arithmetic::make_checked(coerced, schema)?, schema)?)?;
     let data_type = simplified.get_type(schema.as_ref())?;
     Ok((simplified, data_type))
 }
 
+/// Refuses functions such as `now()` and `random()`, whose result depends on more than their arguments.
 fn refuse_varying(expr: &Expr) -> Result<()> {
     let mut varying = None;
     let _ = expr.apply(|part| {
