@@ -1,4 +1,4 @@
-//! Each mistake gets one message, with a remedy and the right exit code.
+//! Mistakes that a user can make. Each must give one message, with a remedy and the right exit code.
 
 use deltatap_synth::Features;
 use deltatap_testkit::services::postgres;
@@ -57,7 +57,8 @@ async fn a_malformed_or_expired_profile_is_named_and_its_token_is_not() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_null_or_repeated_key_is_shown_and_a_better_key_loses_nothing() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 3).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 3).await;
     orders.append(20).unwrap();
     let keyed_by = |key| {
         let select = "*, nullif(id, 7) AS maybe";
@@ -77,7 +78,8 @@ async fn a_null_or_repeated_key_is_shown_and_a_better_key_loses_nothing() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn append_stops_at_an_update_while_other_streams_finish() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 4).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 4).await;
     let mirror = into_postgres(&db, json!({"table": "mirror", "key": "id"}));
     project.pipeline(
         json!({"source": {"start": {"version": 0}}, "sinks": {"log": into_postgres(&db, json!({})), "db": mirror}}),
@@ -93,7 +95,8 @@ async fn append_stops_at_an_update_while_other_streams_finish() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_wrong_password_exits_4_and_check_writes_nothing() {
-    let (db, (project, _)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 5).await);
+    let db = postgres().await;
+    let (project, _) = Project::with_orders(Features::CHANGE_FEED, 5).await;
     project.pipeline(
         json!({"sinks": {"db": into_postgres(&db, json!({"url": db.url.replace("test-password", "hunter2")}))}}),
     );

@@ -1,4 +1,4 @@
-//! Tables that other tools wrote, through the sharing server and into sinks that other tools read.
+//! Takes tables that other tools wrote, follows them through the sharing server, and checks what the sinks hold.
 
 use deltatap_server::SharedTable;
 use deltatap_testkit::{corpus, services::postgres};
@@ -21,7 +21,8 @@ async fn every_change_feed_arrives_in_postgres() {
     let feeds: Vec<_> = corpus::index().into_iter().filter(|entry| entry.changes_from.is_some()).collect();
     assert!(feeds.len() >= 11);
     for entry in feeds {
-        let (table, db) = (corpus::unpack(&entry.name), postgres().await);
+        let table = corpus::unpack(&entry.name);
+        let db = postgres().await;
         let project = shared(&table).await;
         let start = json!({"version": entry.changes_from});
         project.pipeline(json!({"sinks": {
@@ -37,7 +38,8 @@ async fn every_change_feed_arrives_in_postgres() {
 #[ignore = "needs Postgres and the corpus: run tests/run"]
 async fn a_mirror_that_replays_a_whole_feed_ends_with_the_snapshots_rows() {
     for (name, key) in [("cdf-table", "id"), ("cdf-table-delete-unconditional", "id"), ("cdf-table-with-dv", "value")] {
-        let (table, db) = (corpus::unpack(name), postgres().await);
+        let table = corpus::unpack(name);
+        let db = postgres().await;
         let project = shared(&table).await;
         let mirror = json!({"table": "snapshot", "key": key, "start": {"version": 0}, "batch": {"max_size": 1}});
         project.pipeline(json!({"sinks": {"db": into_postgres(&db, mirror)}}));
@@ -49,7 +51,8 @@ async fn a_mirror_that_replays_a_whole_feed_ends_with_the_snapshots_rows() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Python and the corpus: run tests/run"]
 async fn every_table_copied_to_parquet_and_to_delta_reads_back_right() {
-    let (mut copies, mut arguments) = (Vec::new(), Vec::new());
+    let mut copies = Vec::new();
+    let mut arguments = Vec::new();
     for entry in corpus::index() {
         let table = corpus::unpack(&entry.name);
         let project = shared(&table).await;
@@ -57,7 +60,8 @@ async fn every_table_copied_to_parquet_and_to_delta_reads_back_right() {
         for kind in ["parquet", "delta"] {
             sinks[kind] = json!({"type": kind, "path": format!("{kind}/snapshot")});
             if let Some(version) = entry.changes_from {
-                let (path, start) = (format!("{kind}/changes"), json!({"version": version}));
+                let path = format!("{kind}/changes");
+                let start = json!({"version": version});
                 sinks[format!("{kind} feed")] = json!({"type": kind, "path": path, "mode": "changes", "start": start});
             }
             let paths = [project.path(kind), table.snapshot_file().with_file_name("")];

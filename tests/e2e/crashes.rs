@@ -1,4 +1,5 @@
-//! `kill -9` at random moments, while the table changes and its server misbehaves.
+//! Kills the process with `kill -9` at random moments, while the table changes and its server misbehaves. No row may be
+//! lost or delivered twice.
 
 use std::time::Duration;
 
@@ -34,7 +35,8 @@ pub(crate) async fn kill_repeatedly(
     kills: usize,
     seed: u64,
 ) -> Proxy {
-    let (proxy, mut random) = (project.proxy(seed).await, fastrand::Rng::with_seed(seed));
+    let proxy = project.proxy(seed).await;
+    let mut random = fastrand::Rng::with_seed(seed);
     proxy.set(Faults::passing(0.04));
     let mut logs = String::new();
     let committed = |logs: &str, sink: &&str| {
@@ -47,7 +49,7 @@ pub(crate) async fn kill_repeatedly(
             eventually(async || sinks.iter().all(|sink| committed(&running.stderr(), sink))).await;
         } else {
             orders.append(random.usize(1..20)).unwrap();
-            // Most kills are to fall among commits, however long a busy machine takes to start a process.
+            // Waiting for the log makes most kills fall among commits, however slowly a busy machine starts a process.
             match kill % 4 {
                 0 => {}
                 1 => running.logs("started").await,
@@ -69,7 +71,8 @@ pub(crate) async fn kill_repeatedly(
     }
     project.once().await.succeeds();
 
-    let (counts, commits) = (proxy.counts(), logs.matches("committed").count());
+    let counts = proxy.counts();
+    let commits = logs.matches("committed").count();
     println!("{kills} kills, {commits} commits by killed runs, {} versions, {counts:?}", orders.version());
     let faults =
         [counts.shuffled, counts.expired, counts.throttled, counts.unavailable, counts.cut_replies, counts.cut_files];
@@ -81,8 +84,10 @@ pub(crate) async fn kill_repeatedly(
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn postgres_is_exact_after_fifty_kills_and_a_lost_checkpoint() {
-    let (db, (project, mut orders, first_rows)) = (postgres().await, loaded_orders(1).await);
-    let (version, batch) = (orders.version(), json!({"max_size": SMALL_BATCHES}));
+    let db = postgres().await;
+    let (project, mut orders, first_rows) = loaded_orders(1).await;
+    let version = orders.version();
+    let batch = json!({"max_size": SMALL_BATCHES});
     project.pipeline(json!({"sinks": {
         "mirror": into_postgres(&db, json!({"table": "mirror", "key": "id", "batch": batch})),
         "feed": into_postgres(&db, json!({"table": "feed", "mode": "changes", "batch": batch})),
@@ -95,7 +100,8 @@ async fn postgres_is_exact_after_fifty_kills_and_a_lost_checkpoint() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_paused_process_that_was_replaced_adds_nothing_and_exits_3() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 2).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 2).await;
     project.pipeline(
         json!({"source": {"start": {"version": 0}}, "sinks": {"feed": into_postgres(&db, json!({"mode": "changes"}))}}),
     );
@@ -112,7 +118,8 @@ async fn a_paused_process_that_was_replaced_adds_nothing_and_exits_3() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_database_restored_from_a_backup_loses_and_repeats_nothing() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 3).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 3).await;
     let follow_into = |db| {
         project.pipeline(
             json!({"source": {"start": "latest"}, "sinks": {"feed": into_postgres(db, json!({"mode": "changes"}))}}),
@@ -128,7 +135,8 @@ async fn a_database_restored_from_a_backup_loses_and_repeats_nothing() {
     orders.delete(10).unwrap();
     project.once().await.succeeds();
 
-    let (restored, from_before_the_start) = (postgres().await, postgres().await);
+    let restored = postgres().await;
+    let from_before_the_start = postgres().await;
     let mut psql = deltatap_testkit::services::Postgres::program("psql");
     assert!(
         psql.args([&restored.url, "-q", "-v", "ON_ERROR_STOP=1", "-f"])
@@ -148,7 +156,8 @@ async fn a_database_restored_from_a_backup_loses_and_repeats_nothing() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_target_that_has_lost_its_progress_but_not_its_rows_gets_none_again() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 5).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 5).await;
     project.pipeline(json!({"sinks": {"db": into_postgres(&db, json!({}))}}));
     orders.append(5).unwrap();
     project.once().await.succeeds();

@@ -1,4 +1,4 @@
-//! Rows that a sink cannot take are recorded, and the others flow.
+//! Rows that a sink cannot take are recorded as dead letters, and the other rows are still delivered.
 
 use std::fs;
 
@@ -40,7 +40,8 @@ fn summary(project: &Project) -> Vec<String> {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn nul_in_text_or_in_a_struct_stops_the_stream_or_is_recorded() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 1).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 1).await;
     insert(&mut orders, &[(1, "clean"), (2, "a\0b"), (3, "c\0d")]);
     let select = "id, if(id = 3, 'clean', status) AS text, named_struct('inner', if(id = 2, '', status)) AS nested";
     let run = async |settings: Value| {
@@ -65,13 +66,15 @@ async fn nul_in_text_or_in_a_struct_stops_the_stream_or_is_recorded() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn each_row_is_delivered_or_recorded_once_through_kills() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 2).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 2).await;
     db.execute("CREATE TABLE copy (id bigint CHECK (id % 37 > 0), status text, amount numeric)").await;
     let sink = into_postgres(&db, json!({"dead_letter": {"path": "dead"}}));
     project.pipeline(json!({"source": {"start": {"version": 0}}, "sinks": {"db": sink}}));
     for _ in 0..5 {
         (0..3).for_each(|_| orders.append(30).unwrap());
-        let (running, before) = (project.follow(), letters(&project).len());
+        let running = project.follow();
+        let before = letters(&project).len();
         eventually(async || letters(&project).len() > before).await;
         running.stop("KILL").await;
     }
@@ -84,7 +87,8 @@ async fn each_row_is_delivered_or_recorded_once_through_kills() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_mirror_keeps_a_row_whose_update_or_delete_is_refused_and_a_reload_drops_it() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 3).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 3).await;
     let sink = into_postgres(&db, json!({"key": "id", "dead_letter": "dead"}));
     project.pipeline(json!({"select": "nullif(id, 9) AS id, updated_at", "sinks": {"db": sink}}));
     insert(&mut orders, &[(1, "a"), (2, "b"), (9, "no key")]);
@@ -114,7 +118,8 @@ async fn a_mirror_keeps_a_row_whose_update_or_delete_is_refused_and_a_reload_dro
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_target_that_takes_nothing_stops_and_so_does_a_letter_that_cannot_be_stored() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 4).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 4).await;
     db.execute("CREATE TABLE copy (id bigint CONSTRAINT broken CHECK (false))").await;
     let sink = into_postgres(&db, json!({"dead_letter": {"path": "dead", "limit": 5}}));
     project.pipeline(json!({"source": {"start": {"version": 0}}, "sinks": {"db": sink}}));
@@ -148,8 +153,9 @@ async fn a_delta_mirror_sets_aside_what_cannot_be_a_partition() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka: run tests/run"]
 async fn an_oversized_update_is_recorded_with_both_of_its_images() {
-    let (broker, topic, (project, mut orders)) =
-        (kafka::shared(), unique_name(), Project::with_orders(Features::CHANGE_FEED, 6).await);
+    let broker = kafka::shared();
+    let topic = unique_name();
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 6).await;
     let sink = json!({
         "type": "kafka", "brokers": broker.address, "topic": topic, "key": "id", "format": "debezium",
         "dead_letter": "dead",
@@ -169,8 +175,9 @@ async fn an_oversized_update_is_recorded_with_both_of_its_images() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka: run tests/run"]
 async fn a_batch_of_several_transactions_records_the_rows_of_each_once() {
-    let (broker, topic, (project, mut orders)) =
-        (kafka::shared(), unique_name(), Project::with_orders(Features::CHANGE_FEED, 7).await);
+    let broker = kafka::shared();
+    let topic = unique_name();
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 7).await;
     broker.create_topic(&topic, 1, json!({"max.message.bytes": "50000"})).await;
     let sink = json!({
         "type": "kafka", "brokers": broker.address, "topic": topic, "dead_letter": "dead",
@@ -189,7 +196,8 @@ async fn a_batch_of_several_transactions_records_the_rows_of_each_once() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn with_order_by_a_refused_winner_leaves_the_row_as_it_was() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 8).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 8).await;
     let sink = into_postgres(&db, json!({"key": "parity", "order_by": "id", "dead_letter": "dead"}));
     project.pipeline(json!({"select": "id % 2 AS parity, id, status", "sinks": {"db": sink}}));
     let versions: [(&[_], _); 3] = [
@@ -208,7 +216,8 @@ async fn with_order_by_a_refused_winner_leaves_the_row_as_it_was() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs an S3 server: run tests/run"]
 async fn dead_letters_can_be_on_s3() {
-    let (bucket, (project, mut orders)) = (s3(), Project::with_orders(Features::CHANGE_FEED, 9).await);
+    let bucket = s3();
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 9).await;
     let dead_letter = json!({"path": bucket.url, "storage": bucket.storage});
     let sink = json!({"type": "delta", "path": "lake", "partition_by": "status", "dead_letter": dead_letter});
     project.pipeline(json!({"sinks": {"lake": sink}}));

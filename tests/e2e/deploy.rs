@@ -1,4 +1,4 @@
-//! The files of `deploy/`, judged by the programs that read them. No container is run.
+//! Checks the files of `deploy/` with the programs that read them, such as Helm and promtool. No container is run.
 
 use std::{collections::BTreeSet, ffi::OsStr, fs, net::TcpListener, path::Path};
 
@@ -24,7 +24,7 @@ fn installed(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: run this test through tests/run"))
 }
 
-/// It sees none of the user's settings, and so none of their clusters or container engines.
+/// A command that sees none of the user's settings, and so cannot reach their clusters or container engines.
 fn tool(project: &Project, program: impl AsRef<OsStr>, arguments: &[&str]) -> Command {
     let mut command = Command::new(program);
     command.args(arguments).current_dir(project.path("")).kill_on_drop(true).env_clear();
@@ -48,7 +48,8 @@ async fn finish(project: &Project, command: Command) -> Output {
 
 /// Runs `helm ACTION` on the chart with the example's values.
 async fn helm(project: &Project, action: &str, options: &[&str]) -> Output {
-    let (chart, example) = (deploy("chart"), deploy("chart-example.yaml"));
+    let chart = deploy("chart");
+    let example = deploy("chart-example.yaml");
     finish(project, conda(project, "helm", &[&[action, &chart, "--values", &example], options].concat())).await
 }
 
@@ -61,7 +62,8 @@ fn object(manifests: &str, kind: &str) -> Value {
 async fn cluster(project: &Project) -> [Running; 2] {
     let sockets = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0").unwrap());
     let [clients, peers, api] = sockets.map(|socket| socket.local_addr().unwrap().port());
-    let (clients, peers) = (format!("http://127.0.0.1:{clients}"), format!("http://127.0.0.1:{peers}"));
+    let clients = format!("http://127.0.0.1:{clients}");
+    let peers = format!("http://127.0.0.1:{peers}");
     let start = |name, options: String| project.spawn(conda(project, name, &options.split(' ').collect::<Vec<_>>()));
     let etcd = start(
         "etcd",
@@ -143,9 +145,9 @@ async fn the_charts_pipeline_and_arguments_are_ones_that_deltatap_takes_with_con
     assert_eq!(container["resources"]["requests"]["memory"], "512M");
     project.run(&arguments.iter().map(String::as_str).collect::<Vec<_>>()).await.ends(2, &["absent/pipeline.yaml"]);
 
-    let (_share, watched) = troubled_share(1, &[]).await;
+    let (_share, monitored) = troubled_share(1, &[]).await;
     for (probe, answer) in [("livenessProbe", "alive\n"), ("readinessProbe", "ready\n")] {
-        assert_eq!(watched.text(container[probe]["httpGet"]["path"].as_str().unwrap()).await, answer);
+        assert_eq!(monitored.text(container[probe]["httpGet"]["path"].as_str().unwrap()).await, answer);
     }
 }
 
@@ -178,8 +180,8 @@ async fn the_operators_objects_select_the_pods_and_hold_the_tested_rules_with_co
     let manifests = helm(&Project::new(), "template", &options).await.succeeds().stdout;
     let rules: Value = serde_yaml::from_str(&read("chart/alerts.yaml")).unwrap();
     assert_eq!(object(&manifests, "PrometheusRule")["spec"], rules);
-    let (monitor, pod) =
-        (&object(&manifests, "PodMonitor")["spec"], &object(&manifests, "StatefulSet")["spec"]["template"]);
+    let monitor = &object(&manifests, "PodMonitor")["spec"];
+    let pod = &object(&manifests, "StatefulSet")["spec"]["template"];
     assert_eq!(monitor["selector"]["matchLabels"], pod["metadata"]["labels"]);
     assert_eq!(monitor["podMetricsEndpoints"][0]["port"], pod["spec"]["containers"][0]["ports"][0]["name"]);
 }
@@ -250,8 +252,8 @@ async fn the_alerts_fire_when_they_should_and_the_dashboards_queries_parse_with_
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs promtool: run tests/run"]
 async fn the_metrics_follow_prometheus_conventions_with_promtool() {
-    let (project, watched) = troubled_share(1, &[]).await;
-    project.write("metrics", watched.text("/metrics").await);
+    let (project, monitored) = troubled_share(1, &[]).await;
+    project.write("metrics", monitored.text("/metrics").await);
     let mut check = promtool(&project, &["check", "metrics"]);
     check.stdin(fs::File::open(project.path("metrics")).unwrap());
     finish(&project, check).await.succeeds();
@@ -264,10 +266,11 @@ fn metric_names(text: &str) -> BTreeSet<&str> {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_metric_and_state_that_is_used_exists_and_every_metric_is_documented() {
-    let (_project, watched) = troubled_share(1, &[]).await;
-    let metrics = watched.text("/metrics").await;
+    let (_project, monitored) = troubled_share(1, &[]).await;
+    let metrics = monitored.text("/metrics").await;
     let lines = |prefix| metrics.lines().filter(|line| line.starts_with(prefix)).collect::<Vec<_>>().join("\n");
-    let (samples, families) = (lines("deltatap_"), lines("# TYPE"));
+    let samples = lines("deltatap_");
+    let families = lines("# TYPE");
     for file in ["dashboard.json", "chart/alerts.yaml"] {
         let text = read(file).replace('\\', "");
         let used = metric_names(&text);
@@ -288,7 +291,7 @@ async fn the_unit_is_valid_and_hardened_with_systemd() {
     let unit = read("deltatap.service").replace("/usr/local/bin/deltatap", env!("CARGO_BIN_EXE_deltatap-under-test"));
     project.write("deltatap.service", unit);
     let analyze = async |arguments| finish(&project, tool(&project, "systemd-analyze", arguments)).await.succeeds();
-    // An unknown setting is only a warning.
+    // systemd only warns of an unknown setting, so the exit code is not enough.
     let warnings = analyze(&["verify", "./deltatap.service"][..]).await.stderr;
     assert!(!warnings.contains("deltatap.service"), "{warnings}");
     analyze(&["security", "--offline=true", "--threshold=20", "./deltatap.service"]).await;

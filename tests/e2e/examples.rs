@@ -1,4 +1,4 @@
-//! Runs each file of `pipelines/`, and the README's, as it is.
+//! Runs the example pipelines unchanged: each file of `pipelines/`, and the one in the README.
 
 use deltatap_server::SharedTable;
 use deltatap_synth::{Features, Order};
@@ -35,7 +35,8 @@ fn every_example_has_a_test() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn the_readmes_pipeline_makes_a_mirror() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 1).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 1).await;
     let readme = std::fs::read_to_string(repository().join("README.md")).unwrap();
     project.write("orders.yaml", readme.split("```yaml").nth(1).unwrap().split("```").next().unwrap());
     orders.append(20).unwrap();
@@ -46,7 +47,8 @@ async fn the_readmes_pipeline_makes_a_mirror() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres and Python: run tests/run"]
 async fn telemetry_gives_latest_values_and_a_chart_even_when_readings_come_late() {
-    let (db, mut project) = (postgres().await, Project::new());
+    let db = postgres().await;
+    let mut project = Project::new();
     let table = project.path("readings").display().to_string();
     project.share([SharedTable::local("plant.scada.readings", &table).unwrap()]).await;
     for readings in [["a:0:1", "a:70:5", "b:10:2"], ["a:30:3", "b:20:8", "b:15:2"]] {
@@ -63,7 +65,8 @@ async fn telemetry_gives_latest_values_and_a_chart_even_when_readings_come_late(
 #[ignore = "needs Kafka: run tests/run"]
 async fn an_order_alert_fires_once_and_clears() {
     let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 2).await;
-    let (broker, topic) = (kafka::shared(), unique_name());
+    let broker = kafka::shared();
+    let topic = unique_name();
     let variables = [("KAFKA_BROKERS", broker.address.as_str()), ("ALERT_TOPIC", &topic)];
     let order = |id, cents| Order { id, status: "placed", cents, updated_at: 0, extras: Vec::new() };
     run_example(&project, "order-alerts.yaml", &variables).await;
@@ -76,7 +79,8 @@ async fn an_order_alert_fires_once_and_clears() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_watermark_follows_a_share_with_no_history() {
-    let (db, (mut project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 3).await);
+    let db = postgres().await;
+    let (mut project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 3).await;
     project.share([SharedTable::local("shop.sales.orders", orders.path()).unwrap().without_history()]).await;
     for _ in 0..2 {
         orders.append(20).and_then(|()| orders.update(15)).unwrap();
@@ -89,7 +93,8 @@ async fn a_watermark_follows_a_share_with_no_history() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Azurite: run tests/run"]
 async fn a_share_is_copied_to_azure() {
-    let (lake, (project, mut orders)) = (azure(), Project::with_orders(Features::CHANGE_FEED, 4).await);
+    let lake = azure();
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 4).await;
     let connection = lake.storage["connection_string"].as_str().unwrap();
     for _ in 0..2 {
         orders.append(20).and_then(|()| orders.update(5)).unwrap();
@@ -100,7 +105,8 @@ async fn a_share_is_copied_to_azure() {
         )
         .await;
     }
-    let (mirror, storage) = (format!("{}/mirror/sales/orders", lake.url), format!("connection_string={connection}"));
+    let mirror = format!("{}/mirror/sales/orders", lake.url);
+    let storage = format!("connection_string={connection}");
     let rows = with(&project, &["read", &mirror, "--storage", &storage, "--format", "json"], &[]).await.json_lines();
     assert_eq!(sorted(rows.iter().map(json_row)), model::rows(&orders));
 }

@@ -40,7 +40,8 @@ async fn an_alert_fires_once_when_a_row_starts_to_match_and_clears_when_it_stops
     project.pipeline(json!({"source": {"start": "latest"}, "where": "amount > 10000", "sinks": {"alerts": sink}}));
     project.once().await.succeeds();
     orders.append(1).unwrap();
-    let (mut expected, mut matching) = (Vec::new(), false);
+    let mut expected = Vec::new();
+    let mut matching = false;
     for _ in 0..20 {
         if (orders.rows()[0].cents > 1_000_000) != matching {
             matching = !matching;
@@ -60,7 +61,8 @@ async fn an_alert_fires_once_when_a_row_starts_to_match_and_clears_when_it_stops
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn rows_enter_and_leave_a_filtered_mirror_and_a_dead_sink_stalls_no_other() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 3).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 3).await;
     let dead = into_postgres(&db, json!({"url": "postgres://nobody@127.0.0.1:1/none"}));
     project.pipeline(
         json!({"where": "status <> 'draft'", "sinks": {"dead": dead, "db": into_postgres(&db, json!({"key": "ID"}))}}),
@@ -77,7 +79,8 @@ async fn rows_enter_and_leave_a_filtered_mirror_and_a_dead_sink_stalls_no_other(
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_share_with_no_history_feeds_mirrors_by_snapshots_or_a_watermark() {
-    let (db, (mut project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 4).await);
+    let db = postgres().await;
+    let (mut project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 4).await;
     project.share([SharedTable::local("shop.sales.orders", orders.path()).unwrap().without_history()]).await;
     orders.append(60).unwrap();
     let sinks = |table: &str| json!({table: into_postgres(&db, json!({"table": table, "key": "id"}))});
@@ -103,7 +106,8 @@ async fn a_share_with_no_history_feeds_mirrors_by_snapshots_or_a_watermark() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_watermark_leaves_no_winner_that_stopped_matching() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 9).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 9).await;
     let ranked = |table, filter| json!({"table": table, "where": filter, "key": "id", "order_by": "updated_at"});
     let run = async |when_lost| {
         project.pipeline(json!({
@@ -128,7 +132,8 @@ async fn a_watermark_leaves_no_winner_that_stopped_matching() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn everything_before_a_bad_row_is_delivered_and_its_version_is_named() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 5).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 5).await;
     project.pipeline(json!({"sinks": {"db": into_postgres(&db, json!({"key": "id"}))}}));
     orders.append(10).unwrap();
     project.once().await.succeeds();
@@ -143,7 +148,8 @@ async fn everything_before_a_bad_row_is_delivered_and_its_version_is_named() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_mirror_whose_settings_or_table_changed_stops_until_it_is_reset() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 6).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 6).await;
     let sinks = json!({"db": into_postgres(&db, json!({"key": "id"}))});
     project.pipeline(json!({"where": "id > 5", "sinks": sinks}));
     orders.append(10).unwrap();
@@ -171,7 +177,7 @@ async fn a_mirror_whose_settings_or_table_changed_stops_until_it_is_reset() {
     project.run(&["status", "p.yaml"]).await.ends(1, &["is gone", "deltatap reset"]);
 }
 
-/// Copies what the bucket lacks of the table, commits last.
+/// Copies the table's files that the bucket lacks. The log goes last, so that no commit names a missing file.
 pub(crate) async fn upload(orders: &Orders, to: &Location) {
     for folder in ["", "_change_data", "_delta_log"] {
         let mut files: Vec<_> =

@@ -1,4 +1,4 @@
-//! Delta logs as other engines leave them.
+//! Delta logs that other engines wrote or changed, in the source and in the target.
 
 use std::{
     fs::{self, File},
@@ -13,10 +13,11 @@ use serde_json::{Value, json};
 
 use crate::project::{Project, merge};
 
-/// A project whose table `source`, of an `id` and a `city`, is written by hand and mirrored to `target`.
-struct Mirrored(Project);
+/// A project that mirrors the table `source` to `target`. The test writes the source's log itself, with the columns
+/// `id` and `city`.
+struct MirroredTable(Project);
 
-impl Mirrored {
+impl MirroredTable {
     fn new(sink: Value) -> Self {
         let project = Project::new();
         let mut lake = json!({"type": "delta", "path": "target", "key": ["id"]});
@@ -92,7 +93,7 @@ fn no_history() -> Value {
 
 #[tokio::test]
 async fn a_file_is_removed_however_its_path_is_spelt() {
-    let table = Mirrored::new(json!({}));
+    let table = MirroredTable::new(json!({}));
     let absolute = format!("file://{}/c.parquet", table.0.path("source").display());
     let spellings = [
         ("old town.parquet", "old%20town.parquet", "old town.parquet"),
@@ -113,7 +114,7 @@ async fn a_file_is_removed_however_its_path_is_spelt() {
 
 #[tokio::test]
 async fn a_half_written_checkpoint_is_passed_over_and_no_commit_is_deleted_on_its_word() {
-    let table = Mirrored::new(no_history());
+    let table = MirroredTable::new(no_history());
     table.deliver(1).await;
     table.0.run(&["maintain", "p.yaml"]).await.succeeds();
     table.deliver(2).await;
@@ -134,7 +135,7 @@ async fn a_half_written_checkpoint_is_passed_over_and_no_commit_is_deleted_on_it
 #[tokio::test]
 async fn vacuum_stops_at_a_retention_that_it_cannot_read() {
     for property in ["delta.deletedFileRetentionDuration", "delta.logRetentionDuration"] {
-        let table = Mirrored::new(no_history());
+        let table = MirroredTable::new(no_history());
         table.deliver(1).await;
         table.deliver(2).await;
         let before = table.target_files();
@@ -150,7 +151,7 @@ async fn vacuum_stops_at_a_retention_that_it_cannot_read() {
 
 #[tokio::test]
 async fn old_sidecars_are_deleted_once_no_checkpoint_names_them() {
-    let table = Mirrored::new(json!({}));
+    let table = MirroredTable::new(json!({}));
     table.deliver(1).await;
     table.0.run(&["maintain", "p.yaml"]).await.succeeds();
     // The classic checkpoint becomes the sidecar of a V2 one.
@@ -180,12 +181,12 @@ async fn old_sidecars_are_deleted_once_no_checkpoint_names_them() {
 
 #[tokio::test]
 async fn no_partition_folder_ends_in_a_dot() {
-    let table = Mirrored::new(json!({}));
+    let table = MirroredTable::new(json!({}));
     let sink = |kind, path| json!({"type": kind, "path": path, "mode": "append", "partition_by": ["city"]});
     let sinks = json!({"lake": sink("delta", "target"), "files": sink("parquet", "files")});
     table.0.pipeline(json!({"source": {"type": "delta", "table": "source"}, "sinks": sinks}));
     table.insert("a.parquet", "a.parquet", 1, "Acme Inc.");
-    // A Delta table's folder name is cut short at the dot.
+    // The Delta sink shortens a long folder name. This one is cut right at its dot.
     table.insert("b.parquet", "b.parquet", 2, &format!("{}.com", "x".repeat(94)));
     table.0.once().await.succeeds();
     assert!(table.0.path("files/city=Acme%20Inc%2E").is_dir());
@@ -205,7 +206,7 @@ async fn a_mirror_that_another_engine_emptied_stops_until_it_is_reset() {
         ("CLONE", json!({})),
         ("STREAMING UPDATE", json!({"outputMode": "Complete"})),
     ] {
-        let table = Mirrored::new(json!({}));
+        let table = MirroredTable::new(json!({}));
         table.deliver(1).await;
         let compaction = json!({"commitInfo": {"operation": "WRITE", "operationParameters": {"mode": "Overwrite"}}});
         table.commit("target", &[compaction]);
@@ -226,7 +227,7 @@ async fn a_mirror_that_another_engine_emptied_stops_until_it_is_reset() {
 #[tokio::test]
 async fn a_restore_is_noticed_after_its_commit_was_cleaned_up_and_a_compaction_is_not_taken_for_one() {
     for is_restore in [false, true] {
-        let table = Mirrored::new(json!({}));
+        let table = MirroredTable::new(json!({}));
         table.deliver(1).await;
         table.deliver(2).await;
         if is_restore {

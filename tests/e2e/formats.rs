@@ -1,6 +1,6 @@
-//! Today's build resumes from every format that deltatap has stored, and refuses a newer one.
+//! This build must resume from every format that deltatap has ever stored, and refuse a newer one.
 //!
-//! `tests/fixtures/README.md` says what each stream there had done. Its table has since gained versions 3 to 5.
+//! `tests/fixtures/README.md` says how far each stored stream had got. Their table has since gained versions 3 to 5.
 
 use std::{
     fs,
@@ -31,7 +31,8 @@ fn files_in(folder: &Path) -> Vec<PathBuf> {
 
 /// A copy of the fixtures, with their tables shared.
 async fn format_1() -> Project {
-    let (mut project, fixtures) = (Project::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1"));
+    let mut project = Project::new();
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures/format-1");
     for file in files_in(&fixtures) {
         let copy = project.path(file.strip_prefix(&fixtures).unwrap());
         fs::create_dir_all(copy.parent().unwrap()).and_then(|()| fs::copy(file, copy)).unwrap();
@@ -56,7 +57,7 @@ fn changes(rows: &[Value]) -> Vec<String> {
     lines(rows, &["_commit_version", "_change_type", "id"])
 }
 
-/// What a stream delivers that began with the snapshot of version 2.
+/// All that a stream delivers if it begins with the snapshot of version 2.
 fn all_changes() -> Vec<String> {
     (1..=6).map(|id| format!("2|insert|{id}")).chain(NEW_CHANGES.map(String::from)).collect()
 }
@@ -65,7 +66,7 @@ async fn delta_rows(project: &Project, table: &str) -> Vec<String> {
     lines(&project.run(&["read", table, "--format", "json"]).await.succeeds().json_lines(), &["id", "note"])
 }
 
-/// Raises the `nth` format number in some JSON: 0 is its own, and 1 that of its position.
+/// Changes the `nth` format number in `json` from 1 to 2. Number 0 is the document's own, and 1 is its position's.
 fn raise(json: &str, nth: usize) -> String {
     let mut json = json.to_owned();
     if let Some(at) = json.match_indices("\"format\":").nth(nth).map(|(at, _)| at) {
@@ -81,13 +82,15 @@ async fn a_checkpoint_resumes_from_latest_and_from_a_time_that_has_not_come() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_checkpoint_replays_its_batch_of_a_snapshot_under_the_same_id() {
-    let (project, listener) = (format_1().await, tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let project = format_1().await;
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let earlier: Vec<Value> = serde_json::from_str(&project.read("http-requests.json")).unwrap();
-    // The rows carry their commit's time, which is that of its file, and a copy does not keep that.
+    // The rows carry their commit's time, which is when its log file was modified. Copying the file lost that time.
     let committed: Timestamp = earlier[1]["body"][0]["_commit_timestamp"].as_str().unwrap().parse().unwrap();
     let commit = fs::File::open(project.path("notes/_delta_log/00000000000000000002.json")).unwrap();
     commit.set_modified(committed.0.into()).unwrap();
-    let (url, requests) = (format!("http://{}", listener.local_addr().unwrap()), Arc::new(Mutex::new(Vec::new())));
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let requests = Arc::new(Mutex::new(Vec::new()));
     let received = requests.clone();
     let receive = move |headers: HeaderMap, body: axum::Json<Value>| async move {
         received.lock().unwrap().push(json!({"key": headers["idempotency-key"].to_str().unwrap(), "body": body.0}));
@@ -122,7 +125,7 @@ async fn delta_position_files_resume_and_a_reset_mirror_knows_its_rows() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_watermark_resumes_from_its_value() {
     let project = format_1().await;
-    // Those at the mark and above are 6, 7 and the edited 1.
+    // The three rows at or above the stored watermark are 6, 7 and the edited 1.
     once(&project, "watermark", "").await.ends(0, &["version=5 rows=3"]);
     let with_the_deleted_row = sorted(ROWS.into_iter().chain(["2|new"]).map(String::from));
     assert_eq!(delta_rows(&project, "marked").await, with_the_deleted_row);
@@ -145,7 +148,9 @@ async fn a_newer_file_is_refused_and_left_as_it_is() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn the_postgres_progress_table_resumes_and_a_newer_position_is_refused() {
-    let (project, db, newer) = (format_1().await, postgres().await, postgres().await);
+    let project = format_1().await;
+    let db = postgres().await;
+    let newer = postgres().await;
     newer.execute(&raise(&project.read("postgres.sql"), 0)).await;
     once(&project, "postgres", &newer.url).await.ends(1, &NEWER);
 
@@ -156,7 +161,7 @@ async fn the_postgres_progress_table_resumes_and_a_newer_position_is_refused() {
     assert_eq!(sorted(db.rows("SELECT note, n, total, mean FROM totals").await), ["edited|1|8|4", "new|5|25|2.5"]);
 }
 
-/// A broker gives each topic a new id, so that one field of the record is brought up to date.
+/// Sends the stored progress record. A broker gives each topic a new id, so the script first updates `topic_id`.
 const PRODUCE_PROGRESS: &str = r#"
 admin, record = AdminClient(config), json.loads(args[1])
 topic = admin.describe_topics(TopicCollection(["format-1"]))["format-1"].result().topic_id
@@ -169,7 +174,8 @@ assert producer.flush(60) == 0
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka: run tests/run"]
 async fn a_kafka_progress_record_resumes_within_its_batch_and_a_newer_one_is_refused() {
-    let (project, broker) = (format_1().await, kafka::shared());
+    let project = format_1().await;
+    let broker = kafka::shared();
     broker.create_topic("format-1", 1, json!({})).await;
     let progress = project.read("kafka-progress.txt");
     let (key, record) = progress.trim().split_once('\n').unwrap();
@@ -195,7 +201,8 @@ async fn an_issued_token_still_opens_its_share_and_a_newer_file_of_tokens_is_ref
     let server = project.spawn(project.command(&["serve", "shares.yaml"]));
     server.logs("address=").await;
     let address = server.stderr().split("address=").nth(1).unwrap().lines().next().unwrap().to_owned();
-    let (endpoint, token) = (format!("http://{address}/delta-sharing"), project.read("token.txt"));
+    let endpoint = format!("http://{address}/delta-sharing");
+    let token = project.read("token.txt");
     let profile = json!({"shareCredentialsVersion": 1, "endpoint": endpoint, "bearerToken": token.trim()});
     project.write("config.share", profile.to_string());
     assert_eq!(delta_rows(&project, "config.share#s.d.notes").await, ROWS);

@@ -1,4 +1,6 @@
-//! Mutated inputs, parsed in this process. No mutated address is ever connected to.
+//! Gives mutated inputs to the parsers, in this process. None may panic.
+//!
+//! Invariant: nothing connects to a mutated address.
 
 use std::{fs, path::Path};
 
@@ -76,7 +78,8 @@ fn schema_json() -> String {
 
 #[test]
 fn no_pipeline_file_panics_or_shows_a_secret() {
-    let (folder, registry) = (TempDir::new().unwrap(), Registry::default());
+    let folder = TempDir::new().unwrap();
+    let registry = Registry::default();
     fuzz::bytes(&PIPELINES, 1000, move |text| {
         fs::write(folder.path().join("p.yaml"), text).unwrap();
         accepted(Pipeline::load(&folder.path().join("p.yaml"), &registry))
@@ -168,7 +171,8 @@ fn no_commit_panics() {
         json!({"cdc": {"path": "_change_data/c", "size": 9}}),
         json!({"txn": {"appId": "a", "version": 1}}),
     ];
-    let (folder, runtime) = (TempDir::new().unwrap(), Runtime::new().unwrap());
+    let folder = TempDir::new().unwrap();
+    let runtime = Runtime::new().unwrap();
     fs::create_dir(folder.path().join("_delta_log")).unwrap();
     let read = async |folder: &Path| -> Result<()> {
         let log = DeltaLog::new(Location::local(folder)?);
@@ -188,7 +192,7 @@ fn source(table: &Path) -> std::sync::Arc<dyn Source> {
     DeltaFactory.open(Options::new(json!({"table": table})).unwrap(), &Context::default()).unwrap().source()
 }
 
-/// Where the first part that follows `after` ends.
+/// Plans what follows `after`, and returns the cursor at the end of the plan's first part.
 async fn step(source: &dyn Source, after: &Cursor, until: Option<&Cursor>) -> Result<Option<Cursor>> {
     let scan_for = &|schema: &SchemaRef| Ok(Scan { columns: (0..schema.fields().len()).collect(), ..Scan::default() });
     let request = PlanRequest { after, head: &source.head().await?, until, scan_for, part_bytes: 1, parallelism: 1 };
@@ -197,7 +201,8 @@ async fn step(source: &dyn Source, after: &Cursor, until: Option<&Cursor>) -> Re
 
 #[test]
 fn no_stored_position_panics_when_a_stream_resumes_from_it() {
-    let (folder, runtime) = (TempDir::new().unwrap(), Runtime::new().unwrap());
+    let folder = TempDir::new().unwrap();
+    let runtime = Runtime::new().unwrap();
     let mut orders = Orders::create(folder.path().join("orders"), Features::CHANGE_FEED, 1).unwrap();
     (0..3).for_each(|_| orders.append(2).unwrap());
     let source = source(orders.path());
@@ -215,7 +220,7 @@ fn no_stored_position_panics_when_a_stream_resumes_from_it() {
     let head = runtime.block_on(source.head()).unwrap();
     fuzz::text(&samples, 2000, move |text| {
         let Ok(Position { cursor: Some(cursor), partial_batch, .. }) = Position::from_json(text) else { return false };
-        // A source waits for a version that its table lacks, in case the server lags.
+        // Skip a cursor that is past the table's end. The source would wait for that version, in case the server lags.
         let is_ahead = source.is_behind(&head, &cursor).unwrap_or(false);
         !is_ahead
             && runtime.block_on(step(&*source, &cursor, partial_batch.as_ref().map(|partial| &partial.end))).is_ok()

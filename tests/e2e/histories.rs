@@ -1,4 +1,4 @@
-//! Random histories, cut into random batches.
+//! Delivers random table histories in random batches. Where the batches are cut must not show in the target.
 
 use std::collections::BTreeMap;
 
@@ -37,8 +37,10 @@ async fn a_mirror_equals_the_source_at_every_version_that_it_commits() {
     for seed in 0..16 {
         let features = Features { change_feed: seed & 1 == 0, deletion_vectors: seed & 2 == 0 };
         let source = if seed & 4 == 0 { json!({"table": ORDERS}) } else { json!({"type": "delta", "table": "orders"}) };
-        let (db, (project, mut orders)) = (postgres().await, Project::with_orders(features, seed).await);
-        let (mut random, mut states) = (fastrand::Rng::with_seed(seed), BTreeMap::new());
+        let db = postgres().await;
+        let (project, mut orders) = Project::with_orders(features, seed).await;
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut states = BTreeMap::new();
         for run in 0..6 {
             for _ in 0..random.usize(1..10) {
                 orders.random_step(20).unwrap();
@@ -65,7 +67,8 @@ async fn a_mirror_equals_the_source_at_every_version_that_it_commits() {
 #[ignore = "needs Postgres: run tests/run"]
 async fn with_order_by_the_greatest_row_of_each_key_wins_whatever_is_retracted() {
     for seed in 0..4 {
-        let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, seed).await);
+        let db = postgres().await;
+        let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, seed).await;
         let sink = into_postgres(&db, json!({"key": "bucket", "order_by": "updated_at", "batch": {"max_size": "4kB"}}));
         let select = "id % 7 AS bucket, updated_at, id";
         project.pipeline(json!({"source": {"on_history_lost": "resync"}, "select": select, "sinks": {"db": sink}}));

@@ -14,7 +14,7 @@ use crate::{
     project::eventually,
 };
 
-/// Stops a process at a moment when it has uncommitted messages, and waits until the broker has aborted them.
+/// Pauses a process at a moment when it has uncommitted messages, and waits until the broker has aborted them.
 const FREEZE_UNTIL_TIMED_OUT: &str = r#"
 import os, signal
 readers = [Consumer({**config, "group.id": "watch", "isolation.level": level}) for level in ("read_uncommitted", "read_committed")]
@@ -34,7 +34,8 @@ while is_open():
 
 /// Asserts that each key's messages replay in order, and returns them all.
 pub(crate) async fn changes_in_order(broker: &Broker, topic: &str) -> Vec<String> {
-    let (messages, mut live) = (broker.read(topic).await, HashMap::new());
+    let messages = broker.read(topic).await;
+    let mut live = HashMap::new();
     for message in &messages {
         let change = message.json();
         match change["_change_type"].as_str().unwrap() {
@@ -55,13 +56,16 @@ pub(crate) async fn live_rows(broker: &Broker, topic: &str) -> Vec<String> {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka: run tests/run"]
 async fn two_streams_are_exact_after_kills_a_broker_restart_a_timeout_and_a_lost_checkpoint() {
-    let (mut kafka, (project, mut orders, first_rows)) = (PrivateBroker::start().await, loaded_orders(21).await);
-    let (version, topics) = (orders.version(), ["first", "second"]);
+    let mut kafka = PrivateBroker::start().await;
+    let (project, mut orders, first_rows) = loaded_orders(21).await;
+    let version = orders.version();
+    let topics = ["first", "second"];
     for topic in topics {
         kafka.broker.create_topic(topic, 3, json!({})).await;
     }
     let sink = |topic| {
-        let (properties, batch) = (json!({"transaction.timeout.ms": 3000}), json!({"max_size": SMALL_BATCHES}));
+        let properties = json!({"transaction.timeout.ms": 3000});
+        let batch = json!({"max_size": SMALL_BATCHES});
         json!({"type": "kafka", "brokers": kafka.broker.address, "topic": topic, "message_key": "id", "properties": properties, "batch": batch})
     };
     project.pipeline(json!({"sinks": {"first": sink("first"), "second": sink("second")}}));

@@ -22,7 +22,8 @@ pub(crate) async fn read_with(engine: &str, project: &Project, folder: &str) -> 
 #[ignore = "needs Python: run tests/run"]
 async fn every_reader_sees_each_row_once_during_and_after_fifty_kills() {
     let (project, mut orders, first_rows) = loaded_orders(11).await;
-    let (version, batch) = (orders.version(), json!({"max_size": SMALL_BATCHES, "every": "1ms"}));
+    let version = orders.version();
+    let batch = json!({"max_size": SMALL_BATCHES, "every": "1ms"});
     project.pipeline(json!({"sinks": {
         "files": {"type": "parquet", "path": "files", "mode": "changes", "partition_by": "status", "batch": batch},
         "feed": {"type": "delta", "path": "feed", "mode": "changes", "batch": batch},
@@ -59,7 +60,8 @@ async fn a_pipeline_follows_anothers_output_through_a_compaction_and_a_vacuum() 
         json!({"name": "follower", "source": {"type": "delta", "table": "lake"}, "sinks": screen}).to_string(),
     );
     let data_files = || std::fs::read_dir(project.path("lake")).unwrap().count();
-    let (mut followed, mut vacuums) = (Vec::new(), 0);
+    let mut followed = Vec::new();
+    let mut vacuums = 0;
     for round in 0..12 {
         if round % 4 < 3 { orders.append(20) } else { orders.update(10).and_then(|()| orders.change_keys(5)) }.unwrap();
         project.once().await.succeeds();

@@ -1,4 +1,5 @@
-//! Input past a stated limit is refused, by a process that has little memory and processor time.
+//! Input past a stated limit must be refused. The process gets little memory and processor time, which shows that
+//! refusing is cheap.
 
 mod open_files;
 
@@ -11,7 +12,7 @@ use tokio::{net::TcpListener, process::Command};
 
 use crate::project::{Output, Project};
 
-/// Half of the memory is the stack that SQL is planned on, which is reserved and hardly used.
+/// Allows 512 MiB and 10 seconds. Half of the memory goes to the stack for planning SQL, which is hardly used.
 const CAPPED: &str = r#"ulimit -d 524288 && ulimit -t 10 && exec "$@""#;
 const PIPELINE: &str = "name: a\nsource: {type: delta, table: t}\nsinks: {out: {type: console}}\n";
 
@@ -22,12 +23,12 @@ async fn capped(project: &Project, arguments: &[&str]) -> Output {
     project.spawn(command).wait().await
 }
 
-/// `template` inside itself, with `@` for the level below and `#` for the level's number.
+/// Nests `template` inside itself. In it, `@` stands for the level below and `#` for the level's number.
 fn nested(template: &str, innermost: &str, levels: usize) -> String {
     (0..levels).fold(innermost.into(), |inner, level| template.replace('#', &level.to_string()).replace('@', &inner))
 }
 
-/// An empty table `t`, with the columns `id` and `n`, and one of the type `last`.
+/// A project with an empty table `t`. Its columns are `id`, `n` and `last`, whose type is given as JSON.
 fn with_table(last: &str) -> Project {
     let project = Project::new();
     let fields = [("id", "\"long\""), ("n", "\"long\""), ("last", last)];
@@ -98,7 +99,8 @@ async fn sql_is_limited_in_size_depth_and_growth() {
 
 #[tokio::test]
 async fn a_schema_may_nest_40_levels() {
-    let (opening, closing) = (r#"{"type":"struct","fields":[{"name":"a","nullable":true,"type":"#, "}]}");
+    let opening = r#"{"type":"struct","fields":[{"name":"a","nullable":true,"type":"#;
+    let closing = "}]}";
     let nesting = |levels| with_table(&format!("{}\"long\"{}", opening.repeat(levels), closing.repeat(levels)));
     capped(&nesting(40), &["describe", "t"]).await.succeeds();
     capped(&nesting(50_000), &["describe", "t"]).await.ends(1, &["40 levels"]);
@@ -106,7 +108,8 @@ async fn a_schema_may_nest_40_levels() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_profile_and_a_reply_that_never_end_are_refused() {
-    let (project, listener) = (Project::new(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let project = Project::new();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     capped(&project, &["describe", "/dev/zero#a.b.c"]).await.ends(2, &["larger than 1 MiB"]);
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
     let profile = json!({"shareCredentialsVersion": 1, "endpoint": endpoint, "bearerToken": "t"});

@@ -1,4 +1,7 @@
 //! Runs the deltatap binary as users do, against real services.
+//!
+//! Most tests make a `project::Project`, write a pipeline in it, run it, and compare the target with `model`. A test
+//! that needs a service is marked as ignored, and `tests/run` starts the services and runs it.
 
 mod appends;
 mod bad_input;

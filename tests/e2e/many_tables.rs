@@ -1,4 +1,4 @@
-//! One process for a whole share, and several for one.
+//! A share of many tables, followed by one process or split among several shards.
 
 use std::time::Duration;
 
@@ -28,7 +28,8 @@ fn shared(project: &Project, names: &[String]) -> Vec<SharedTable> {
 }
 
 pub(crate) async fn numbered(count: usize) -> (Project, Vec<Orders>) {
-    let (mut project, names) = (Project::new(), (0..count).map(|number| format!("eu.t{number}")).collect::<Vec<_>>());
+    let mut project = Project::new();
+    let names = (0..count).map(|number| format!("eu.t{number}")).collect::<Vec<_>>();
     let tables = tables(&project, &names);
     project.share(shared(&project, &names)).await;
     (project, tables)
@@ -42,12 +43,14 @@ async fn connections(db: &Postgres) -> usize {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn two_hundred_tables_share_eight_connections_and_a_broken_one_stops_alone() {
-    let (db, (project, mut tables)) = (postgres().await, numbered(201).await);
+    let db = postgres().await;
+    let (project, mut tables) = numbered(201).await;
     let mut broken = tables.pop().unwrap();
     broken.insert(broken.rows()).unwrap();
     let sink = into_postgres(&db, json!({"table": "{schema}.{table}", "key": "id"}));
     project.pipeline(json!({"source": {"table": SHARE, "poll": "1s"}, "sinks": {"db": sink}}));
-    let (running, mut most) = (project.follow(), 0);
+    let running = project.follow();
+    let mut most = 0;
     for commits in [200, 400] {
         eventually(async || {
             most = most.max(connections(&db).await);
@@ -68,7 +71,8 @@ async fn two_hundred_tables_share_eight_connections_and_a_broken_one_stops_alone
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn tables_have_their_own_settings_and_new_ones_are_picked_up() {
-    let (db, mut project) = (postgres().await, Project::new());
+    let db = postgres().await;
+    let mut project = Project::new();
     let names = ["eu.orders", "eu.Events", "eu.tmp_1", "us.late"].map(String::from);
     let tables = tables(&project, &names);
     project.share(shared(&project, &names[..3])).await;
@@ -97,7 +101,8 @@ async fn a_pattern_that_matches_no_table_is_warned_of() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn check_reports_targets_that_collide_or_cannot_be_named() {
-    let (db, mut project) = (postgres().await, Project::new());
+    let db = postgres().await;
+    let mut project = Project::new();
     let names = ["eu.orders".into(), "us.ORDERS".into(), format!("eu.{}", "x".repeat(64)), "eu.a\"b".into()];
     tables(&project, &names);
     project.share(shared(&project, &names)).await;
@@ -117,7 +122,8 @@ async fn check_reports_targets_that_collide_or_cannot_be_named() {
 #[tokio::test(flavor = "multi_thread")]
 async fn two_sinks_at_the_head_of_a_table_download_each_file_once() {
     let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 1).await;
-    let (proxy, console) = (project.proxy(1).await, |select| json!({"type": "console", "select": select}));
+    let proxy = project.proxy(1).await;
+    let console = |select| json!({"type": "console", "select": select});
     project
         .pipeline(json!({"source": {"start": {"version": 0}}, "sinks": {"a": console("id"), "b": console("status")}}));
     let running = project.follow();
@@ -131,7 +137,8 @@ async fn two_sinks_at_the_head_of_a_table_download_each_file_once() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn going_from_two_shards_to_three_and_back_under_writes_loses_and_repeats_nothing() {
-    let (db, (project, mut tables)) = (postgres().await, numbered(24).await);
+    let db = postgres().await;
+    let (project, mut tables) = numbered(24).await;
     let sink = into_postgres(&db, json!({"table": "{table}", "mode": "changes", "max_connections": 2}));
     project
         .pipeline(json!({"source": {"table": SHARE, "start": {"version": 0}, "poll": "0.2s"}, "sinks": {"db": sink}}));
@@ -150,7 +157,7 @@ async fn going_from_two_shards_to_three_and_back_under_writes_loses_and_repeats_
         for index in (0..count).rev() {
             newer.push(start(index, count));
             write(&mut tables).await;
-            // The first new shard takes tables from old ones, which must go on with the rest.
+            // The first new shard takes some tables from the old shards. Those must go on with their other tables.
             if index == 2 {
                 eventually(async || pods.iter().any(|pod| pod.stderr().contains("taken over"))).await;
                 let commits = |pod: &Running| pod.stderr().matches("committed").count();

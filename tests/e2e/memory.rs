@@ -8,7 +8,7 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 
 use crate::project::Project;
 
-/// What a process holds, less its mapped files. Zero once it has ended.
+/// The memory that a process holds, not counting mapped files. It is zero once the process has ended.
 pub(crate) fn private_megabytes(process: u32) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap();
     let kilobytes = status.split("RssAnon:").nth(1).and_then(|rest| rest.split_whitespace().next());
@@ -21,7 +21,7 @@ async fn a_commit_three_times_the_budget_reaches_a_slow_sink_within_the_budget()
     const ROW_BYTES: usize = 8000;
     const ROWS: usize = 3 * BUDGET_MB as usize * 1_000_000 / ROW_BYTES;
     let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 41).await;
-    // Overlapping slices are distinct values that cost this process no memory.
+    // Each row's text is another slice of one string. So the values differ, yet cost the test almost no memory.
     let text: &str = (0..ROWS + ROW_BYTES).map(|_| fastrand::alphanumeric()).collect::<String>().leak();
     let order = |at: usize| Order {
         id: at as i64,
@@ -36,7 +36,8 @@ async fn a_commit_three_times_the_budget_reaches_a_slow_sink_within_the_budget()
 
     let mut command = project.command(&["run", "--once", "p.yaml", "--memory", &format!("{BUDGET_MB}MB")]);
     let mut child = command.stdout(Stdio::piped()).spawn().unwrap();
-    let (process, mut lines) = (child.id().unwrap(), BufReader::new(child.stdout.take().unwrap()).lines());
+    let process = child.id().unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
     let mut ids = Vec::new();
     let read_slowly = async {
         while let Some(line) = lines.next_line().await.unwrap() {

@@ -1,4 +1,6 @@
-//! What targets should hold and what they do hold, as sorted lines that compare.
+//! Gives what a target should hold and what it does hold in one form, so that a test can compare them.
+//!
+//! The form is sorted lines: `id|status|amount` for a row, with `version|change type|` in front for a change.
 
 use deltatap_synth::{Order, Orders};
 use deltatap_testkit::services::Postgres;

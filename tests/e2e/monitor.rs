@@ -20,14 +20,14 @@ use crate::project::{Project, Running, eventually};
 const SHARE: &str = "config.share#shop.*.*";
 const MARKUP: &str = r#"<marquee>"R&amp;D""#;
 
-/// A run with `--listen`.
-pub(crate) struct Watched {
+/// A run with `--listen`, and a client for its pages.
+pub(crate) struct MonitoredRun {
     pub(crate) running: Running,
     url: String,
     client: Client,
 }
 
-impl Watched {
+impl MonitoredRun {
     pub(crate) async fn start(project: &Project, options: &[&str]) -> Self {
         let running = project.spawn(project.command(&[&["run", "p.yaml", "--listen", ":0"], options].concat()));
         running.logs("metrics are at http://127.0.0.1:").await;
@@ -66,20 +66,20 @@ impl Watched {
     }
 }
 
-/// An HTTP sink, and the status that its endpoint answers with.
+/// An HTTP sink's settings, and a handle that sets the status with which its endpoint answers.
 async fn webhook(status: u16) -> (Value, Arc<AtomicU16>) {
-    let (listener, status) =
-        (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::new(AtomicU16::new(status)));
-    let (sink, current) =
-        (json!({"type": "http", "url": format!("http://{}", listener.local_addr().unwrap())}), status.clone());
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let status = Arc::new(AtomicU16::new(status));
+    let sink = json!({"type": "http", "url": format!("http://{}", listener.local_addr().unwrap())});
+    let current = status.clone();
     let answer = async move |_: Bytes| StatusCode::from_u16(current.load(Ordering::Relaxed)).unwrap();
     tokio::spawn(axum::serve(listener, Router::new().fallback(answer)).into_future());
     (sink, status)
 }
 
-/// A share whose token expires, with `healthy` tables of five rows, one that stops its stream and one whose name keeps
-/// it from having a stream.
-pub(crate) async fn troubled_share(healthy: usize, options: &[&str]) -> (Project, Watched) {
+/// Follows a share whose token has an expiry time. It has `healthy` tables of five rows, and two broken ones: an update
+/// stops the stream of one, and the other's name keeps it from having a stream.
+pub(crate) async fn troubled_share(healthy: usize, options: &[&str]) -> (Project, MonitoredRun) {
     let mut project = Project::new();
     let [_, mut updated] = ["fine", "updated"].map(|name| {
         let mut orders = Orders::create(project.path(name), Features::CHANGE_FEED, 1).unwrap();
@@ -97,37 +97,41 @@ pub(crate) async fn troubled_share(healthy: usize, options: &[&str]) -> (Project
     project.pipeline(
         json!({"name": "shop", "source": source, "sinks": {"files": {"type": "parquet", "path": "out/{table}"}}}),
     );
-    let watched = Watched::start(&project, options).await;
-    eventually(async || watched.streams("failed").await == 2 && watched.streams("following").await == healthy).await;
-    (project, watched)
+    let monitored = MonitoredRun::start(&project, options).await;
+    eventually(async || monitored.streams("failed").await == 2 && monitored.streams("following").await == healthy)
+        .await;
+    (project, monitored)
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_dead_sink_makes_the_process_unready_but_not_unhealthy_until_it_is_back() {
-    let ((project, mut orders), (sink, status)) =
-        (Project::with_orders(Features::CHANGE_FEED, 1).await, webhook(200).await);
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 1).await;
+    let (sink, status) = webhook(200).await;
     orders.append(7).unwrap();
     project.pipeline(json!({"sinks": {"hook": sink}}));
-    let watched = Watched::start(&project, &[]).await;
-    watched.catches_up().await;
-    assert_eq!(watched.metric(&["deltatap_rows_total"]).await, 7.0);
+    let monitored = MonitoredRun::start(&project, &[]).await;
+    monitored.catches_up().await;
+    assert_eq!(monitored.metric(&["deltatap_rows_total"]).await, 7.0);
 
     status.store(503, Ordering::Relaxed);
     orders.append(3).unwrap();
-    eventually(async || watched.text("/readyz").await.contains("/hook/shop.sales.orders retrying: ")).await;
+    eventually(async || monitored.text("/readyz").await.contains("/hook/shop.sales.orders retrying: ")).await;
     for (path, code) in [("/readyz", 503), ("/readyz/any", 503), ("/healthz", 200), ("/", 200)] {
-        assert_eq!(watched.code(path).await, code, "{path}");
+        assert_eq!(monitored.code(path).await, code, "{path}");
     }
-    assert_eq!(watched.metric(&["deltatap_lag_versions"]).await, 1.0);
+    assert_eq!(monitored.metric(&["deltatap_lag_versions"]).await, 1.0);
     assert!(
-        watched.metric(&["deltatap_lag_seconds"]).await > 0.0
-            && watched.metric(&["deltatap_retries_total"]).await > 0.0
+        monitored.metric(&["deltatap_lag_seconds"]).await > 0.0
+            && monitored.metric(&["deltatap_retries_total"]).await > 0.0
     );
 
     status.store(200, Ordering::Relaxed);
-    watched.catches_up().await;
-    assert_eq!((watched.metric(&["deltatap_rows_total"]).await, watched.metric(&["deltatap_lag_"]).await), (10.0, 0.0));
-    watched.running.stop("TERM").await.succeeds();
+    monitored.catches_up().await;
+    assert_eq!(
+        (monitored.metric(&["deltatap_rows_total"]).await, monitored.metric(&["deltatap_lag_"]).await),
+        (10.0, 0.0)
+    );
+    monitored.running.stop("TERM").await.succeeds();
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -137,24 +141,24 @@ async fn a_file_server_that_fails_and_then_hangs_keeps_the_process_unready_and_s
     let proxy = project.proxy(6).await;
     project.pipeline(json!({"sinks": {"screen": {"type": "console"}}}));
     proxy.set(Faults { cut_files: Rate::Always, ..Faults::default() });
-    let watched = Watched::start(&project, &[]).await;
-    eventually(async || watched.text("/readyz").await.contains(" retrying: ")).await;
+    let monitored = MonitoredRun::start(&project, &[]).await;
+    eventually(async || monitored.text("/readyz").await.contains(" retrying: ")).await;
     proxy.set(Faults { hang_files: Rate::Always, ..Faults::default() });
     eventually(async || proxy.counts().hung > 0).await;
-    assert_eq!((watched.code("/readyz").await, watched.code("/healthz").await), (503, 200));
-    assert_eq!(watched.running.stop("TERM").await.succeeds().stdout, "");
+    assert_eq!((monitored.code("/readyz").await, monitored.code("/healthz").await), (503, 200));
+    assert_eq!(monitored.running.stop("TERM").await.succeeds().stdout, "");
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn broken_tables_are_named_but_hold_up_no_rolling_update_and_json_logs_stay_one_object_a_line() {
-    let (_project, watched) = troubled_share(2, &["--log-format", "json"]).await;
-    assert_eq!((watched.code("/readyz").await, watched.code("/readyz/any").await), (503, 200));
-    let reasons = watched.text("/readyz").await;
+    let (_project, monitored) = troubled_share(2, &["--log-format", "json"]).await;
+    assert_eq!((monitored.code("/readyz").await, monitored.code("/readyz/any").await), (503, 200));
+    let reasons = monitored.text("/readyz").await;
     let named: Vec<_> = reasons.lines().map(|line| line.split_once(" failed: ").unwrap().0).collect();
     assert_eq!(named, [format!("shop/files/shop.eu.{MARKUP}"), "shop/files/shop.eu.updated".into()]);
-    assert_eq!(watched.metric(&["deltatap_token_expiry_timestamp_seconds"]).await, 4_102_444_800.0);
+    assert_eq!(monitored.metric(&["deltatap_token_expiry_timestamp_seconds"]).await, 4_102_444_800.0);
 
-    let log = watched.running.stop("TERM").await.stderr;
+    let log = monitored.running.stop("TERM").await.stderr;
     let lines: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).expect(line)).collect();
     assert!(lines.iter().all(|line| ["timestamp", "level", "message"].iter().all(|key| line[key].is_string())));
     assert!(
@@ -168,16 +172,16 @@ async fn a_share_that_cannot_be_listed_is_unready_though_it_has_no_stream() {
     let proxy = project.proxy(2).await;
     project.pipeline(json!({"source": {"table": SHARE}, "sinks": {"screen": {"type": "console"}}}));
     proxy.set(Faults { hang_replies: Rate::Always, ..Faults::default() });
-    let waiting = Watched::start(&project, &[]).await;
+    let waiting = MonitoredRun::start(&project, &[]).await;
     eventually(async || proxy.counts().hung > 0).await;
     assert_eq!((waiting.code("/readyz/any").await, waiting.code("/healthz").await), (503, 200));
 
     proxy.set(Faults { unavailable: Rate::Always, ..Faults::default() });
-    let watched = Watched::start(&project, &[]).await;
-    eventually(async || watched.text("/readyz/any").await.contains("/*/* retrying: ")).await;
+    let monitored = MonitoredRun::start(&project, &[]).await;
+    eventually(async || monitored.text("/readyz/any").await.contains("/*/* retrying: ")).await;
     proxy.set(Faults::default());
-    watched.catches_up().await;
-    assert_eq!((watched.streams("following").await, watched.streams("retrying").await), (1, 0));
+    monitored.catches_up().await;
+    assert_eq!((monitored.streams("following").await, monitored.streams("retrying").await), (1, 0));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -186,9 +190,9 @@ async fn a_shard_with_no_table_is_ready() {
     project.pipeline(json!({"sinks": {"screen": {"type": "console"}}}));
     let mut streams = 0;
     for shard in ["0/2", "1/2"] {
-        let watched = Watched::start(&project, &["--shard", shard]).await;
-        watched.catches_up().await;
-        streams += watched.streams("following").await;
+        let monitored = MonitoredRun::start(&project, &["--shard", shard]).await;
+        monitored.catches_up().await;
+        streams += monitored.streams("following").await;
     }
     assert_eq!(streams, 1);
 }
@@ -199,13 +203,14 @@ async fn an_idle_stream_logs_nothing_however_often_it_polls_or_is_asked() {
     orders.append(3).unwrap();
     let proxy = project.proxy(4).await;
     project.pipeline(json!({"sinks": {"screen": {"type": "console"}}}));
-    let watched = Watched::start(&project, &[]).await;
-    watched.catches_up().await;
-    let (log, polls) = (watched.running.stderr(), proxy.counts().versions);
-    eventually(async || watched.code("/metrics").await == 200 && proxy.counts().versions > polls + 30).await;
-    assert_eq!(watched.code("/nothing").await, 404);
-    assert_eq!(watched.send(Method::POST, "/").await.status(), 405);
-    assert_eq!(watched.running.stderr(), log);
+    let monitored = MonitoredRun::start(&project, &[]).await;
+    monitored.catches_up().await;
+    let log = monitored.running.stderr();
+    let polls = proxy.counts().versions;
+    eventually(async || monitored.code("/metrics").await == 200 && proxy.counts().versions > polls + 30).await;
+    assert_eq!(monitored.code("/nothing").await, 404);
+    assert_eq!(monitored.send(Method::POST, "/").await.status(), 405);
+    assert_eq!(monitored.running.stderr(), log);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -222,12 +227,12 @@ async fn an_address_that_cannot_be_used_ends_the_run_before_it_delivers_anything
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_page_shows_two_hundred_streams_broken_ones_first_and_names_as_text() {
-    let (_project, watched) = troubled_share(198, &[]).await;
-    let policy = watched.send(Method::HEAD, "/").await.headers()["content-security-policy"].clone();
+    let (_project, monitored) = troubled_share(198, &[]).await;
+    let policy = monitored.send(Method::HEAD, "/").await.headers()["content-security-policy"].clone();
     assert!(policy.to_str().unwrap().starts_with("default-src 'none'; style-src 'self'; "));
-    eventually(async || !watched.text("/").await.contains(">peak 0<")).await;
+    eventually(async || !monitored.text("/").await.contains(">peak 0<")).await;
 
-    let page = watched.text("/?paused").await;
+    let page = monitored.text("/?paused").await;
     let streams: Vec<_> = page.split("<tbody").skip(1).collect();
     assert_eq!(streams.len(), 200);
     assert!(streams[0].contains(r#"&lt;marquee&gt;"R&amp;amp;D""#) && !page.contains("<marquee"), "{}", streams[0]);
@@ -236,10 +241,10 @@ async fn the_page_shows_two_hundred_streams_broken_ones_first_and_names_as_text(
     }
     assert!(streams[2..].iter().all(|stream| stream.contains(">following<")));
     assert!(streams.iter().any(|stream| stream.contains("Peak: 0.5 rows a second")));
-    assert!(!page.contains("http-equiv") && watched.text("/").await.contains(r#"http-equiv="refresh""#));
+    assert!(!page.contains("http-equiv") && monitored.text("/").await.contains(r#"http-equiv="refresh""#));
 
-    // The policy would block these, and a style sheet of any other type.
+    // The content security policy would block inline scripts and styles, and a style sheet of another content type.
     assert!(["<script", "<style", "style="].iter().all(|inline| !page.contains(inline)));
-    let sheet = watched.send(Method::GET, "/style.css").await;
+    let sheet = monitored.send(Method::GET, "/style.css").await;
     assert!(page.contains(r#"href="style.css""#) && sheet.headers()["content-type"] == "text/css; charset=utf-8");
 }

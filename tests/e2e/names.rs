@@ -19,7 +19,8 @@ async fn rename_before_the_first_commit(mut sink: Value) -> (Project, Orders) {
     let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 1).await;
     merge(&mut sink, json!({"mode": "append", "start": {"version": 1}}));
     project.pipeline(json!({"sinks": {"old": sink}}));
-    let (old, old_pipeline) = (project.follow(), project.read("p.yaml"));
+    let old = project.follow();
+    let old_pipeline = project.read("p.yaml");
     old.logs("started").await;
     sink["renamed_from"] = "old".into();
     project.pipeline(json!({"sinks": {"new": sink}}));
@@ -44,7 +45,8 @@ async fn a_former_name_that_has_committed_nothing_is_shut_out_of_postgres() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka: run tests/run"]
 async fn a_former_name_that_has_committed_nothing_is_shut_out_of_kafka() {
-    let (broker, topic) = (kafka::shared(), unique_name());
+    let broker = kafka::shared();
+    let topic = unique_name();
     let sink = json!({"type": "kafka", "brokers": broker.address, "topic": topic});
     let (_project, orders) = rename_before_the_first_commit(sink).await;
     assert_eq!(sorted(broker.read(&topic).await.iter().map(|it| json_row(&it.json()))), model::rows(&orders));
@@ -63,7 +65,8 @@ async fn a_former_name_that_has_committed_nothing_is_shut_out_of_a_folder() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_former_name_that_now_fills_another_table_keeps_its_progress() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 2).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 2).await;
     let mut sinks = json!({"old": into_postgres(&db, json!({"table": "other"}))});
     for _ in 0..3 {
         orders.append(5).unwrap();
@@ -79,7 +82,8 @@ async fn a_former_name_that_now_fills_another_table_keeps_its_progress() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_table_in_another_letter_case_is_the_same_stream() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 3).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 3).await;
     let sinks = json!({
         "screen": {"type": "console", "format": "json", "start": {"version": 0}},
         "shared": into_postgres(&db, json!({"shared": true})),
@@ -106,7 +110,8 @@ async fn a_table_in_another_letter_case_is_the_same_stream() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_second_stream_of_a_table_joins_a_target_only_when_it_is_shared() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 4).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 4).await;
     let mut sinks = json!({"even": into_postgres(&db, json!({"where": "id % 2 = 0"}))});
     let mut run = async |sinks: &Value| {
         orders.append(6).unwrap();

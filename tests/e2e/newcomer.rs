@@ -1,4 +1,4 @@
-//! A newcomer's first hour: the manual's jobs as they are written, and the usual mistakes.
+//! What a new user does first: the manual's jobs exactly as they are written, and the usual mistakes.
 
 use deltatap_synth::Features;
 use deltatap_testkit::services::postgres;
@@ -10,7 +10,8 @@ use crate::{
 
 /// A folder with the files of the manual's jobs, and the demo's share.
 async fn with_jobs() -> (Project, Running) {
-    let (project, page) = (Project::new(), std::fs::read_to_string(repository().join("docs/jobs.md")).unwrap());
+    let project = Project::new();
+    let page = std::fs::read_to_string(repository().join("docs/jobs.md")).unwrap();
     for block in page.split("```yaml\n# ").skip(1) {
         let (name, text) = block.split("```").next().unwrap().split_once('\n').unwrap();
         project.write(name, text);
@@ -23,7 +24,8 @@ async fn with_jobs() -> (Project, Running) {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_alert_and_the_lake_copy_run_on_the_demos_share_which_leaves_no_profile() {
     let (project, demo) = with_jobs().await;
-    let (alerts, profile) = (project.spawn(project.command(&["run", "alerts.yaml"])), project.read("config.share"));
+    let alerts = project.spawn(project.command(&["run", "alerts.yaml"]));
+    let profile = project.read("config.share");
     project.run(&["demo", "--share"]).await.ends(2, &["config.share exists already"]);
     assert_eq!(project.read("config.share"), profile);
     project.run(&["run", "--once", "lake.yaml"]).await.succeeds();
@@ -41,7 +43,8 @@ async fn the_alert_and_the_lake_copy_run_on_the_demos_share_which_leaves_no_prof
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn the_dashboard_runs_on_the_demos_share() {
-    let (db, (project, demo)) = (postgres().await, with_jobs().await);
+    let db = postgres().await;
+    let (project, demo) = with_jobs().await;
     let mut command = project.command(&["run", "dashboard.yaml"]);
     command.env("DATABASE_URL", &db.url);
     let running = project.spawn(command);

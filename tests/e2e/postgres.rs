@@ -1,4 +1,4 @@
-//! Postgres, set up as people run it.
+//! The Postgres sink in the setups that people really have: poolers, limited roles, and tables of their own.
 
 mod connecting;
 mod damage;
@@ -41,7 +41,7 @@ fn order(id: i64) -> Order {
 }
 
 impl Scene {
-    /// Runs `sql`, and writes a pipeline with one sink of `settings` into the table `copy`.
+    /// Runs `sql`, and writes a pipeline with one sink. The sink has `settings`, and delivers to the table `copy`.
     async fn new(sql: &str, settings: Value) -> Self {
         let db = postgres().await;
         let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 1).await;
@@ -52,7 +52,7 @@ impl Scene {
         scene
     }
 
-    /// The same, after the first run.
+    /// As [`new`](Self::new), and then runs the pipeline once.
     async fn loaded(sql: &str, settings: Value) -> Self {
         let scene = Self::new(sql, settings).await;
         scene.project.once().await.succeeds();
@@ -67,7 +67,7 @@ impl Scene {
         self.project.run(&["check", "p.yaml"]).await
     }
 
-    /// Asserts that `check` and `run` stop alike.
+    /// Asserts that `run` and `check` both stop, with this exit code and these phrases.
     async fn stops(&self, code: i32, phrases: &[&str]) {
         self.project.once().await.ends(code, phrases);
         self.check().await.ends(code, phrases);

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 use tokio::process::{Child, Command};
 
 pub(crate) const ORDERS: &str = "config.share#shop.sales.orders";
-/// Only so that a test that hangs fails.
+/// How long to wait for anything. It is there only so that a test that hangs fails.
 const PATIENCE: Duration = Duration::from_secs(180);
 
 pub(crate) struct Project {
@@ -180,7 +180,7 @@ impl Running {
     }
 }
 
-/// `name` is such as `TERM`.
+/// Sends the signal `name`, such as `TERM`.
 pub(crate) fn signal(process: u32, name: &str) {
     let script = format!("kill -{name} {process}");
     assert!(std::process::Command::new("sh").args(["-c", &script]).status().unwrap().success());
@@ -195,7 +195,7 @@ pub(crate) async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
     tokio::time::timeout(PATIENCE, waiting).await.expect("the condition never held");
 }
 
-/// A script of `tests/readers`, which read with other people's libraries.
+/// A command that runs a script of `tests/readers`. Those scripts read targets with other people's libraries.
 pub(crate) fn reader(script: &str, arguments: &[&str]) -> Command {
     let mut command = Command::from(deltatap_testkit::services::python());
     command.arg(Path::new(env!("CARGO_MANIFEST_DIR")).join("readers").join(script)).args(arguments);

@@ -17,7 +17,7 @@ use crate::{
     project::{ORDERS, Project, merge},
 };
 
-/// The table in the folder `orders`, through its share and directly.
+/// Two sources for the table in the folder `orders`: one reads it through its share, and one directly.
 fn both_sources() -> [Value; 2] {
     [json!({"type": "sharing", "table": ORDERS}), json!({"type": "delta", "table": "orders"})]
 }

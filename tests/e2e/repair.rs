@@ -1,4 +1,4 @@
-//! Lost history, `resync` and `verify`.
+//! What a stream does when the history that it needs is gone, how `resync` repairs that, and what `verify` finds.
 
 use std::{
     fs,
@@ -21,7 +21,7 @@ pub(crate) async fn verify(project: &Project) -> Output {
     project.run(&["verify", "p.yaml", "--format", "json"]).await
 }
 
-/// The keys that `verify` shows for a pipeline of one stream, which must differ.
+/// Asserts that `verify` finds a difference in a pipeline of one stream. Returns the keys that it shows as examples.
 pub(crate) async fn differences(project: &Project) -> Value {
     verify(project).await.ends(1, &[]).json_lines()[0]["examples"].take()
 }
@@ -29,7 +29,8 @@ pub(crate) async fn differences(project: &Project) -> Value {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_vacuumed_change_file_stops_a_mirror_until_it_may_resync_unnoticed() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 1).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 1).await;
     let sinks = json!({"db": into_postgres(&db, json!({"key": "id"}))});
     project.pipeline(json!({"sinks": sinks}));
     orders.append(5000).unwrap();
@@ -45,7 +46,8 @@ async fn a_vacuumed_change_file_stops_a_mirror_until_it_may_resync_unnoticed() {
     project.once().await.ends(1, &["on_history_lost: resync"]);
 
     project.pipeline(json!({"source": {"on_history_lost": "resync"}, "sinks": sinks}));
-    let (resynced, mut counts) = (AtomicBool::new(false), Vec::new());
+    let resynced = AtomicBool::new(false);
+    let mut counts = Vec::new();
     let resync = async {
         project.once().await.ends(0, &["reloading"]);
         resynced.store(true, Ordering::SeqCst);
@@ -76,7 +78,8 @@ async fn a_vacuumed_change_file_stops_a_mirror_until_it_may_resync_unnoticed() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn verify_compares_at_the_mirrors_own_version_and_disturbs_no_writer() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 2).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 2).await;
     let latest = json!({"table": "latest", "key": "status", "order_by": "updated_at"});
     project.pipeline(json!({
         "source": {"on_history_lost": "resync"}, "where": "id % 3 > 0", "select": "id, status, updated_at",
@@ -94,7 +97,8 @@ async fn verify_compares_at_the_mirrors_own_version_and_disturbs_no_writer() {
     let results: Vec<_> = results.iter().map(|line| json!([line["result"], line["version"]])).collect();
     assert_eq!(json!(results), json!([["equal", 1], ["equal", 1], ["skipped", null]]));
 
-    let (running, verified) = (project.follow(), AtomicBool::new(false));
+    let running = project.follow();
+    let verified = AtomicBool::new(false);
     let verifying = async {
         for _ in 0..5 {
             verify(&project).await.succeeds();
@@ -127,7 +131,8 @@ async fn verify_sees_through_the_types_of_a_users_table_and_finds_a_change_in_ea
         ("items", "make_array(amount, NULL)", "numeric(14,4)[]", "items[1:1]"),
         ("empty", "array_remove(make_array(id), id)", "integer[]", "'{NULL}'"),
     ];
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 3).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 3).await;
     let types = columns.map(|(name, _, kind, _)| format!("\"{name}\" {kind}")).join(", ");
     db.execute(&format!(
         "CREATE TYPE state AS ENUM ('draft', 'paid'); CREATE DOMAIN positive AS numeric CHECK (VALUE >= 0);
@@ -158,7 +163,8 @@ async fn verify_sees_through_the_types_of_a_users_table_and_finds_a_change_in_ea
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_source_without_history_is_compared_only_while_it_stands_still() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 4).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 4).await;
     project.pipeline(
         json!({"source": {"follow": "snapshots"}, "sinks": {"db": into_postgres(&db, json!({"key": "id"}))}}),
     );
@@ -172,7 +178,8 @@ async fn a_source_without_history_is_compared_only_while_it_stands_still() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_new_key_replaces_deltatap_s_own_and_leaves_the_users_rules() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 5).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 5).await;
     db.execute("CREATE TABLE copy (id bigint NOT NULL, amount numeric)").await;
     let keyed_by = |key| project.pipeline(json!({"sinks": {"db": into_postgres(&db, json!({"key": key}))}}));
     let not_null = "SELECT attname FROM pg_attribute WHERE attrelid = 'copy'::regclass AND attnum > 0 AND attnotnull";
@@ -220,7 +227,8 @@ async fn verify_finds_a_cell_that_another_program_changed_in_a_delta_mirror() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn verify_finds_the_same_differences_when_it_spills() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 8).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 8).await;
     let sinks = json!({"db": into_postgres(&db, json!({"key": ["id", "filler"]}))});
     project.pipeline(json!({"select": "id, repeat('x', 2000) AS filler, status", "sinks": sinks}));
     orders.append(6000).unwrap();
@@ -240,7 +248,8 @@ async fn verify_finds_the_same_differences_when_it_spills() {
 async fn verify_raises_no_false_alarm_on_any_table_of_the_corpus() {
     let db = postgres().await;
     for (n, entry) in corpus::index().iter().filter(|entry| entry.rows > 0).enumerate() {
-        let (table, project) = (corpus::unpack(&entry.name), Project::new());
+        let table = corpus::unpack(&entry.name);
+        let project = Project::new();
         let schema = corpus::read_parquet(&table.snapshot_file()).schema();
         let number = schema.fields().iter().find(|field| field.data_type().is_integer());
         let select = number.map_or("*, 0 AS k".into(), |field| format!("*, coalesce(`{}`, 0) AS k", field.name()));

@@ -11,7 +11,8 @@ use crate::{
     project::Project,
 };
 
-/// Both group columns have nulls. `reading` is in quarters or a power of two, so that Postgres sums it exactly too.
+/// Both group columns have nulls. A finite `reading` is a multiple of 0.25 or a huge power of two, so that Postgres
+/// sums it exactly too.
 const SELECT: &str = "id, amount, nullif(status, 'draft') AS siteName, nullif(id % 5, 0) AS bucket,
     CASE CAST(amount * 100 AS BIGINT) % 61 WHEN 0 THEN CAST('NaN' AS DOUBLE) WHEN 1 THEN CAST('inf' AS DOUBLE)
         WHEN 2 THEN CAST('-inf' AS DOUBLE) WHEN 3 THEN CAST('2.5822498780869086e120' AS DOUBLE)
@@ -42,7 +43,8 @@ async fn edit_and_kill(project: &Project, orders: &mut Orders, random: &mut fast
 async fn a_rollup_equals_group_by_over_a_mirror_after_random_histories_and_kills() {
     for seed in 0..4 {
         let features = Features { change_feed: seed & 1 == 0, deletion_vectors: seed & 2 == 0 };
-        let (db, (project, mut orders)) = (postgres().await, Project::with_orders(features, seed).await);
+        let db = postgres().await;
+        let (project, mut orders) = Project::with_orders(features, seed).await;
         let mut random = fastrand::Rng::with_seed(seed);
         (0..8).for_each(|_| orders.append(25).unwrap());
         let mut sink = rollup(&db, json!(["sitename", "bucket"]), json!(AGGREGATES));
@@ -67,7 +69,8 @@ async fn a_rollup_equals_group_by_over_a_mirror_after_random_histories_and_kills
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn extreme_values_leave_no_trace_and_an_emptied_group_goes() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 1).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 1).await;
     let value = "CAST(status AS DOUBLE)";
     let aggregate = json!({"total": format!("sum({value})"), "mean": format!("avg({value})")});
     project.pipeline(json!({"sinks": {"db": rollup(&db, json!("amount"), aggregate)}}));
@@ -87,7 +90,8 @@ async fn extreme_values_leave_no_trace_and_an_emptied_group_goes() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn min_and_max_follow_inserts_and_a_delete_stops_or_rebuilds_them() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 2).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 2).await;
     let sink =
         rollup(&db, json!("date_trunc('minute', updated_at) AS minute"), json!(["min(amount) AS lo", "max(id)"]));
     project.pipeline(json!({"source": {"start": "latest"}, "sinks": {"db": sink}}));
@@ -108,7 +112,8 @@ async fn min_and_max_follow_inserts_and_a_delete_stops_or_rebuilds_them() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn other_groups_need_a_reset_and_other_rows_need_consent() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 3).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 3).await;
     orders.insert((0..6).map(|id| order(id, ["paid", "placed"][id as usize % 2], id / 3)).collect()).unwrap();
     db.execute("CREATE TABLE rollup (status text); INSERT INTO rollup VALUES ('old'), ('old')").await;
     let mut sink = rollup(&db, json!("status"), json!("count(*)"));
@@ -130,7 +135,8 @@ async fn other_groups_need_a_reset_and_other_rows_need_consent() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn more_groups_than_fit_in_memory_are_added_up_in_pieces() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 4).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 4).await;
     orders.insert((0..80_000).map(|id| order(id, "paid", 1)).collect()).unwrap();
     let aggregate = json!("count(*), sum(amount), min(id), max(id)");
     project.pipeline(json!({"sinks": {"db": rollup(&db, json!("id % 40000 AS n"), aggregate)}}));

@@ -1,4 +1,5 @@
-//! Pipeline files and profiles as people save and type them. Each means what it says, or is refused with the cause.
+//! Pipeline files and profiles as people really save and type them. Each must be read as it was meant, or be refused
+//! with the cause.
 
 use std::fs;
 

@@ -1,4 +1,5 @@
-//! Secrets are planted wherever they can go, and looked for in all that deltatap prints, serves and stores.
+//! Puts a secret in every setting that takes one. Then it searches all that deltatap prints, serves and stores for
+//! them.
 
 use std::{collections::BTreeSet, fs, path::Path};
 
@@ -20,9 +21,9 @@ use tokio::{net::TcpListener, process::Command};
 use crate::project::{Project, eventually, merge};
 
 const TABLE: &str = "shop.sales.orders";
-/// Every secret that the test chooses is this and a word for its place.
+/// Every secret that the test chooses starts with this. A word for its setting follows.
 const MARK: &str = "hunter2";
-/// [`MARK`] in Base64. HTTP's basic authentication gives it too, after a user's name of two letters.
+/// [`MARK`] in Base64. HTTP's basic authentication encodes it the same way if the user's name has two letters.
 const ENCODED_MARK: &str = "aHVudGVyM";
 /// The keys that the test services were started with.
 const SERVICE_KEYS: [&str; 3] = ["test-password", "test-secret", "dGVzdC1zZWNyZXQ"];
@@ -32,8 +33,9 @@ fn secret(place: &str) -> String {
 }
 
 /// A server that quotes each request in its answer, as real ones may. With no `status` it hangs up.
-async fn tattler(status: Option<u16>, access_token: &str) -> String {
-    let (listener, access_token) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), access_token.to_owned());
+async fn echoing_server(status: Option<u16>, access_token: &str) -> String {
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let access_token = access_token.to_owned();
     let address = listener.local_addr().unwrap().to_string();
     let Some(status) = status else {
         tokio::spawn(async move { while listener.accept().await.is_ok() {} });
@@ -96,8 +98,8 @@ impl Trial {
     /// All that the commands print, serve and leave in the folder.
     async fn evidence(&self) -> String {
         let pages = [self.watch("plain").await, self.watch("json").await].concat();
-        let (table, inline) =
-            (format!("config.share#{TABLE}"), format!("{}#{TABLE}", self.project.read("config.share")));
+        let table = format!("config.share#{TABLE}");
+        let inline = format!("{}#{TABLE}", self.project.read("config.share"));
         let commands: [&[&str]; 7] = [
             &["check", "p.yaml"],
             &["status", "p.yaml"],
@@ -112,7 +114,8 @@ impl Trial {
     }
 }
 
-/// A project's folder holds the output of its commands too.
+/// The names and contents of the files under `path`, except the pipeline and the profile. In a project's folder, that
+/// includes the output of its commands.
 fn files_under(path: &Path) -> String {
     match fs::read_dir(path) {
         Ok(entries) => entries.map(|entry| files_under(&entry.unwrap().path())).collect(),
@@ -124,7 +127,8 @@ fn files_under(path: &Path) -> String {
 async fn objects_in(bucket: &Bucket) -> String {
     let options: StorageOptions = serde_json::from_value(bucket.storage.clone()).unwrap();
     let location = Location::open(&bucket.url, &options, &Context::default()).unwrap();
-    let (store, mut text) = (location.store(), String::new());
+    let store = location.store();
+    let mut text = String::new();
     for object in store.list(Some(location.prefix())).try_collect::<Vec<_>>().await.unwrap() {
         text += &String::from_utf8_lossy(&store.get(&object.location).await.unwrap().bytes().await.unwrap());
     }
@@ -155,7 +159,8 @@ fn oauth(endpoint: &Value, token_server: &str) -> Value {
         "tokenEndpoint": format!("http://{token_server}/token"), "clientSecret": secret("oauth")})
 }
 
-/// Trials in which `address` stands for every server, one kind at a time. `working` is a profile that works.
+/// Four trials, in which `address` stands for the sinks, the sharing server, the token server and the proxy in turn.
+/// `working` is a profile that works.
 fn failing_trials(address: &str, working: &Value) -> [Trial; 4] {
     let endpoint = json!(format!("http://{address}"));
     let bucket = |url: &str, mut storage: Value| {
@@ -196,7 +201,10 @@ async fn no_secret_is_printed_served_or_stored() {
     let profile: Value = serde_json::from_str(&provider.read("config.share")).unwrap();
     let token = profile["bearerToken"].as_str().unwrap();
 
-    let (db, user, broker, [s3, azure]) = (postgres().await, unique_name(), kafka::shared(), [s3(), azure()]);
+    let db = postgres().await;
+    let user = unique_name();
+    let broker = kafka::shared();
+    let [s3, azure] = [s3(), azure()];
     db.execute(&format!("CREATE ROLE {user} SUPERUSER LOGIN PASSWORD '{}'", secret("postgres"))).await;
     let db_url = Url::parse(&db.url).unwrap();
     let db_address = format!("{}:{}", db_url.host_str().unwrap(), db_url.port().unwrap());
@@ -207,7 +215,7 @@ async fn no_secret_is_printed_served_or_stored() {
         json!({"type": "kafka", "brokers": address, "topic": topics[0], "progress_topic": topics[1],
             "properties": properties})
     };
-    let accepting = tattler(Some(200), token).await;
+    let accepting = echoing_server(Some(200), token).await;
     let mut working = into_postgres(&db_address, "postgres");
     let others = json!({
         "kafka": into_kafka(&broker.address, json!({"sasl.password": secret("kafka")})),
@@ -228,12 +236,13 @@ async fn no_secret_is_printed_served_or_stored() {
     let mut trials = vec![
         Trial::new(&oauth(&profile["endpoint"], &accepting), working),
         Trial::new(&profile, json!({"sinks": refused, "tls": {"ca_file": secure.ca_file}})),
-        Trial::new(&profile, json!({"sinks": into_postgres(&tattler(None, "").await, "unheard")})),
+        Trial::new(&profile, json!({"sinks": into_postgres(&echoing_server(None, "").await, "unheard")})),
     ];
     for status in [Some(400), Some(401), Some(503), None] {
-        trials.extend(failing_trials(&tattler(status, "").await, &profile));
+        trials.extend(failing_trials(&echoing_server(status, "").await, &profile));
     }
-    let (mut relays, always) = (Vec::new(), Rate::Always);
+    let mut relays = Vec::new();
+    let always = Rate::Always;
     let none = Faults::default;
     for faults in [none(), Faults { expire_urls: always, ..none() }, Faults { cut_files: always, ..none() }] {
         let relay = Proxy::start(&profile.to_string(), 1).await;

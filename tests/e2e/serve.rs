@@ -118,7 +118,7 @@ struct Reply {
 }
 
 impl Reply {
-    /// A field of the first line of a `kind`.
+    /// The field `name` of the first line of that `kind`, such as the `url` of a `file`.
     #[track_caller]
     fn field(&self, kind: &str, name: &str) -> Value {
         let mut lines = self.text.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());

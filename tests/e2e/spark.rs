@@ -1,4 +1,4 @@
-//! Spark judges what deltatap reads and writes. The games are in `tests/judges`.
+//! Checks what deltatap reads and writes against Spark. The scripts that do so are in `tests/judges`.
 
 use std::path::Path;
 
@@ -15,7 +15,7 @@ async fn play(game: &str, seeds: &str) {
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 }
 
-/// `tests/spark` asks for many.
+/// The seeds of the random games. `tests/spark` asks for many more than the default.
 fn seeds() -> String {
     std::env::var("SPARK_SEEDS").unwrap_or("1 2".into())
 }

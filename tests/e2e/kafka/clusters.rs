@@ -1,4 +1,4 @@
-//! Two brokers, and a broker that is far away.
+//! The Kafka sink on a cluster of two brokers, and on a broker that is far away.
 
 use std::time::Duration;
 

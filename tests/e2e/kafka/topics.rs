@@ -23,14 +23,14 @@ while admin.describe_configs([topic])[topic].result()["cleanup.policy"].value !=
     time.sleep(0.01)
 "#;
 
-struct Stream {
+struct TopicStream {
     project: Project,
     orders: Orders,
     broker: Broker,
     topic: String,
 }
 
-impl Stream {
+impl TopicStream {
     /// A stream that has delivered 200 rows to a topic of three partitions.
     async fn loaded(settings: Value) -> Self {
         let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 31).await;
@@ -70,7 +70,7 @@ impl Stream {
         self.broker.read(&self.topic).await.iter().map(|message| message.partition).collect()
     }
 
-    /// Leaves the stream's record as releases that stored no placement wrote it.
+    /// Removes `placement` from the stream's progress record. Older releases did not store that field.
     async fn forget_placement(&self) {
         let last = self.broker.read(&self.progress_topic()).await.pop().unwrap();
         let mut record = last.json();
@@ -78,7 +78,7 @@ impl Stream {
         self.broker.send(&self.progress_topic(), 0, &last.key.unwrap(), &record.to_string()).await;
     }
 
-    /// How a run ends in which the table gains rows after `meddling`.
+    /// Starts a run, lets `meddling` change the topic, and adds rows. The run must end without committing them.
     async fn run_through(&mut self, meddling: impl AsyncFnOnce(&Broker, &str)) -> Output {
         let running = self.project.follow();
         self.orders.append(1).unwrap();
@@ -100,7 +100,7 @@ fn mirror() -> Value {
 #[ignore = "needs Kafka: run tests/run"]
 async fn a_topic_that_is_made_again_under_a_running_stream_stops_it() {
     for settings in [json!({"key": "id"}), mirror()] {
-        let mut stream = Stream::loaded(settings.clone()).await;
+        let mut stream = TopicStream::loaded(settings.clone()).await;
         let make_again = async |broker: &Broker, topic: &str| {
             broker.delete_topic(topic).await;
             broker.create_topic(topic, 3, json!({"cleanup.policy": "compact"})).await;
@@ -117,7 +117,7 @@ async fn a_topic_that_is_made_again_under_a_running_stream_stops_it() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka: run tests/run"]
 async fn a_running_mirror_stops_when_its_topic_begins_to_expire_rows() {
-    let mut stream = Stream::loaded(mirror()).await;
+    let mut stream = TopicStream::loaded(mirror()).await;
     let expire = async |broker: &Broker, topic: &str| drop(broker.script(SET_POLICY, &[topic, "delete"]).await);
     stream.run_through(expire).await.ends(2, &["live rows would expire"]);
 }
@@ -125,7 +125,7 @@ async fn a_running_mirror_stops_when_its_topic_begins_to_expire_rows() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka: run tests/run"]
 async fn a_mirror_keeps_one_live_record_a_row_when_its_topic_gains_partitions() {
-    let mut stream = Stream::loaded(mirror()).await;
+    let mut stream = TopicStream::loaded(mirror()).await;
     stream.broker.add_partitions(&stream.topic, 7).await;
     stream.edit_and_deliver().await;
     stream.assert_one_live_record_a_row().await;
@@ -144,7 +144,7 @@ async fn a_mirror_keeps_one_live_record_a_row_when_its_topic_gains_partitions() 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka: run tests/run"]
 async fn another_partitioner_leaves_no_old_rows_in_a_mirror_and_a_random_one_is_refused() {
-    let mut stream = Stream::loaded(mirror()).await;
+    let mut stream = TopicStream::loaded(mirror()).await;
     let with = |partitioner| json!({"mode": "mirror", "key": "id", "properties": {"partitioner": partitioner}});
     stream.configure("out", with("fnv1a"));
     stream.edit_and_deliver().await;
@@ -158,7 +158,7 @@ async fn another_partitioner_leaves_no_old_rows_in_a_mirror_and_a_random_one_is_
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Kafka: run tests/run"]
 async fn a_mirror_whose_progress_lacks_its_partitions_learns_them_from_the_topic() {
-    let mut stream = Stream::loaded(mirror()).await;
+    let mut stream = TopicStream::loaded(mirror()).await;
     stream.forget_placement().await;
     stream.broker.add_partitions(&stream.topic, 5).await;
     stream.edit_and_deliver().await;
@@ -177,7 +177,7 @@ async fn a_mirror_whose_progress_lacks_its_partitions_learns_them_from_the_topic
 #[ignore = "needs Kafka: run tests/run"]
 async fn changes_keep_their_order_when_the_topic_gains_partitions_unless_told_to_spread() {
     for (mut settings, used) in [(json!({}), 1), (json!({"key": "id"}), 3)] {
-        let mut stream = Stream::loaded(settings.clone()).await;
+        let mut stream = TopicStream::loaded(settings.clone()).await;
         stream.broker.add_partitions(&stream.topic, 7).await;
         stream.edit_and_deliver().await;
         assert_eq!(stream.used_partitions().await.len(), used);

@@ -1,4 +1,4 @@
-//! More tables than the limit on open files has room for at once.
+//! Follows more tables than the limit on open files has room for at once.
 
 use std::{process::Stdio, time::Duration};
 
@@ -23,7 +23,7 @@ fn limited(project: &Project, ulimit: &str, arguments: &[&str]) -> Running {
     project.spawn(command)
 }
 
-/// A distant server keeps streams waiting for their turn to open, and each then needs a connection.
+/// Delays the server's replies. Streams then queue up to open, and each of them needs a connection.
 async fn slow_down_share(project: &Project) -> Link {
     let profile = project.read("config.share");
     let endpoint = serde_json::from_str::<Value>(&profile).unwrap()["endpoint"].take();
@@ -59,7 +59,8 @@ async fn two_hundred_tables_reach_delta_from_a_slow_server_with_128_descriptors(
 #[ignore = "needs Kafka: run tests/run"]
 async fn forty_tables_flow_into_kafka_with_256_descriptors() {
     let (project, mut tables) = numbered(40).await;
-    let (broker, prefix) = (kafka::shared(), unique_name());
+    let broker = kafka::shared();
+    let prefix = unique_name();
     let sink = json!({"type": "kafka", "brokers": broker.address, "topic": format!("{prefix}-{{table}}"), "progress_topic": prefix});
     project.pipeline(json!({"source": {"table": SHARE, "poll": "1s"}, "sinks": {"out": sink}}));
     let running = limited(&project, "-n 256", &["run", "p.yaml"]);

@@ -1,4 +1,4 @@
-//! A stream that was last opened by a process whose clock was fast.
+//! A stream that was last opened by a process whose clock was ahead, so that its stored epoch lies in the future.
 
 use std::fs;
 

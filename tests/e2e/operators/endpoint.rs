@@ -1,4 +1,4 @@
-//! An HTTP receiver that accepts only so many requests.
+//! An HTTP receiver that accepts a set number of requests, and refuses the rest.
 
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -11,11 +11,11 @@ use tokio::net::TcpListener;
 
 pub(super) struct Endpoint {
     url: String,
-    state: Arc<Mutex<State>>,
+    state: Arc<Mutex<EndpointState>>,
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct EndpointState {
     /// How many more requests are accepted.
     pub(super) quota: usize,
     pub(super) accepted: Vec<Request>,
@@ -33,7 +33,7 @@ impl Endpoint {
     pub(super) async fn start(quota: usize, refusal: StatusCode) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
-        let state = Arc::new(Mutex::new(State { quota, ..State::default() }));
+        let state = Arc::new(Mutex::new(EndpointState { quota, ..EndpointState::default() }));
         let endpoint = Self { url, state: state.clone() };
         let receive = async move |headers: HeaderMap, Json(rows): Json<Vec<Value>>| {
             let key = headers["idempotency-key"].to_str().unwrap().to_owned();
@@ -55,7 +55,7 @@ impl Endpoint {
         json!({"type": "http", "url": self.url, "max_rows": max_rows})
     }
 
-    pub(super) fn state(&self) -> MutexGuard<'_, State> {
+    pub(super) fn state(&self) -> MutexGuard<'_, EndpointState> {
         self.state.lock().unwrap()
     }
 

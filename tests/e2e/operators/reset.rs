@@ -1,4 +1,4 @@
-//! A second pipeline that aims at a mirror's table, and what `reset` says that it will replace.
+//! What happens when a second pipeline names a mirror's table, and what `reset` says that it will replace.
 
 use deltatap_synth::Features;
 use deltatap_testkit::services::postgres;
@@ -16,7 +16,7 @@ async fn a_newcomer_is_warned_at_each_step(sink: Value) {
         merge(&mut sink, settings);
         project.pipeline(json!({"name": name, "sinks": {"copy": sink}}));
     };
-    // With no terminal to ask on, it says its piece and changes nothing.
+    // With no terminal to ask on, `reset` says what it would do and changes nothing.
     let reset_says = async |phrases: &[&str]| project.run(&["reset", "p.yaml"]).await.ends(2, phrases);
     orders.append(1200).unwrap();
     pipeline("live", json!({}));

@@ -52,7 +52,8 @@ async fn a_dropped_column_shows_as_a_stop_even_without_the_checkpoint() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_progress_row_that_is_gone_shows_as_a_stop() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 2).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 2).await;
     project.pipeline(json!({"sinks": {"db": into_postgres(&db, json!({}))}}));
     orders.append(5).unwrap();
     project.once().await.succeeds();

@@ -18,7 +18,7 @@ use tokio::net::TcpListener;
 use super::endpoint::Endpoint;
 use crate::project::Project;
 
-/// Speaks as much S3 as a checkpoint needs, and gives the `checkpoint_storage` that reaches it.
+/// Starts a server with as much of S3 as a checkpoint needs. Returns the `checkpoint_storage` that reaches it.
 async fn throttled_store(refusal: StatusCode) -> Value {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap());

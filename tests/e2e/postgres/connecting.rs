@@ -1,4 +1,4 @@
-//! TLS, libpq's surroundings, and what poolers answer.
+//! Connecting to Postgres: TLS, libpq's environment variables and files, and the errors that poolers answer with.
 
 use std::{fs, os::unix::fs::PermissionsExt};
 
@@ -36,7 +36,9 @@ async fn the_certificates_of_the_postgres_manual_are_used_and_verified_as_by_lib
         (Pooler::OldTls, &authority, &self_signed),
         (Pooler::SelfSigned, &self_signed, &authority),
     ] {
-        let (by_name, right, wrong) = (pooler.url(&scene.db.url), right.display(), wrong.display());
+        let by_name = pooler.url(&scene.db.url);
+        let right = right.display();
+        let wrong = wrong.display();
         let by_address = by_name.replace("localhost", "127.0.0.1");
         for (url, works) in [
             (by_name.clone(), true),
@@ -70,7 +72,8 @@ async fn a_failed_handshake_is_never_followed_by_plain_text() {
 #[ignore = "needs Postgres: run tests/run"]
 async fn the_variables_and_files_of_libpq_fill_in_what_the_url_leaves_out() {
     let scene = Scene::new("", json!({})).await;
-    let (url, authority) = (&scene.db.url, Postgres::ca_file());
+    let url = &scene.db.url;
+    let authority = Postgres::ca_file();
     let (server, database) = scene.server_and_database();
     let port = server.split_once(':').unwrap().1;
     scene.once_with(url, &[("PGSSLMODE", "verify-full")]).await.ends(2, &["cannot set up TLS"]);
@@ -122,7 +125,7 @@ async fn what_pgbouncer_will_always_refuse_stops_the_stream() {
     scene.once_with(&format!("{url}?sslmode=allow"), &[]).await.succeeds();
 }
 
-/// Answers the first login with XX000 and `message`, and passes later ones on to `server`.
+/// Refuses the first login with the error code XX000 and `message`. Later logins are passed on to `server`.
 async fn refuse_once(server: String, message: &'static str) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap().to_string();

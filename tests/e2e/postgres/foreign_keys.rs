@@ -1,4 +1,4 @@
-//! Mirrors that refer to each other, and commit apart.
+//! Two mirrors with a foreign key between them. Each commits by itself, so one may have to wait for the other.
 
 use super::*;
 

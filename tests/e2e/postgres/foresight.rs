@@ -1,4 +1,4 @@
-//! What would fail in a run either works, or `check` says so.
+//! Setups that could fail in a run. Each must either work, or be reported beforehand by `check`.
 
 use super::*;
 

@@ -1,4 +1,4 @@
-//! What deltatap made or filled is its own to remove. Nothing else is.
+//! In a user's table, deltatap may remove what it made or filled itself. It must leave everything else alone.
 
 use super::*;
 
@@ -42,7 +42,7 @@ async fn what_was_filled_in_one_table_is_not_emptied_in_its_successor() {
 #[ignore = "needs Postgres: run tests/run"]
 async fn a_users_key_stays_when_its_table_gets_the_id_that_another_had() {
     let scene = Scene::loaded(&format!("CREATE TABLE mine ({COLUMNS}, PRIMARY KEY (id))"), mirror()).await;
-    // A restore hands out ids anew, but cannot be made to hand out a chosen one.
+    // A restore gives tables new ids, but a test cannot choose which. So change the id in the progress table instead.
     let restored = "UPDATE _deltatap_progress
         SET own_key = jsonb_set(own_key::jsonb, '{table}', to_jsonb('mine'::regclass::oid::bigint))::json";
     scene.db.execute(restored).await;

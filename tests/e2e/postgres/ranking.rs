@@ -2,14 +2,14 @@
 
 use super::*;
 
-/// One version each, in an order that neither their text nor their arrival agrees with.
+/// Each is inserted by a version of its own. The greatest, 100, is neither the last to arrive nor the greatest as text.
 const IDS: [i64; 6] = [9, -30, 100, 20, -4, 7];
 const SPECIAL: &str = "CASE id WHEN 100 THEN -CAST('NaN' AS DOUBLE) WHEN 20 THEN CAST('inf' AS DOUBLE) ELSE 1 END";
 /// The zeros tie, so the id decides.
 const ZEROS: &str = "CASE WHEN id = 100 THEN CAST('-0.0' AS DOUBLE) ELSE CAST(0 AS DOUBLE) END";
 const DAY: &str = "CAST(CAST(id * 40000 AS INT) AS DATE)";
 
-/// Values that are greatest for the id 100, and the type of a column of the user's to hold them, if any.
+/// Expressions for which the id 100 must win. Some come with a type: the user has then made the column, of that type.
 fn values() -> Vec<(String, Option<&'static str>)> {
     [
         ("make_array(id)", None),
@@ -33,7 +33,9 @@ fn values() -> Vec<(String, Option<&'static str>)> {
 async fn the_winner_is_the_same_in_every_sink_however_the_changes_are_batched() {
     let db = postgres().await;
     let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 1).await;
-    let (mut sinks, mut tables, mut folders) = (json!({}), Vec::new(), Vec::new());
+    let mut sinks = json!({});
+    let mut tables = Vec::new();
+    let mut folders = Vec::new();
     for (number, (value, column)) in values().into_iter().enumerate() {
         for order_by in ["tie", "value"] {
             let name = format!("by_{order_by}_{number}");

@@ -42,7 +42,8 @@ async fn run_every_mode_as_a_user_who_owns_nothing(route: impl Fn(&str) -> Strin
 
     project.pipeline(every_mode(&route(&url)));
     project.run(&["check", "p.yaml"]).await.succeeds();
-    let (first_rows, first_version) = (model::rows(&orders), orders.version());
+    let first_rows = model::rows(&orders);
+    let first_version = orders.version();
     project.once().await.succeeds();
     let assert_current = async |orders: &Orders| {
         for table in ["mirror", "in_place", "ranked"] {
@@ -136,7 +137,7 @@ async fn new_tables_are_kept_from_the_roles_of_a_public_api() {
     scene.project.once().await.ends(0, &["revoked", "anon and authenticated"]);
     assert_eq!(scene.db.rows(granted).await, ["_deltatap_progress|service_role", "copy|service_role"]);
 
-    // What the user grants on a target stays. A progress table that anyone could write is closed.
+    // A grant that the user makes on a target stays. A grant that lets anyone write the progress table is revoked.
     scene.db.execute("GRANT SELECT ON copy TO anon; GRANT ALL ON _deltatap_progress TO anon").await;
     scene.project.once().await.succeeds();
     assert_eq!(scene.db.rows(granted).await, ["_deltatap_progress|service_role", "copy|anon", "copy|service_role"]);

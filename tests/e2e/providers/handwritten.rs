@@ -1,4 +1,5 @@
-//! A table in a project's folder `orders`, written action by action. Its columns are longs unless a test says otherwise.
+//! A table whose log a test writes action by action, in the project's folder `orders`. Its columns are longs unless the
+//! test says otherwise.
 
 use std::{fs, path::PathBuf, sync::Arc};
 
@@ -48,7 +49,7 @@ impl Handwritten {
     }
 }
 
-/// `columns` are each a name and the field's metadata.
+/// A `metaData` action. Each of `columns` is a name and that field's metadata.
 pub(super) fn metadata(id: &str, columns: &[(&str, Value)], configuration: Value) -> Value {
     let fields = columns.iter().map(|(name, metadata)| field(name, "long", metadata.clone()));
     metadata_of(id, fields.collect(), configuration)

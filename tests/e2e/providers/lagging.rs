@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::{
     mirror, mirrored,
-    relay::{Answer, Call, refusal, relay, relay_both_ways},
+    relay::{RelayedReply, RelayedRequest, refusal, relay, relay_both_ways},
 };
 use crate::{
     model,
@@ -98,12 +98,12 @@ async fn a_server_that_opens_a_range_with_its_latest_metadata_gives_no_false_sch
 async fn a_reply_that_ends_early_is_noticed_without_a_closing_line() {
     let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 5).await;
     (0..3).for_each(|_| orders.append(2).unwrap());
-    let as_an_older_server = |call: &mut Call| {
+    let as_an_older_server = |call: &mut RelayedRequest| {
         call.headers.remove("delta-sharing-capabilities");
         call.parameters.remove("includeRefreshToken").and(None)
     };
     let listings = AtomicU32::new(0);
-    let cut_the_first_listing = move |answer: &mut Answer| {
+    let cut_the_first_listing = move |answer: &mut RelayedReply| {
         answer.is_streamed = true;
         if answer.body.contains(r#"{"file":"#) && listings.fetch_add(1, Relaxed) == 0 {
             answer.body = answer.body.split_inclusive('\n').take(3).collect();

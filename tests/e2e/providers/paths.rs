@@ -1,4 +1,4 @@
-//! What a log may say of one file in more ways than one.
+//! Logs that can describe one file in several ways, such as with different spellings of its path.
 
 use roaring::RoaringTreemap;
 use serde_json::{Value, json};
@@ -13,7 +13,7 @@ use crate::{
     project::{ORDERS, Project},
 };
 
-/// `file` under another spelling of its path, and less its first `deleted` rows.
+/// `file` with `path` as the spelling of its path, and a deletion vector for its first `deleted` rows.
 fn respelt(file: &Value, path: &str, deleted: u64) -> Value {
     let mut file = file.clone();
     file["path"] = path.into();

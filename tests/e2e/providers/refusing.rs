@@ -12,7 +12,7 @@ use serde_json::json;
 
 use super::{
     mirror, mirrored,
-    relay::{Call, refusal, relay},
+    relay::{RelayedRequest, refusal, relay},
 };
 use crate::{
     model,
@@ -39,7 +39,7 @@ async fn a_range_that_the_server_fails_on_shrinks_and_grows_back() {
     assert!(answered.lock().unwrap().iter().any(|length| *length > 20), "{answered:?}");
 }
 
-fn invites_asynchronous(call: &Call) -> bool {
+fn invites_asynchronous(call: &RelayedRequest) -> bool {
     let capabilities = call.headers.get("delta-sharing-capabilities");
     capabilities.is_some_and(|header| header.to_str().unwrap().contains("asyncquery=true"))
 }
@@ -54,7 +54,7 @@ async fn a_server_that_needs_asynchronous_queries_is_asked_for_them() {
     for words in ["this table needs asyncquery=true", "the request is not allowed"] {
         let (project, mut orders) =
             Project::with_orders(Features { change_feed: false, deletion_vectors: false }, 2).await;
-        let queries = Mutex::new(Vec::<Call>::new());
+        let queries = Mutex::new(Vec::<RelayedRequest>::new());
         relay(&project, move |call| {
             let mut queries = queries.lock().unwrap();
             if call.endpoint() == "query" && !invites_asynchronous(call) {
@@ -87,7 +87,8 @@ async fn check_foresees_a_server_that_cannot_list_changes_and_offers_snapshots()
         let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 3).await;
         orders.append(5).unwrap();
         relay(&project, move |call| {
-            // As the reference server does. Its answer to the poll would be the latest snapshot.
+            // Like the reference server, answer "pending" without confirming the capability. The client must not poll
+            // then, because that server would answer with the latest snapshot.
             assert!(!call.path.contains("/queries/"), "an asynchronous query that was not echoed was polled");
             if invites_asynchronous(call) {
                 return Some(pending(0, "responseformat=parquet"));

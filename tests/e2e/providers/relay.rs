@@ -1,4 +1,5 @@
-//! Stands before a project's sharing server, so that a test can give it another server's habits.
+//! A relay in front of a project's sharing server. A test changes requests and replies in it, to imitate another
+//! server.
 
 use std::sync::Arc;
 
@@ -16,21 +17,21 @@ use crate::project::Project;
 
 /// A request to the server.
 #[derive(Clone)]
-pub(super) struct Call {
+pub(super) struct RelayedRequest {
     pub path: String,
-    /// Those of its query string or of its JSON body. Versions are numbers in both.
+    /// From the query string or the JSON body. A version is a number here, whichever it came from.
     pub parameters: Map<String, Value>,
     pub headers: HeaderMap,
     method: Method,
 }
 
-impl Call {
+impl RelayedRequest {
     /// The last segment of the path, such as `changes`.
     pub(super) fn endpoint(&self) -> &str {
         self.path.rsplit('/').next().unwrap()
     }
 
-    /// The first and last version of a request for changes, of either kind.
+    /// The first and last version, if this asks for changes. Both `changes` and `query` can do that.
     pub(super) fn range(&self) -> Option<(u64, u64)> {
         let version = |name: &str| self.parameters.get(name)?.as_u64();
         version("startingVersion").zip(version("endingVersion"))
@@ -38,7 +39,7 @@ impl Call {
 }
 
 /// A reply of the server.
-pub(super) struct Answer {
+pub(super) struct RelayedReply {
     pub headers: HeaderMap,
     pub body: String,
     /// Whether it is sent with no `Content-Length`.
@@ -50,15 +51,18 @@ pub(super) fn refusal(status: u16, code: &str, message: &str) -> Response {
 }
 
 /// Points the project's profile at a relay, in which `before` may change a request or answer it.
-pub(super) async fn relay(project: &Project, before: impl Fn(&mut Call) -> Option<Response> + Send + Sync + 'static) {
+pub(super) async fn relay(
+    project: &Project,
+    before: impl Fn(&mut RelayedRequest) -> Option<Response> + Send + Sync + 'static,
+) {
     relay_both_ways(project, before, |_| {}).await;
 }
 
 /// As [`relay`], and `after` may change the server's reply.
 pub(super) async fn relay_both_ways(
     project: &Project,
-    before: impl Fn(&mut Call) -> Option<Response> + Send + Sync + 'static,
-    after: impl Fn(&mut Answer) + Send + Sync + 'static,
+    before: impl Fn(&mut RelayedRequest) -> Option<Response> + Send + Sync + 'static,
+    after: impl Fn(&mut RelayedReply) + Send + Sync + 'static,
 ) {
     let profile = project.read("config.share");
     let endpoint = serde_json::from_str::<Value>(&profile).unwrap()["endpoint"].as_str().unwrap().to_owned();
@@ -69,7 +73,7 @@ pub(super) async fn relay_both_ways(
     let hooks = Arc::new((before, after));
     let handle = move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| async move {
         let (before, after) = &*hooks;
-        let mut call = Call { path: uri.path().into(), parameters: parameters(&uri, &body), headers, method };
+        let mut call = RelayedRequest { path: uri.path().into(), parameters: parameters(&uri, &body), headers, method };
         if let Some(response) = before(&mut call) {
             return response;
         }
@@ -92,8 +96,9 @@ fn parameters(uri: &Uri, body: &[u8]) -> Map<String, Value> {
     parameters
 }
 
-/// Without the relay's `Host`, the server hands out file URLs that lead to itself.
-async fn forward(client: &reqwest::Client, server: &str, mut call: Call) -> (StatusCode, Answer) {
+/// Sends the request on. It drops the `Host` header, so that the server's file URLs lead to itself and not to the
+/// relay.
+async fn forward(client: &reqwest::Client, server: &str, mut call: RelayedRequest) -> (StatusCode, RelayedReply) {
     call.headers.remove("host");
     call.headers.remove("content-length");
     let request = client.request(call.method.clone(), format!("{server}{}", call.path)).headers(call.headers);
@@ -105,5 +110,5 @@ async fn forward(client: &reqwest::Client, server: &str, mut call: Call) -> (Sta
     let mut headers = reply.headers().clone();
     headers.remove("content-length");
     headers.remove("transfer-encoding");
-    (reply.status(), Answer { headers, body: reply.text().await.unwrap(), is_streamed: false })
+    (reply.status(), RelayedReply { headers, body: reply.text().await.unwrap(), is_streamed: false })
 }

@@ -1,4 +1,4 @@
-//! `CREATE OR REPLACE TABLE` gives a table a new id within one history. It is an overwrite.
+//! `CREATE OR REPLACE TABLE` gives a table a new id, but its history goes on. A stream treats that as an overwrite.
 
 use std::sync::Arc;
 
@@ -109,7 +109,8 @@ async fn a_replacement_may_store_the_columns_under_new_names() {
         let deleted = changes.iter().filter(|row| row["_change_type"] == "delete").map(|row| row["n"].to_string());
         assert_eq!(sorted(deleted), ["10", "20"]);
 
-        // The rows of a file that stays lose their values without any commit saying so.
+        // This commit keeps the file but maps the columns anew. So its rows lose their values, with no change to show
+        // it.
         table.commit([mapped("third", "c")]);
         project.once().await.ends(1, &["dropped and added again"]);
     }

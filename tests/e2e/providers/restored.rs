@@ -1,4 +1,5 @@
-//! A table that is put back from a backup and written again has the same id and versions, but another history.
+//! A table that is restored from a backup and then written again. It has the same id and version numbers as before, but
+//! another history.
 
 use std::{fs, time::SystemTime};
 

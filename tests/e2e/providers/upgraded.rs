@@ -1,4 +1,4 @@
-//! Positions that were stored when some values were read differently, or that say less than today's.
+//! Resuming from positions that older releases stored. Those read some values differently, or stored less.
 
 use std::{fs, path::Path, sync::Arc};
 
@@ -97,7 +97,7 @@ async fn a_mirror_reloads_when_the_writers_time_zone_moves_its_rows() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_snapshot_resumes_in_the_order_of_paths_as_the_log_spells_them() {
     let (project, mut table) = Handwritten::shared(&[], metadata("first", &[("id", json!({}))], json!({}))).await;
-    // A space sorts before `!`, and its escape after.
+    // A space sorts before `!`, but its escape `%20` sorts after it.
     let mut escaped = table.file("a b.parquet", &[("id", &[2])]);
     escaped["path"] = "a%20b.parquet".into();
     table.commit([json!({"add": escaped}), json!({"add": table.file("a!.parquet", &[("id", &[1])])})]);

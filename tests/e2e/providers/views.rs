@@ -1,4 +1,4 @@
-//! A shared view has rows that change, and a version that does not.
+//! Shared views. A view's rows change, but its version does not.
 
 use deltatap_server::SharedTable;
 use deltatap_synth::Features;
@@ -6,7 +6,7 @@ use serde_json::json;
 
 use super::{
     mirror, mirrored,
-    relay::{Answer, relay_both_ways},
+    relay::{RelayedReply, relay_both_ways},
 };
 use crate::{
     model,
@@ -37,7 +37,7 @@ async fn a_view_is_read_again_when_its_files_change_and_only_then() {
     }
 }
 
-/// Makes the table's version 0, whatever is asked.
-fn as_a_view(answer: &mut Answer) {
+/// Makes every reply say that the table is at version 0.
+fn as_a_view(answer: &mut RelayedReply) {
     answer.headers.insert("delta-table-version", 0.into());
 }

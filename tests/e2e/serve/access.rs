@@ -138,12 +138,14 @@ async fn revoking_a_token_or_a_grant_ends_its_requests_and_its_urls_at_once() {
     let tokens = async |provider: &Provider| {
         provider.project.run(&["token", "list", FILE, "--format", "json"]).await.succeeds().json_lines()
     };
-    let (url, id) = (provider.url("acme", ORDERS).await, tokens(&provider).await[0]["id"].clone());
+    let url = provider.url("acme", ORDERS).await;
+    let id = tokens(&provider).await[0]["id"].clone();
     provider.project.run(&["token", "revoke", FILE, "acme", "--id", id.as_str().unwrap()]).await.succeeds();
     provider.project.run(&["ls", "acme.share"]).await.ends(4, &["revoked"]);
     fetch(&url).await.is_refused(403, BAD_URL);
 
-    let (kept, lost) = (provider.url("second", ORDERS).await, provider.url("second", "shop.sales.latest").await);
+    let kept = provider.url("second", ORDERS).await;
+    let lost = provider.url("second", "shop.sales.latest").await;
     provider.edit(json!({"recipients": {"acme": {"grants": ORDERS}}}));
     assert_eq!(fetch(&kept).await.status, 200);
     fetch(&lost).await.is_refused(403, BAD_URL);
@@ -161,7 +163,8 @@ async fn revoking_a_token_or_a_grant_ends_its_requests_and_its_urls_at_once() {
 #[tokio::test(flavor = "multi_thread")]
 async fn neither_a_log_nor_a_link_leads_outside_the_table() {
     let provider = Provider::start(json!({})).await;
-    let (project, table) = (&provider.project, provider.orders.path());
+    let project = &provider.project;
+    let table = provider.orders.path();
     fs::create_dir(project.path("orders-private")).unwrap();
     project.write("orders-private/pay", "confidential");
     let mut version = provider.orders.version();

@@ -1,4 +1,4 @@
-//! The provider's side: the file, profiles and the audit log.
+//! The provider's side of `serve`: its configuration file, the profiles that it issues, and the audit log.
 
 use std::{collections::BTreeSet, fs, os::unix::fs::PermissionsExt};
 
@@ -50,7 +50,8 @@ async fn a_profile_is_private_and_never_replaced_and_only_its_hash_is_kept() {
     let project = Project::new();
     project.write(FILE, SHARES);
     let issued = project.run(&["token", "issue", FILE, "acme"]).await.succeeds();
-    let (text, kept) = (project.read("config.share"), project.read("shares.tokens.json"));
+    let text = project.read("config.share");
+    let kept = project.read("shares.tokens.json");
     let profile: Value = serde_json::from_str(&text).unwrap();
     assert_eq!(profile["endpoint"], "http://127.0.0.1:8080/delta-sharing");
     assert_eq!(fs::metadata(project.path("config.share")).unwrap().permissions().mode() & 0o777, 0o600);
@@ -103,7 +104,8 @@ async fn nobody_is_served_while_the_file_is_broken_and_revoking_still_works() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_audit_log_tells_who_did_what_and_holds_no_secret() {
     let provider = Provider::start(json!({})).await;
-    let (url, token) = (provider.url("acme", ORDERS).await, provider.token("acme"));
+    let url = provider.url("acme", ORDERS).await;
+    let token = provider.token("acme");
     fetch(&url).await;
     provider.query("acme", "hr.pay.sal%0A%22aries", json!({})).await;
     provider.call("zenith", &format!("{token}?token={token}"), None).await;

@@ -27,7 +27,8 @@ const WITH_VECTORS: Features = Features { change_feed: true, deletion_vectors: t
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_pipeline_follows_a_table_over_tls_from_a_private_authority() {
-    let (project, identity) = (Project::new(), Identity::generate());
+    let project = Project::new();
+    let identity = Identity::generate();
     fs::copy(&identity.ca_file, project.path("ca.pem")).unwrap();
     project.write("server.pem", identity.certificate.pem());
     project.write("server.key", identity.key.serialize_pem());
@@ -63,8 +64,8 @@ async fn behind_a_proxy_profiles_and_urls_name_the_public_url() {
     assert!(fetch(&forwarded).await.text.starts_with("PAR1"));
 }
 
-/// Reads tables in `bucket`, relayed and not. Gives a URL that the store signed for a token of ten minutes, and when
-/// that token ends.
+/// Shares tables from `bucket` and reads them, with and without `relay`. Returns a file's URL that was signed for a
+/// token of ten minutes, and the time at which that token expires.
 async fn share_from(bucket: Bucket) -> (Url, Timestamp) {
     let mut provider = Provider::start_in(Project::new(), WITH_VECTORS, json!({})).await;
     provider.orders.delete(3).unwrap();
@@ -140,7 +141,8 @@ impl Provider {
 
     /// A query whose two bytes of body are still to come.
     fn query_head(&self) -> String {
-        let (path, token) = (path_of(ORDERS), self.token("acme"));
+        let path = path_of(ORDERS);
+        let token = self.token("acme");
         let headers = format!("Host: h\r\nAuthorization: Bearer {token}\r\nContent-Length: 2\r\n");
         format!("POST /delta-sharing/{path}/query HTTP/1.1\r\n{headers}")
     }
@@ -168,7 +170,8 @@ async fn a_request_that_is_too_large_is_refused() {
 async fn a_client_that_stops_sending_is_cut_off() {
     let provider = Provider::start(json!({"client_timeout": "2s"})).await;
     let head = provider.query_head();
-    let (silent, half_head) = (provider.send("").await, provider.send(&head).await);
+    let silent = provider.send("").await;
+    let half_head = provider.send(&head).await;
     let half_body = provider.send(&format!("{head}\r\n{{")).await;
     assert_eq!(until_closed(silent).await + &until_closed(half_head).await, "");
     assert!(until_closed(half_body).await.starts_with("HTTP/1.1 408"));

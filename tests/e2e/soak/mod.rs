@@ -1,4 +1,4 @@
-//! Every sink at once, through many kills and then one long-lived process. `tests/soak` runs it.
+//! Runs every sink at once, first through many kills and then in one long-lived process. `tests/soak` starts it.
 
 mod endpoint;
 mod patience;
@@ -13,7 +13,7 @@ use fastrand::Rng;
 use serde_json::json;
 use tokio::time::{Instant, sleep, timeout};
 
-use self::troubles::{DISK, Surroundings, Trouble};
+use self::troubles::{DISK, Services, Trouble};
 use crate::{
     crashes::{SMALL_BATCHES, loaded_orders},
     kafka::changes_in_order,
@@ -25,12 +25,12 @@ use crate::{
 
 const SINKS: [&str; 7] = ["pg_mirror", "pg_changes", "kafka", "parquet", "delta_mirror", "delta_changes", "http"];
 const KILLS_BETWEEN_TROUBLES: usize = 40;
-/// A stream may be waiting out a fault. The kill then falls there.
+/// How long to wait for the log line that a kill aims at. If the stream is waiting out a fault, it is killed there.
 const LONGEST_LIFE: Duration = Duration::from_secs(3);
 
 struct Soak {
-    /// First, so that its disk is unmounted before the project's folder is removed.
-    around: Surroundings,
+    /// This field is dropped first, so that its disk is unmounted before the project's folder is removed.
+    services: Services,
     project: Project,
     orders: Orders,
     /// A copy, which a build during the soak cannot change.
@@ -50,8 +50,10 @@ fn assert_no_stream_stopped(log: &str) {
 
 impl Soak {
     async fn start(project: Project, orders: Orders) -> Self {
-        let around = Surroundings::start(&project).await;
-        let (url, brokers, hook) = (&around.relay.url, &around.kafka.broker.address, &around.endpoint.url);
+        let services = Services::start(&project).await;
+        let url = &services.relay.url;
+        let brokers = &services.kafka.broker.address;
+        let hook = &services.endpoint.url;
         let path = |name: &str| format!("{DISK}/{name}");
         let mut sinks = json!({
             "pg_mirror": {"type": "postgres", "url": url, "table": "mirror", "key": "id"},
@@ -66,7 +68,7 @@ impl Soak {
         project.pipeline(json!({"source": {"poll": "50ms"}, "checkpoint": path("checkpoint"), "sinks": sinks}));
         let binary = project.path("deltatap");
         fs::copy(project.command(&[]).as_std().get_program(), &binary).unwrap();
-        Self { around, project, orders, binary, random: Rng::with_seed(1), commits: BTreeMap::new() }
+        Self { services, project, orders, binary, random: Rng::with_seed(1), commits: BTreeMap::new() }
     }
 
     fn run(&self, arguments: &[&str]) -> Running {
@@ -96,7 +98,8 @@ impl Soak {
             if self.may_edit() {
                 self.orders.random_edit(40).unwrap();
             }
-            let (running, sink) = (self.run(&[]), SINKS[kill % SINKS.len()]);
+            let running = self.run(&[]);
+            let sink = SINKS[kill % SINKS.len()];
             if let Some(phrase) = [None, Some("started"), Some("started"), Some("committed")][self.random.usize(..4)] {
                 let logged = eventually(async || lines_of(&running.stderr(), sink, phrase).next().is_some());
                 drop(timeout(LONGEST_LIFE, logged).await);
@@ -114,7 +117,7 @@ impl Soak {
 
     /// The table keeps changing meanwhile, so that the trouble meets batches under way.
     async fn suffer(&mut self, trouble: Trouble, running: &Running) {
-        let Self { around, orders, .. } = self;
+        let Self { services, orders, .. } = self;
         let editing = async {
             for pause in (1..).map(|edits| Duration::from_millis(30 * edits)) {
                 orders.random_edit(40).unwrap();
@@ -122,7 +125,7 @@ impl Soak {
             }
         };
         tokio::select! {
-            () = around.cause(trouble, running) => {}
+            () = services.cause(trouble, running) => {}
             () = editing => {}
         }
     }
@@ -141,7 +144,8 @@ impl Soak {
     /// One process gets over every trouble by itself, twice. Returns its memory in each half, in megabytes.
     async fn live_long(&mut self, versions: usize) -> [u64; 2] {
         self.run(&["--once"]).wait().await.succeeds();
-        let (running, mut medians) = (self.run(&[]), [0; 2]);
+        let running = self.run(&[]);
+        let mut medians = [0; 2];
         for median in &mut medians {
             for trouble in Trouble::ALL {
                 self.suffer(trouble, &running).await;
@@ -161,16 +165,17 @@ impl Soak {
     }
 
     async fn assert_exact(&self, changes: &[String]) {
-        let (rows, db) = (model::rows(&self.orders), Postgres::connect(self.around.postgres_url.clone()).await);
+        let rows = model::rows(&self.orders);
+        let db = Postgres::connect(self.services.postgres_url.clone()).await;
         let lake = async |engine, name| read_with(engine, &self.project, &format!("{DISK}/{name}")).await;
         let found = [
             (postgres_rows(&db, "mirror").await, &rows[..]),
             (postgres_changes(&db, "feed").await, changes),
-            (changes_in_order(&self.around.kafka.broker, "feed").await, changes),
+            (changes_in_order(&self.services.kafka.broker, "feed").await, changes),
             (sorted(lake("glob", "files").await.iter().map(json_change)), changes),
             (sorted(lake("deltalake", "mirror").await.iter().map(json_row)), &rows),
             (sorted(lake("deltalake", "feed").await.iter().map(json_change)), changes),
-            (sorted(self.around.endpoint.rows().iter().map(json_change)), changes),
+            (sorted(self.services.endpoint.rows().iter().map(json_change)), changes),
         ];
         for (sink, (found, expected)) in SINKS.into_iter().zip(found) {
             let differs_at = found.iter().zip(expected).find(|(found, expected)| found != expected);
@@ -183,15 +188,17 @@ impl Soak {
 #[tokio::test(flavor = "multi_thread")]
 async fn every_sink_is_exact_and_memory_stays_flat() {
     let kills = std::env::var("KILLS").expect("run this through tests/soak").parse().expect("a number of kills");
-    let (began, (project, orders, first_rows)) = (Instant::now(), loaded_orders(31).await);
-    let (version, mut soak) = (orders.version(), Soak::start(project, orders).await);
+    let began = Instant::now();
+    let (project, orders, first_rows) = loaded_orders(31).await;
+    let version = orders.version();
+    let mut soak = Soak::start(project, orders).await;
     soak.kill_repeatedly(kills).await;
     let [early, late] = soak.live_long(kills / 2).await;
     soak.run(&["--once"]).wait().await.succeeds();
 
     soak.assert_exact(&model::snapshot_then_changes(&first_rows, version, &soak.orders)).await;
     println!("{kills} kills and {} versions in {} s", soak.orders.version(), began.elapsed().as_secs());
-    soak.around.print_counts();
+    soak.services.print_counts();
     println!("the long-lived process held {early} MB in its first half and {late} MB in its second");
     assert!(late <= early + early / 4, "memory grew");
 }

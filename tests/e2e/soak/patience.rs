@@ -1,4 +1,4 @@
-//! What takes minutes of waiting on the real clock.
+//! Tests that must wait minutes on the real clock, and so run only with the soak.
 
 use std::{fs, time::Duration};
 
@@ -12,7 +12,7 @@ use serde_json::json;
 use crate::{
     many_tables::{SHARE, numbered},
     model::{self, into_postgres, postgres_rows},
-    monitor::Watched,
+    monitor::MonitoredRun,
     project::{Project, eventually},
 };
 
@@ -21,19 +21,21 @@ async fn a_file_server_that_only_hangs_makes_the_process_unready_until_it_answer
     let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 1).await;
     let proxy = project.proxy(1).await;
     project.pipeline(json!({"sinks": {"screen": {"type": "console", "format": "json"}}}));
-    let watched = Watched::start(&project, &[]).await;
-    watched.catches_up().await;
+    let monitored = MonitoredRun::start(&project, &[]).await;
+    monitored.catches_up().await;
     proxy.set(Faults { hang_files: Rate::Next(2), ..Faults::default() });
     orders.append(3).unwrap();
-    eventually(async || watched.text("/readyz").await.contains("retrying: the source has given nothing")).await;
-    eventually(async || watched.code("/readyz").await == 200 && watched.running.stdout().lines().count() == 3).await;
+    eventually(async || monitored.text("/readyz").await.contains("retrying: the source has given nothing")).await;
+    eventually(async || monitored.code("/readyz").await == 200 && monitored.running.stdout().lines().count() == 3)
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn streams_that_an_old_shard_took_and_left_are_taken_back() {
-    let (db, (project, mut tables)) = (postgres().await, numbered(24).await);
+    let db = postgres().await;
+    let (project, mut tables) = numbered(24).await;
     let sink = into_postgres(&db, json!({"table": "{table}"}));
-    // The name fixes which shard has which table.
+    // The pipeline has a fixed name, because the name decides which shard has which table.
     project.pipeline(json!({"name": "shop", "source": {"table": SHARE, "poll": "1s"}, "sinks": {"db": sink}}));
     let shards =
         ["0/3", "1/3", "2/3"].map(|shard| project.spawn(project.command(&["run", "p.yaml", "--shard", shard])));
@@ -55,7 +57,8 @@ async fn streams_that_an_old_shard_took_and_left_are_taken_back() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn idle_streams_notice_targets_that_went_back_or_are_gone() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 1).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 1).await;
     project.pipeline(json!({"sinks": {
         "restored": into_postgres(&db, json!({"key": "id"})),
         "dropped": into_postgres(&db, json!({"key": "id", "table": "dropped"})),

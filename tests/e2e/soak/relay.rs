@@ -1,4 +1,5 @@
-//! Stands before Postgres, to stall connections as a dead network does: neither side hears that the other is gone.
+//! A relay in front of Postgres. It stalls connections as a dead network does: neither side hears that the other is
+//! gone.
 
 use std::{sync::Arc, time::Duration};
 
@@ -19,7 +20,8 @@ pub(super) struct Relay {
 
 impl Relay {
     pub(super) async fn before(url: &str) -> Self {
-        let (listener, mut url) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Url::parse(url).unwrap());
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut url = Url::parse(url).unwrap();
         let server = url.socket_addrs(|| None).unwrap()[0];
         url.set_port(Some(listener.local_addr().unwrap().port())).unwrap();
         let relay = Self { url: url.into(), stall: Arc::default() };

@@ -39,27 +39,30 @@ impl Trouble {
     ];
 }
 
-pub(super) struct Surroundings {
+pub(super) struct Services {
     pub(super) postgres_url: String,
     pub(super) relay: Relay,
     pub(super) kafka: PrivateBroker,
     pub(super) endpoint: Endpoint,
     proxy: Proxy,
     disk: PathBuf,
-    /// Whether `disk` is a small file system of its own, which takes the right to mount one.
+    /// Whether `disk` is a small file system of its own. That needs the permission to mount one.
     is_mounted: bool,
     counts: BTreeMap<Trouble, usize>,
 }
 
-impl Surroundings {
+impl Services {
     pub(super) async fn start(project: &Project) -> Self {
-        let (postgres_url, kafka) = (postgres().await.url, PrivateBroker::start().await);
+        let postgres_url = postgres().await.url;
+        let kafka = PrivateBroker::start().await;
         kafka.broker.create_topic("feed", 3, json!({})).await;
-        let (proxy, disk) = (project.proxy(31).await, project.path(DISK));
+        let proxy = project.proxy(31).await;
+        let disk = project.path(DISK);
         proxy.set(Faults::passing(0.02));
         fs::create_dir(&disk).unwrap();
         let mounted = Command::new("mount").args(["-t", "tmpfs", "-o", "size=400m", "soak"]).arg(&disk).output();
-        let (relay, endpoint) = (Relay::before(&postgres_url).await, Endpoint::start().await);
+        let relay = Relay::before(&postgres_url).await;
+        let endpoint = Endpoint::start().await;
         let is_mounted = mounted.is_ok_and(|output| output.status.success());
         Self { postgres_url, relay, kafka, endpoint, proxy, disk, is_mounted, counts: BTreeMap::new() }
     }
@@ -85,7 +88,8 @@ impl Surroundings {
 
     async fn fill_disk(&self, running: &Running) {
         let complaints = || running.stderr().matches("No space left").count();
-        let (before, path) = (complaints(), self.disk.join("ballast"));
+        let before = complaints();
+        let path = self.disk.join("ballast");
         let mut ballast = tokio::fs::File::create(&path).await.unwrap();
         let error = tokio::io::copy(&mut tokio::io::repeat(0), &mut ballast).await.unwrap_err();
         assert_eq!(error.kind(), io::ErrorKind::StorageFull);
@@ -123,7 +127,7 @@ impl Surroundings {
     }
 }
 
-impl Drop for Surroundings {
+impl Drop for Services {
     fn drop(&mut self) {
         if self.is_mounted {
             drop(Command::new("umount").arg("--lazy").arg(&self.disk).status());

@@ -1,4 +1,4 @@
-//! Settings that lead to another account than the URL names.
+//! Azure settings that lead to another account than the one that the URL names.
 
 use deltatap_synth::Features;
 use deltatap_testkit::services::{python, unique_name};
@@ -6,7 +6,8 @@ use serde_json::json;
 
 use crate::project::Project;
 
-/// A signature is not tied to the account that a request claims, as a key is, so the store itself refuses nothing.
+/// Prints a connection string with a shared access signature. With a key, the store would refuse a request that names
+/// another account. With a signature it does not, so deltatap has to notice.
 const SIGNED_CONNECTION: &str = r#"
 import os
 from azure.storage.blob import generate_account_sas

@@ -15,10 +15,12 @@ use crate::{
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the GCS emulator: run tests/run"]
 async fn the_source_both_lake_sinks_and_the_checkpoint_can_be_on_gcs() {
-    let (project, bucket) = (Project::new(), gcs::bucket());
+    let project = Project::new();
+    let bucket = gcs::bucket();
     let features = Features { change_feed: true, deletion_vectors: true };
     let mut orders = Orders::create(project.path("orders"), features, 44).unwrap();
-    let (url, storage) = (|folder| format!("{}/{folder}", bucket.url), &bucket.storage);
+    let url = |folder| format!("{}/{folder}", bucket.url);
+    let storage = &bucket.storage;
     project.pipeline(json!({
         "source": {"type": "delta", "table": url("orders"), "storage": storage, "start": {"version": 0}},
         "sinks": {

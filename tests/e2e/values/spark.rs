@@ -1,4 +1,4 @@
-//! One Spark for all the tests of values. It ends when the tests do, since that closes its input.
+//! One Spark process, which all the tests of values share. It ends when the tests do, since that closes its input.
 
 use std::{
     io::{BufRead, BufReader, Write},

@@ -1,4 +1,4 @@
-//! A table that is written by hand, a file at a time.
+//! A table that a test writes itself, a file at a time, so that its files can be as odd as other engines make them.
 
 use std::{fs, path::PathBuf};
 

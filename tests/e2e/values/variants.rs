@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{model::into_postgres, project::Project};
 
-/// Spark shreds the fields that most rows have. It sorts the names in the last object otherwise than UTF-8 does.
+/// Spark shreds the fields that most rows have. The last object has names that Spark and UTF-8 sort differently.
 const OBJECTS: &str = r#"
     (1, '{"n": 1, "price": 1.50, "tags": ["a", "b"], "inner": {"on": true, "ratio": 1e-3}}'),
     (2, '{"n": 70000, "price": 3, "tags": [], "inner": {"on": null}, "rare": [1, [2.5, null], {}]}'),
@@ -28,7 +28,8 @@ fn insert(documents: &str, first_id: i64) -> String {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Spark and Postgres: run tests/run"]
 async fn sparks_variants_arrive_as_json_and_as_variants() {
-    let (project, db) = (Project::new(), postgres().await);
+    let project = Project::new();
+    let db = postgres().await;
     let create = "CREATE TABLE @source (id LONG, v VARIANT, list ARRAY<STRUCT<v: VARIANT>>, edits INT) USING delta";
     let shred = "ALTER TABLE @source SET TBLPROPERTIES (delta.enableVariantShredding = true)";
     let fill = [create, &insert(OBJECTS, 0), &insert(SCALARS, 10), shred, &insert(OBJECTS, 20), "TABLE @source"];
@@ -48,7 +49,7 @@ async fn sparks_variants_arrive_as_json_and_as_variants() {
     follow_source(&project, json!({"sinks": sinks}));
     project.once().await.succeeds();
 
-    // This shreds the first file, which must not pass for a change of its other rows.
+    // The update rewrites the first file in shredded form. That must not look like a change of the file's other rows.
     let rows = spark(&project, &["UPDATE @source SET edits = 1 WHERE id = 1", "SELECT * FROM @source"]).await;
     let changes = project.once().await.succeeds().json_lines();
     assert!(changes.len() == 2 && changes.iter().all(|change| change["v"]["price"] == 1.5), "{changes:?}");
@@ -75,7 +76,8 @@ async fn sparks_variants_arrive_as_json_and_as_variants() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs the corpus: run tests/run"]
 async fn a_corpus_variant_is_one_in_a_new_table_and_a_struct_where_the_table_has_one() {
-    let (project, unpacked) = (Project::new(), corpus::unpack("unshredded-variant"));
+    let project = Project::new();
+    let unpacked = corpus::unpack("unshredded-variant");
     let buffers = structure(&[field("metadata", "binary"), field("value", "binary")]);
     Table::create(&project, "old", &[field("v", buffers)], &[]);
     project.pipeline(json!({
