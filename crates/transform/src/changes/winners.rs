@@ -176,24 +176,12 @@ fn contenders(key_numbers: &[u32], key_count: usize, order_by: &Ranked) -> UInt3
 fn write_record(record: &mut Vec<u8>, key: &[u8], order_by: &[u8], rows: &Ranked, row: usize) {
     record.clear();
     record.extend_from_slice(key);
-    let value = rows.value(row);
-    let spelling = rows.spelling(row);
-    record.extend_from_slice(order_by);
-    record.extend_from_slice(value);
-    // Of equal values, the one with the usual spelling is the greater.
-    if let Some(spelling) = spelling {
-        record.push(0);
-        record.extend_from_slice(spelling);
-    }
-    record.push(1);
-    record.extend_from_slice(&length_suffix(spelling.unwrap_or(value)));
+    rows.append_rank(row, order_by, record);
     record.extend_from_slice(&length_suffix(key));
 }
 
 /// Takes apart a record that has no sign.
 fn key_and_row(record: &[u8]) -> (&[u8], &[u8]) {
     let (record, key_length) = split_length_suffix(record);
-    let (record, row_length) = split_length_suffix(record);
-    let row_end = record.len() - 1;
-    (&record[..key_length], &record[row_end - row_length..row_end])
+    (&record[..key_length], Ranked::row_of_rank(record))
 }
