@@ -1,8 +1,11 @@
 //! The commands for looking at a share before building on it.
 
-use std::os::unix::fs::{PermissionsExt, symlink};
+mod outside_source;
 
-use std::time::{Duration, SystemTime};
+use std::{
+    os::unix::fs::{PermissionsExt, symlink},
+    time::{Duration, SystemTime},
+};
 
 use deltatap_synth::{Features, Orders};
 use deltatap_testkit::{corpus::read_parquet, services::postgres};

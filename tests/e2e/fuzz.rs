@@ -10,7 +10,7 @@ use arrow::{
 };
 use deltatap::{Pipeline, Registry};
 use deltatap_core::{
-    Context, Cursor, Options, PlanRequest, Position, Result, Scan, SinkFactory, Source, Start, Version,
+    Context, Cursor, Options, PlanRequest, Position, Result, Scan, SinkFactory, Source, SourceFactory, Start, Version,
     change::change_schema,
 };
 use deltatap_delta_log::{DeletionVector, DeltaLog, Schema};
@@ -189,7 +189,7 @@ fn no_commit_panics() {
 }
 
 fn source(table: &Path) -> std::sync::Arc<dyn Source> {
-    DeltaFactory.open(Options::new(json!({"table": table})).unwrap(), &Context::default()).unwrap().source()
+    DeltaFactory.browse(Options::new(json!({"table": table})).unwrap(), &Context::default()).unwrap().source()
 }
 
 /// Plans what follows `after`, and returns the cursor at the end of the plan's first part.

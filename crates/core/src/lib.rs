@@ -33,7 +33,8 @@ pub use sink::{
     WriterLimits,
 };
 pub use source::{
-    Catalog, Comparison, Contents, Exempt, Label, Literal, Part, PlainFile, Plan, PlanRequest, Predicate, Scan,
-    ScanFor, Source, SourceFactory, SourceInfo, Span, Start, Table, Tables, UnreadableRows, Version,
+    Catalog, ColumnDetails, Comparison, Contents, Exempt, Label, ListedTable, Literal, Part, PlainFile, Plan,
+    PlanRequest, Predicate, Scan, ScanFor, SnapshotRows, Source, SourceFactory, SourceInfo, Span, Start, Table,
+    TableBrowser, TableDetails, Tables, UnreadableRows, Version,
 };
 pub use units::{ByteSize, Interval, Timestamp};

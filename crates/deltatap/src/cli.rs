@@ -1,14 +1,15 @@
 //! The command line.
 
-use std::process::ExitCode;
+use std::{ffi::OsString, process::ExitCode};
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use deltatap_core::{Error, Result};
 
 use crate::{
     Registry,
     commands::{
-        App, changes, check, demo, describe, files, init, ls, maintain, read, reset, run, schema, serve, status, verify,
+        App, address::reveal_source_flags, changes, check, demo, describe, files, init, ls, maintain, read, reset, run,
+        schema, serve, status, verify,
     },
     exit::Exit,
     logging::Logging,
@@ -67,8 +68,16 @@ enum Command {
 
 /// Runs the command that the process was started with.
 pub fn main(registry: Registry) -> ExitCode {
+    main_with_args(registry, std::env::args_os())
+}
+
+/// As [`main`], with these arguments in place of the process's own. The first is the program's name.
+///
+/// Call it only once in a process, because it sets up logging. It ends the process on `--help` and on bad usage.
+pub fn main_with_args(registry: Registry, args: impl IntoIterator<Item = OsString>) -> ExitCode {
     deltatap_net::raise_descriptor_limit();
-    let Cli { command, logging } = Cli::parse();
+    let matches = reveal_source_flags(Cli::command(), &registry).get_matches_from(args);
+    let Cli { command, logging } = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     logging.start();
     let app = App { registry, logging };
     let exit = block_on(dispatch(&app, command)).unwrap_or_else(|error| {
@@ -98,11 +107,11 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Maintain(args) => maintain::run(app, args).await,
         Command::Schema => schema::run(app),
         Command::Completions { shell } => completions(shell),
-        Command::Ls(args) => ls::run(args).await,
-        Command::Describe(args) => describe::run(args).await,
-        Command::Files(args) => files::run(args).await,
-        Command::Read(args) => read::run(args).await,
-        Command::Changes(args) => changes::run(args).await,
+        Command::Ls(args) => ls::run(app, args).await,
+        Command::Describe(args) => describe::run(app, args).await,
+        Command::Files(args) => files::run(app, args).await,
+        Command::Read(args) => read::run(app, args).await,
+        Command::Changes(args) => changes::run(app, args).await,
         Command::Serve(args) => serve::run(args).await,
         Command::Token(args) => serve::token::run(args),
     }

@@ -14,4 +14,8 @@ mod logging;
 mod monitor;
 mod registry;
 
-pub use self::{cli::main, config::Pipeline, registry::Registry};
+pub use self::{
+    cli::{main, main_with_args},
+    config::Pipeline,
+    registry::Registry,
+};

@@ -1,8 +1,9 @@
-//! The options of the `sharing` and `delta` sources.
+//! The options of the `sharing` and `delta` sources, and the factories that read them.
 
 use std::{sync::Arc, time::Duration};
 
-use deltatap_core::{Context, Error, Options, Result, SourceFactory, TablePattern, Tables};
+use async_trait::async_trait;
+use deltatap_core::{Context, Error, ListedTable, Options, Result, SourceFactory, TableBrowser, TablePattern, Tables};
 use deltatap_delta_log::READER_FEATURES;
 use deltatap_sharing::{Client, Profile, TableName, split_address};
 use deltatap_storage::{Location, StorageOptions};
@@ -11,10 +12,12 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::{
-    TableReader,
-    log::{DirectLog, ShareLog, SharedDownloads, sharing_error},
+    log::{DirectLog, SharedDownloads, sharing_error},
     plan::{Follow, Planner, Rechecks, Watermark},
     shape::WriterZone,
+    shared_tables::{SHARING, SharedTables},
+    shares,
+    table::DeltaBrowser,
     wildcard::Wildcard,
 };
 
@@ -30,10 +33,10 @@ pub struct DeltaFactory;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct SharingConfig {
-    /// The profile file and the table, as in `./config.share#share.schema.table`. With `profile`, the table alone.
-    /// The schema and the table may hold `*`, and new tables that match are then picked up while running.
+    /// The profile file and the table, as in `./config.share#share.schema.table`. If `profile` is set, give only the
+    /// table. The schema and the table may hold `*`. New tables that match are then picked up while running.
     table: String,
-    /// With `*`: tables to leave out, each as `table` or `schema.table`, which may hold `*` too.
+    /// Tables to leave out when `table` holds `*`. Write each as `table` or `schema.table`. These may hold `*` too.
     #[serde(default)]
     exclude: Vec<TablePattern>,
     /// The path of the profile, or its JSON.
@@ -92,32 +95,22 @@ struct WatermarkConfig {
     lookback: Option<String>,
 }
 
-/// What the tables of one `sharing` source have in common.
-pub(crate) struct Share {
-    pub client: Client,
-    /// As it was typed, so it may hold `*`.
-    pub name: TableName,
-    follow: Follow,
-    writer_zone: WriterZone,
-    storage: StorageOptions,
-    context: Context,
+/// What `ls` and `describe` pass for a profile, a share or a schema.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ShareAddress {
+    profile: String,
+    /// The first parts of a table's name. It is empty for the whole profile.
+    table: String,
 }
 
-impl SharingFactory {
-    /// As [`SourceFactory::build`], for a caller that wants to look at one table.
-    pub fn open(&self, options: Options, context: &Context) -> Result<TableReader> {
-        let share = Share::new(options.parse()?, context)?;
-        Ok(share.table(share.name.clone()))
-    }
-}
-
-impl Share {
-    fn new(config: SharingConfig, context: &Context) -> Result<Self> {
-        let (client, name) = match (config.profile, split_address(&config.table)) {
+impl SharingConfig {
+    fn into_tables(self, context: &Context) -> Result<SharedTables> {
+        let (client, name) = match (self.profile, split_address(&self.table)) {
             (None, Some((profile, name))) => (sharing_client(profile, context).map_err(|e| e.at("table"))?, name),
             (Some(profile), None) => {
                 let profile = profile.as_str().map_or_else(|| profile.to_string(), str::to_owned);
-                (sharing_client(&profile, context).map_err(|error| error.at("profile"))?, config.table.as_str())
+                (sharing_client(&profile, context).map_err(|error| error.at("profile"))?, self.table.as_str())
             }
             (None, None) => {
                 let error = Error::config("the table has no profile");
@@ -131,57 +124,42 @@ impl Share {
             }
         };
         let name: TableName = name.parse().map_err(|error| sharing_error(error).at("table"))?;
-        let follow = follow(config.follow, config.watermark)?;
-        let writer_zone = writer_zone(config.writer_time_zone.as_deref())?;
-        Ok(Self { client, name, follow, writer_zone, storage: config.storage, context: context.clone() })
+        let follow = follow(self.follow, self.watermark)?;
+        let writer_zone = writer_zone(self.writer_time_zone.as_deref())?;
+        Ok(SharedTables { client, name, follow, writer_zone, storage: self.storage, context: context.clone() })
     }
+}
 
-    pub(crate) fn table(&self, name: TableName) -> TableReader {
-        let log = ShareLog::new(self.client.clone(), name.clone(), self.storage.clone(), self.context.clone());
-        TableReader::new(Planner {
-            kind: SharingFactory.kind(),
-            table: name.to_string().into(),
-            default_poll: Duration::from_secs(10),
-            follow: self.follow.clone(),
-            writer_zone: self.writer_zone,
-            log: SharedDownloads::between(self.context.sinks, Box::new(log)),
-            client: Some(self.client.clone()),
+impl DeltaConfig {
+    fn into_table(self, context: &Context) -> Result<Planner> {
+        if self.table.contains(".share#") {
+            let error = Error::config("this names a shared table, and `type: delta` takes a folder or a URL");
+            return Err(error.help("set `type: sharing`").at("table"));
+        }
+        let location = Location::open(&self.table, &self.storage, context)
+            .map_err(|error| if error.key_path().is_empty() { error.at("table") } else { error })?;
+        let typed = self.table.trim();
+        let table = match typed.contains("://") {
+            true => location.to_string(),
+            false => typed.strip_prefix("./").unwrap_or(typed).trim_end_matches('/').to_owned(),
+        };
+        Ok(Planner {
+            kind: DeltaFactory.kind(),
+            table: if table.is_empty() { typed.into() } else { table.into() },
+            default_poll: Duration::from_secs(1),
+            follow: follow(self.follow, self.watermark)?,
+            writer_zone: writer_zone(self.writer_time_zone.as_deref())?,
+            log: SharedDownloads::between(context.sinks, Box::new(DirectLog::at(location))),
+            client: None,
             rechecks: Rechecks::default(),
         })
     }
 }
 
-impl DeltaFactory {
-    /// As [`SourceFactory::build`], for a caller that wants to look at the table.
-    pub fn open(&self, options: Options, context: &Context) -> Result<TableReader> {
-        let config: DeltaConfig = options.parse()?;
-        if config.table.contains(".share#") {
-            let error = Error::config("this names a shared table, and `type: delta` takes a folder or a URL");
-            return Err(error.help("set `type: sharing`").at("table"));
-        }
-        let location = Location::open(&config.table, &config.storage, context)
-            .map_err(|error| if error.key_path().is_empty() { error.at("table") } else { error })?;
-        let typed = config.table.trim();
-        let table = match typed.contains("://") {
-            true => location.to_string(),
-            false => typed.strip_prefix("./").unwrap_or(typed).trim_end_matches('/').to_owned(),
-        };
-        Ok(TableReader::new(Planner {
-            kind: self.kind(),
-            table: if table.is_empty() { typed.into() } else { table.into() },
-            default_poll: Duration::from_secs(1),
-            follow: follow(config.follow, config.watermark)?,
-            writer_zone: writer_zone(config.writer_time_zone.as_deref())?,
-            log: SharedDownloads::between(context.sinks, Box::new(DirectLog::at(location))),
-            client: None,
-            rechecks: Rechecks::default(),
-        }))
-    }
-}
-
+#[async_trait]
 impl SourceFactory for SharingFactory {
     fn kind(&self) -> &'static str {
-        "sharing"
+        SHARING
     }
 
     fn schema(&self, generator: &mut SchemaGenerator) -> Schema {
@@ -191,7 +169,7 @@ impl SourceFactory for SharingFactory {
     fn build(&self, options: Options, context: &Context) -> Result<Tables> {
         let mut config: SharingConfig = options.parse()?;
         let exclude = std::mem::take(&mut config.exclude);
-        let share = Share::new(config, context)?;
+        let share = config.into_tables(context)?;
         let TableName { schema, table, .. } = &share.name;
         if share.name.share.contains('*') {
             return Err(Error::config("`*` cannot stand for a share").help("write a pipeline for each").at("table"));
@@ -206,7 +184,22 @@ impl SourceFactory for SharingFactory {
         if !exclude.is_empty() {
             return Err(Error::config("`exclude` has no effect on one table").help("use `*` in `table`").at("exclude"));
         }
-        Ok(Tables::One(share.table(share.name.clone()).source()))
+        Ok(Tables::One(Arc::new(share.open(share.name.clone()))))
+    }
+
+    fn browse(&self, options: Options, context: &Context) -> Result<Arc<dyn TableBrowser>> {
+        let share = options.parse::<SharingConfig>()?.into_tables(context)?;
+        Ok(Arc::new(DeltaBrowser::new(share.open(share.name.clone()))))
+    }
+
+    async fn list(&self, options: Options, context: &Context) -> Result<Vec<ListedTable>> {
+        let ShareAddress { profile, table } = options.parse()?;
+        shares::list(&sharing_client(&profile, context)?, &table).await
+    }
+
+    async fn describe_catalog(&self, options: Options, context: &Context) -> Result<Value> {
+        let ShareAddress { profile, table } = options.parse()?;
+        shares::describe(&sharing_client(&profile, context)?, &table).await
     }
 }
 
@@ -220,12 +213,16 @@ impl SourceFactory for DeltaFactory {
     }
 
     fn build(&self, options: Options, context: &Context) -> Result<Tables> {
-        Ok(Tables::One(self.open(options, context)?.source()))
+        Ok(Tables::One(Arc::new(options.parse::<DeltaConfig>()?.into_table(context)?)))
+    }
+
+    fn browse(&self, options: Options, context: &Context) -> Result<Arc<dyn TableBrowser>> {
+        Ok(Arc::new(DeltaBrowser::new(options.parse::<DeltaConfig>()?.into_table(context)?)))
     }
 }
 
 /// A client for a profile, given as its path or its JSON.
-pub fn sharing_client(profile: &str, context: &Context) -> Result<Client> {
+fn sharing_client(profile: &str, context: &Context) -> Result<Client> {
     let profile = match profile.starts_with('~') {
         true => Profile::from_file(context.path(profile)),
         false => Profile::from_json_or_file(profile, &context.base_dir),

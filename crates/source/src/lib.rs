@@ -10,12 +10,10 @@ mod plan;
 mod prune;
 mod read;
 mod shape;
+mod shared_tables;
+mod shares;
 mod table;
 mod trail;
 mod wildcard;
 
-pub use self::{
-    config::{DeltaFactory, SharingFactory, sharing_client},
-    log::sharing_error,
-    table::{Details, SnapshotRows, TableReader},
-};
+pub use self::config::{DeltaFactory, SharingFactory};

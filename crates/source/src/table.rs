@@ -1,11 +1,14 @@
-//! Looks at a table without following it.
+//! Browses a shared or plain Delta table: its details, rows and files, at any version.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use async_trait::async_trait;
 use chrono::TimeDelta;
-use deltatap_core::{Cursor, Error, Result, Rows, ScanFor, Secret, Source, Timestamp, Version};
-use deltatap_delta_log::Schema;
+use deltatap_core::{
+    ColumnDetails, Cursor, Error, Label, Result, ScanFor, Secret, SnapshotRows, Source, TableBrowser, TableDetails,
+    Timestamp, Version,
+};
+use deltatap_delta_log::Field;
 
 use crate::{
     cursor::{TableCursor, head_at},
@@ -13,67 +16,35 @@ use crate::{
     plan::Planner,
 };
 
-/// A table, opened by [`SharingFactory::open`](crate::SharingFactory::open) or
-/// [`DeltaFactory::open`](crate::DeltaFactory::open). A `version` of `None` is the latest, which needs no history.
-#[derive(Clone)]
-pub struct TableReader(Arc<Planner>);
+/// A `version` of `None` asks for no history, so it also works for a table that is shared without any.
+pub(crate) struct DeltaBrowser(Arc<Planner>);
 
-#[derive(Debug, Clone)]
-pub struct Details {
-    pub id: String,
-    pub version: Version,
-    pub description: Option<String>,
-    pub schema: Schema,
-    pub partition_columns: Vec<String>,
-    /// The reader and writer features that the table names, sorted.
-    pub features: Vec<String>,
-    pub properties: BTreeMap<String, String>,
-    pub has_change_feed: bool,
-}
-
-pub struct SnapshotRows {
-    pub version: Version,
-    /// The whole table's schema, as it was given to `scan_for`.
-    pub schema: SchemaRef,
-    /// Inserts, as [change rows](deltatap_core::change) of the scan's columns.
-    pub rows: Rows,
-}
-
-impl TableReader {
+impl DeltaBrowser {
     pub(crate) fn new(planner: Planner) -> Self {
         Self(Arc::new(planner))
     }
+}
 
-    pub fn source(&self) -> Arc<dyn Source> {
+#[async_trait]
+impl TableBrowser for DeltaBrowser {
+    fn source(&self) -> Arc<dyn Source> {
         self.0.clone()
     }
 
-    /// The table's name in messages.
-    pub fn name(&self) -> &str {
-        &self.0.table
-    }
-
-    pub async fn newest_version(&self) -> Result<Version> {
-        self.0.log.head().await
-    }
-
-    /// The head that the table had at `version`, to plan changes up to.
-    pub fn head_at(&self, version: Version) -> Cursor {
-        head_at(version)
-    }
-
-    /// Works for a table whose rows cannot be read, too.
-    pub async fn details(&self, version: Option<Version>) -> Result<Details> {
+    /// This also works for a table whose rows deltatap cannot read.
+    async fn details(&self, version: Option<Version>) -> Result<TableDetails> {
         let (version, Definition { protocol, metadata }) = self.0.log.definition(version).await?;
         let mut features: Vec<_> =
             [&protocol.reader_features, &protocol.writer_features].into_iter().flatten().flatten().cloned().collect();
         features.sort();
         features.dedup();
-        Ok(Details {
+        let schema = metadata.schema()?;
+        Ok(TableDetails {
             id: metadata.id.clone(),
-            version,
+            version: Some(Label::Version(version)),
             description: metadata.description.clone(),
-            schema: metadata.schema()?,
+            schema: schema.to_arrow(),
+            columns: schema.fields.iter().map(column_details).collect(),
             partition_columns: metadata.partition_columns.clone(),
             features,
             properties: metadata.configuration.clone(),
@@ -81,27 +52,14 @@ impl TableReader {
         })
     }
 
-    /// The first version committed at or after `time`, or `None` if there is none yet.
-    pub async fn version_at_or_after(&self, time: Timestamp) -> Result<Option<Version>> {
-        self.0.log.version_since(time).await
+    async fn snapshot(&self, version: Option<Version>, scan_for: ScanFor<'_>) -> Result<SnapshotRows> {
+        let scan = self.0.scan_snapshot(version, None, &TableCursor::default(), scan_for).await?;
+        let version = Some(Label::Version(scan.version));
+        Ok(SnapshotRows { version, schema: scan.shape.arrow.clone(), rows: scan.rows(&scan.files) })
     }
 
-    /// The last version committed at or before `time`.
-    pub async fn version_at_or_before(&self, time: Timestamp) -> Result<Version> {
-        let latest = self.0.log.head().await?;
-        // Commit times are whole milliseconds.
-        let spare = TimeDelta::nanoseconds((time.0.timestamp_subsec_nanos() % 1_000_000).into());
-        match self.version_at_or_after(Timestamp(time.0 - spare + TimeDelta::milliseconds(1))).await? {
-            None => Ok(latest),
-            Some(Version(0)) => {
-                Err(Error::config(format!("{} did not exist yet at {time}", self.0.table)).help("give a later time"))
-            }
-            Some(Version(later)) => Ok(Version(later - 1)),
-        }
-    }
-
-    /// Where the data files are. A share's URLs are signed, and expire.
-    pub async fn file_urls(&self, version: Option<Version>) -> Result<Vec<Secret>> {
+    /// A share's URLs are signed, and expire.
+    async fn file_urls(&self, version: Option<Version>) -> Result<Vec<Secret>> {
         let mut files = self.0.log.snapshot(SnapshotRequest { version, ..Default::default() }).await?.files;
         files.sort_by(|a, b| a.id.cmp(&b.id));
         let mut urls = Vec::new();
@@ -111,8 +69,36 @@ impl TableReader {
         Ok(urls)
     }
 
-    pub async fn snapshot(&self, version: Option<Version>, scan_for: ScanFor<'_>) -> Result<SnapshotRows> {
-        let scan = self.0.scan_snapshot(version, None, &TableCursor::default(), scan_for).await?;
-        Ok(SnapshotRows { version: scan.version, schema: scan.shape.arrow.clone(), rows: scan.rows(&scan.files) })
+    async fn newest_version(&self) -> Result<Version> {
+        self.0.log.head().await
+    }
+
+    /// A log can only find the first version at or after a time. So this finds the first that is later than `time`,
+    /// and takes the one before it.
+    async fn version_at_or_before(&self, time: Timestamp) -> Result<Version> {
+        let latest = self.0.log.head().await?;
+        // Commit times are whole milliseconds.
+        let fraction = TimeDelta::nanoseconds((time.0.timestamp_subsec_nanos() % 1_000_000).into());
+        let next_millisecond = Timestamp(time.0 - fraction + TimeDelta::milliseconds(1));
+        match self.0.log.version_since(next_millisecond).await? {
+            None => Ok(latest),
+            Some(Version(0)) => {
+                Err(Error::config(format!("{} did not exist yet at {time}", self.0.table)).help("give a later time"))
+            }
+            Some(Version(later)) => Ok(Version(later - 1)),
+        }
+    }
+
+    fn head_at(&self, version: Version) -> Result<Cursor> {
+        Ok(head_at(version))
+    }
+}
+
+fn column_details(field: &Field) -> ColumnDetails {
+    ColumnDetails {
+        name: field.name.clone(),
+        type_name: field.data_type.to_string(),
+        nullable: field.nullable,
+        comment: field.metadata.get("comment").cloned(),
     }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use deltatap_core::{Catalog, Result, Source, TablePattern};
 
-use crate::{config::Share, log::sharing_error};
+use crate::{log::sharing_error, shared_tables::SharedTables};
 
 pub(crate) struct Wildcard {
-    pub share: Share,
+    pub share: SharedTables,
     pub pattern: TablePattern,
     pub exclude: Vec<TablePattern>,
 }
@@ -17,12 +17,12 @@ pub(crate) struct Wildcard {
 impl Catalog for Wildcard {
     async fn tables(&self) -> Result<Vec<String>> {
         let listed = self.share.client.all_tables(&self.share.name.share).await.map_err(sharing_error)?;
-        let wanted =
+        let is_included =
             |name: &String| self.pattern.matches(name) && !self.exclude.iter().any(|left_out| left_out.matches(name));
-        Ok(listed.iter().map(|table| table.full_name().to_string()).filter(wanted).collect())
+        Ok(listed.iter().map(|table| table.full_name().to_string()).filter(is_included).collect())
     }
 
     fn open(&self, table: &str) -> Result<Arc<dyn Source>> {
-        Ok(self.share.table(table.parse().map_err(sharing_error)?).source())
+        Ok(Arc::new(self.share.open(table.parse().map_err(sharing_error)?)))
     }
 }

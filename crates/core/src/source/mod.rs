@@ -6,19 +6,23 @@
 //!
 //! Invariant: the rows between two cursors are the same however often they are read.
 
+mod browse;
 mod factory;
 mod label;
 mod plan;
 mod scan;
+mod snapshot;
 mod start;
 mod traits;
 mod unreadable;
 
 pub use self::{
-    factory::{Catalog, SourceFactory, Tables},
+    browse::{ColumnDetails, TableBrowser, TableDetails},
+    factory::{Catalog, ListedTable, SourceFactory, Tables},
     label::{Label, Span, Version},
     plan::{Contents, Part, PlainFile, Plan, PlanRequest},
     scan::{Comparison, Exempt, Literal, Predicate, Scan, ScanFor},
+    snapshot::SnapshotRows,
     start::Start,
     traits::{Source, SourceInfo, Table},
     unreadable::UnreadableRows,

@@ -16,8 +16,10 @@ use deltatap_transform::{changes::InOrder, sql::Transform};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    address::{Connection, TABLE_HELP, existing},
+    App,
+    address::{Connection, TABLE_HELP},
     export::Export,
+    time_travel::existing_version,
 };
 use crate::exit::Exit;
 
@@ -63,12 +65,17 @@ struct Range {
     transform: Transform,
 }
 
-pub(crate) async fn run(args: Args) -> Result<Exit> {
-    let (table, query) = (args.connection.open(&args.table)?, args.export.query()?);
+pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
+    let table = args.connection.open(&app.registry, &args.table)?;
+    let query = args.export.query()?;
     let source = table.source();
+    if !source.info().has_history {
+        return Err(Error::config(format!("{} has no history, so its changes are not known", source.info().table))
+            .help("`deltatap read` prints its current rows"));
+    }
     let now = source.describe().await?;
     let last = match args.to {
-        Some(Point::Version(version)) => Some(existing(Version(version), &table).await?),
+        Some(Point::Version(version)) => Some(existing_version(Version(version), &*table).await?),
         Some(Point::Time(time)) => Some(table.version_at_or_before(time).await?),
         None => None,
     };
@@ -80,8 +87,8 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
         (Point::Time(time), _) => Start::Timestamp(time),
     };
     let cursor = source.begin(start, &now).await?;
-    let end = last.map_or_else(|| now.head.clone(), |last| table.head_at(last));
-    let at_last = if end == now.head { now.schema } else { table.details(last).await?.schema.to_arrow() };
+    let end = last.map_or_else(|| Ok(now.head.clone()), |last| table.head_at(last))?;
+    let at_last = if end == now.head { now.schema } else { table.details(last).await?.schema };
     let transform = Transform::compile(&[query], &at_last)?;
     let schema = with_change_columns(transform.schema())?;
     let range = Arc::new(Range { source, end, table: at_last, transform });

@@ -1,12 +1,14 @@
-use deltatap_core::{Error, Result};
+//! `deltatap describe`: shows a table's definition, or a share and its token.
+
+use deltatap_core::{Error, Result, TableBrowser};
 use deltatap_format::printable;
-use deltatap_sharing::{Client, TableName};
-use deltatap_source::{TableReader, sharing_error};
 use serde_json::{Value, json};
 
 use super::{
-    address::{Connection, TimeTravel, shared},
+    App,
+    address::Connection,
     output::{ListFormat, Listing, list, print},
+    time_travel::TimeTravel,
 };
 use crate::exit::Exit;
 
@@ -22,15 +24,13 @@ pub(crate) struct Args {
     connection: Connection,
 }
 
-pub(crate) async fn run(args: Args) -> Result<Exit> {
-    let description = match shared(&args.address) {
-        Some((profile, name)) if name.parse::<TableName>().is_err() => {
-            if args.at.is_given() {
-                return Err(Error::config("only a table has versions").help("name one as `PROFILE#share.schema.table`"));
-            }
-            share(&args.connection.trust.client(profile)?, name).await?
+pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
+    let description = match args.connection.catalog(&app.registry, &args.address)? {
+        Some(_) if args.at.is_given() => {
+            return Err(Error::config("only a table has versions").help("name one as `PROFILE#share.schema.table`"));
         }
-        _ => table(&args.connection.open(&args.address)?, &args.at).await?,
+        Some(catalog) => catalog.describe_catalog().await?,
+        None => describe_table(&*args.connection.open(&app.registry, &args.address)?, &args.at).await?,
     };
     match args.listing.format {
         ListFormat::Json => print(description)?,
@@ -39,39 +39,13 @@ pub(crate) async fn run(args: Args) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-async fn share(client: &Client, name: &str) -> Result<Value> {
-    let profile = client.profile();
-    let expires = profile.expires_at().map(|time| deltatap_core::Timestamp(time).to_string());
-    let mut description = if name.is_empty() {
-        let shares = client.shares().await.map_err(sharing_error)?;
-        json!({"shares": shares.into_iter().map(|share| share.name).collect::<Vec<_>>()})
-    } else {
-        let share = client.share(name).await.map_err(|error| match error.status() {
-            Some(404) if name.contains('.') => {
-                Error::config(format!("`{name}` is neither a share nor a table's full name"))
-                    .help("`deltatap ls` takes a schema too, and lists its tables")
-            }
-            _ => sharing_error(error),
-        })?;
-        json!({"share": share.name, "id": share.id, "comment": share.comment, "properties": share.properties})
-    };
-    description["server"] = profile.endpoint().origin().ascii_serialization().into();
-    description["token_expires"] = expires.into();
-    Ok(description)
-}
-
-async fn table(table: &TableReader, at: &TimeTravel) -> Result<Value> {
+async fn describe_table(table: &dyn TableBrowser, at: &TimeTravel) -> Result<Value> {
     let details = table.details(at.version(table).await?).await?;
-    let columns = details.schema.fields.iter().map(|field| {
-        json!({
-            "name": field.name,
-            "type": field.data_type.to_string(),
-            "nullable": field.nullable,
-            "comment": field.metadata.get("comment"),
-        })
+    let columns = details.columns.iter().map(|column| {
+        json!({"name": column.name, "type": column.type_name, "nullable": column.nullable, "comment": column.comment})
     });
     Ok(json!({
-        "table": table.name(),
+        "table": table.source().info().table,
         "id": details.id,
         "version": details.version,
         "description": details.description,

@@ -3,8 +3,10 @@ use deltatap_format::printable;
 use serde_json::json;
 
 use super::{
-    address::{Connection, TABLE_HELP, TimeTravel},
+    App,
+    address::{Connection, TABLE_HELP},
     output::{ListFormat, Listing, print},
+    time_travel::TimeTravel,
 };
 use crate::exit::Exit;
 
@@ -20,9 +22,9 @@ pub(crate) struct Args {
     connection: Connection,
 }
 
-pub(crate) async fn run(args: Args) -> Result<Exit> {
-    let table = args.connection.open(&args.table)?;
-    for url in table.file_urls(args.at.version(&table).await?).await? {
+pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
+    let table = args.connection.open(&app.registry, &args.table)?;
+    for url in table.file_urls(args.at.version(&*table).await?).await? {
         match args.listing.format {
             ListFormat::Table => print(printable(url.expose()))?,
             ListFormat::Json => print(json!({"url": url.expose()}))?,

@@ -1,17 +1,16 @@
-//! Writes a pipeline file that runs as it is, and whose comments show the next choices.
+//! `deltatap init`: writes a pipeline file that runs as it is, and whose comments show the next choices.
 
 use std::{
     io::{self, IsTerminal},
     path::{Path, PathBuf},
 };
 
-use deltatap_core::{Error, ErrorKind, Result, Start};
+use deltatap_core::{Error, ErrorKind, Result, Source, SourceFactory, Start, TableDetails};
 use deltatap_format::printable;
-use deltatap_source::{Details, TableReader};
 
 use super::{
     App,
-    address::{Connection, TABLE_HELP, shared},
+    address::{Connection, DELTA, SHARING, TABLE_HELP, profile_and_name},
     output::{create, print},
 };
 use crate::exit::Exit;
@@ -35,9 +34,13 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     let kind = app.registry.sink(&args.to)?.kind();
-    let table = args.connection.open(&args.table)?;
-    let (details, has_history) = (table.details(None).await?, has_history(&table).await?);
-    let name = short_name(table.name());
+    let chosen_factory = args.connection.source.chosen_factory(&app.registry)?;
+    let table = args.connection.open(&app.registry, &args.table)?;
+    let details = table.details(None).await?;
+    let info = table.source().info();
+    let has_history =
+        if chosen_factory.is_some() { info.has_history } else { is_history_shared(&*table.source()).await? };
+    let name = short_name(&info.table);
     let key = key(&args.key, &details)?;
     let is_mirror = !key.is_empty() && matches!(kind, "postgres" | "delta" | "kafka");
     if !has_history && !is_mirror {
@@ -50,7 +53,7 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     let text = [
         header(&details),
         format!("name: {title}\n"),
-        source(&args, has_history, output.as_deref())?,
+        source(&args, chosen_factory, has_history, output.as_deref())?,
         // Outside a mirror a key changes what is delivered, so it is not guessed.
         sink(kind, &name, if is_mirror || !args.key.is_empty() { &key } else { &[] }, is_mirror),
     ];
@@ -64,8 +67,8 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-async fn has_history(table: &TableReader) -> Result<bool> {
-    let source = table.source();
+/// Only the server knows whether it shares a table's history. If it does not, a new stream is refused its start.
+async fn is_history_shared(source: &dyn Source) -> Result<bool> {
     match source.begin(Start::Latest, &source.describe().await?).await {
         Err(error) if error.kind() == ErrorKind::Config => Ok(false),
         begun => begun.map(|_| true),
@@ -80,9 +83,9 @@ fn short_name(table: &str) -> String {
     if name.starts_with(|ch: char| ch.is_ascii_alphabetic()) && name != "null" { name } else { format!("t_{name}") }
 }
 
-fn key(given: &[String], details: &Details) -> Result<Vec<String>> {
-    let schema = details.schema.to_arrow();
-    let spelt = |name: &str| Ok(schema.field(deltatap_core::find_column(&schema, name.trim())?).name().clone());
+fn key(given: &[String], details: &TableDetails) -> Result<Vec<String>> {
+    let schema = &details.schema;
+    let spelt = |name: &str| Ok(schema.field(deltatap_core::find_column(schema, name.trim())?).name().clone());
     if given.is_empty() { Ok(Vec::from_iter(spelt("id").ok())) } else { given.iter().map(|name| spelt(name)).collect() }
 }
 
@@ -98,26 +101,44 @@ fn path_in(output: Option<&Path>, path: impl AsRef<Path>) -> String {
     absolute.as_deref().unwrap_or(path.as_ref()).display().to_string()
 }
 
-fn header(details: &Details) -> String {
-    let columns = details.schema.fields.iter().map(|field| format!("{} {}", field.name, field.data_type));
+fn header(details: &TableDetails) -> String {
+    let columns = details.columns.iter().map(|column| format!("{} {}", column.name, column.type_name));
     let columns: String = columns.map(|column| format!("#   {}\n", printable(&column))).collect();
+    let at_version = details.version.as_ref().map(|version| format!(" at {}", printable(&version.phrase())));
     format!(
         "# Try it with `deltatap check FILE`, and start it with `deltatap run FILE`.\n#\n\
-         # The table's columns at version {}:\n{columns}",
-        details.version
+         # The table's columns{}:\n{columns}",
+        at_version.unwrap_or_default()
     )
 }
 
-fn source(args: &Args, has_history: bool, output: Option<&Path>) -> Result<String> {
-    let (kind, table) = match shared(&args.table) {
+/// The first lines of the `source` section, for a shared table or a Delta table.
+fn source_by_address(address: &str, output: Option<&Path>) -> Result<String> {
+    let (kind, table) = match profile_and_name(address) {
         Some((profile, _)) if !Path::new(profile).exists() => {
             return Err(Error::config("`init` would copy the token into the file").help("save the profile as a file"));
         }
-        Some((profile, name)) => ("sharing", format!("{}#{name}", path_in(output, profile))),
-        None if args.table.contains("://") => ("delta", args.table.clone()),
-        None => ("delta", path_in(output, &args.table)),
+        Some((profile, name)) => (SHARING, format!("{}#{name}", path_in(output, profile))),
+        None if address.contains("://") => (DELTA, address.into()),
+        None => (DELTA, path_in(output, address)),
     };
-    let mut text = format!("source:\n  type: {kind}\n  table: {}\n", quoted(&table));
+    Ok(format!("source:\n  type: {kind}\n  table: {}\n", quoted(&table)))
+}
+
+/// The same lines for the source that `--source` names. A `${VARIABLE}` in an option stays a variable in the file.
+fn source_by_type(args: &Args, factory: &dyn SourceFactory) -> Result<String> {
+    let mut text = format!("source:\n  type: {}\n  {}: {}\n", factory.kind(), factory.table_key(), quoted(&args.table));
+    for (name, value) in args.connection.source.typed_options()? {
+        text += &format!("  {}: {value}\n", quoted(&name));
+    }
+    Ok(text)
+}
+
+fn source(args: &Args, chosen: Option<&dyn SourceFactory>, has_history: bool, output: Option<&Path>) -> Result<String> {
+    let mut text = match chosen {
+        Some(factory) => source_by_type(args, factory)?,
+        None => source_by_address(&args.table, output)?,
+    };
     let storage = args.connection.storage()?;
     if !storage.is_empty() {
         text += "  storage:                  # read from the environment, so that no secret is kept here\n";
@@ -125,12 +146,12 @@ fn source(args: &Args, has_history: bool, output: Option<&Path>) -> Result<Strin
             text += &format!("    {}: ${{{}}}\n", quoted(name), name.to_uppercase().replace(['-', '.'], "_"));
         }
     }
-    if !has_history {
+    if !has_history && chosen.is_none() {
         text += "  follow: snapshots         # this share has no history; `watermark` reads less\n";
     }
     text += "  # poll: 5s                # how often to ask for a new version\n\n\
              # where: a condition in Spark's SQL\n# select: columns and expressions, with commas between\n";
-    if let Some(file) = &args.connection.trust.ca_file {
+    if let Some(file) = &args.connection.source.ca_file {
         text += &format!("\ntls:\n  ca_file: {}\n", quoted(&path_in(output, file)));
     }
     Ok(text)

@@ -17,7 +17,7 @@ pub(crate) mod status;
 pub(crate) mod verify;
 
 // What the commands share.
-mod address;
+pub(crate) mod address;
 mod bars;
 mod destination;
 mod export;
@@ -26,6 +26,7 @@ pub(crate) mod output;
 mod selection;
 mod signals;
 mod supervisor;
+mod time_travel;
 
 use crate::{Pipeline, Registry, logging::Logging};
 

@@ -4,8 +4,10 @@ use deltatap_transform::sql::Transform;
 use futures::StreamExt;
 
 use super::{
-    address::{Connection, TABLE_HELP, TimeTravel},
+    App,
+    address::{Connection, TABLE_HELP},
     export::Export,
+    time_travel::TimeTravel,
 };
 use crate::exit::Exit;
 
@@ -21,13 +23,14 @@ pub(crate) struct Args {
     connection: Connection,
 }
 
-pub(crate) async fn run(args: Args) -> Result<Exit> {
-    let (table, queries) = (args.connection.open(&args.table)?, [args.export.query()?]);
+pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
+    let table = args.connection.open(&app.registry, &args.table)?;
+    let queries = [args.export.query()?];
     let scan_for = |schema: &SchemaRef| {
         let transform = Transform::compile(&queries, schema)?;
         Ok(Scan { limit: args.export.limit.filter(|_| !transform.filters()), ..transform.scan().clone() })
     };
-    let snapshot = table.snapshot(args.at.version(&table).await?, &scan_for).await?;
+    let snapshot = table.snapshot(args.at.version(&*table).await?, &scan_for).await?;
     let transform = Transform::compile(&queries, &snapshot.schema)?;
     let schema = transform.schema().clone();
     let rows = snapshot.rows.map(move |batch| transform.apply_to_data(&batch?));

@@ -16,3 +16,4 @@ mod yaml;
 pub(crate) use document::Document;
 pub use pipeline::Pipeline;
 pub(crate) use sections::{PipelineSection, SinkSection, SourceSection};
+pub(crate) use variables::fill as fill_variables;

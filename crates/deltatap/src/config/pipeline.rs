@@ -49,15 +49,7 @@ impl<'a> Pipeline<'a> {
 
     /// The names of the tables that the source has now, sorted. The future does not borrow the pipeline.
     pub(crate) fn tables(&self) -> impl Future<Output = Result<Vec<String>>> + use<> {
-        let tables = self.tables.clone();
-        async move {
-            let mut names = match tables {
-                Tables::One(source) => vec![source.info().table],
-                Tables::Many(catalog) => catalog.tables().await?,
-            };
-            names.sort();
-            Ok(names)
-        }
+        self.tables.clone().names()
     }
 
     /// The entries of `tables` that are about none of `names`.

@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::text::{self, MAX_BYTES};
 
-pub(super) fn fill(value: &mut Value, context: &Context) -> Result<()> {
+pub(crate) fn fill(value: &mut Value, context: &Context) -> Result<()> {
     Filler { context, room: MAX_BYTES }.fill(value)
 }
 

@@ -20,7 +20,7 @@ use deltatap_sharing::Format;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::share::sharing_error;
+pub(crate) use self::share::sharing_error;
 pub(crate) use self::{direct::DirectLog, downloads::SharedDownloads, share::ShareLog};
 use crate::{
     shape::{Shape, physical},

@@ -84,7 +84,7 @@ impl Log for ShareLog {
 }
 
 /// Gives a sharing client's error its kind and its remedy.
-pub fn sharing_error(error: sharing::Error) -> Error {
+pub(crate) fn sharing_error(error: sharing::Error) -> Error {
     let message = error.to_string();
     match error.kind() {
         _ if error.is_transient() => Error::transient(message)

@@ -30,7 +30,7 @@ async fn every_corpus_table_gives_its_snapshot_and_its_changes() {
                 assert!(is_alike || contains_type(ours.data_type(), &is_variant), "{}: {ours} {theirs}", entry.name);
             }
             let inserts = texts(&expected, expected.num_columns()).into_iter();
-            let inserts = sorted(inserts.map(|row| format!("{row} insert {}", latest.version)));
+            let inserts = sorted(inserts.map(|row| format!("{row} insert {}", latest.version.as_ref().unwrap())));
             judge("read", read(latest.rows).await.map(sorted), inserts.clone());
             follower.part_bytes = 1;
             judge("snapshot", follower.from(Start::Snapshot).await, inserts);

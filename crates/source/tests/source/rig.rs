@@ -1,6 +1,6 @@
 //! Opens a folder as a source, directly or through a server, and follows it.
 
-use std::path::Path;
+use std::{path::Path, sync::Arc};
 
 use arrow::{
     array::RecordBatch,
@@ -13,9 +13,12 @@ use axum::{
     extract::Request,
     response::Response,
 };
-use deltatap_core::{Context, Cursor, Options, Plan, PlanRequest, Predicate, Result, Rows, Scan, Start, find_column};
+use deltatap_core::{
+    Context, Cursor, Options, Plan, PlanRequest, Predicate, Result, Rows, Scan, SourceFactory, Start, TableBrowser,
+    find_column,
+};
 use deltatap_server::{Config, Server, SharedTable};
-use deltatap_source::{DeltaFactory, SharingFactory, TableReader};
+use deltatap_source::{DeltaFactory, SharingFactory};
 use futures::TryStreamExt;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
@@ -31,7 +34,7 @@ pub(crate) enum Route {
 pub(crate) const ROUTES: [Route; 3] = [Route::Direct, Route::Shared, Route::SharedAsDelta];
 
 pub(crate) struct Follower {
-    pub table: TableReader,
+    pub table: Arc<dyn TableBrowser>,
     pub cursor: Option<Cursor>,
     /// Empty for all.
     pub columns: Vec<&'static str>,
@@ -88,15 +91,15 @@ impl Follower {
     }
 
     pub(crate) fn direct(options: Value) -> Self {
-        Self::of(DeltaFactory.open(Options::new(options).unwrap(), &Context::default()).unwrap())
+        Self::of(DeltaFactory.browse(Options::new(options).unwrap(), &Context::default()).unwrap())
     }
 
     pub(crate) fn shared(profile: &str, mut options: Value) -> Self {
         (options["table"], options["profile"]) = ("a.b.c".into(), profile.into());
-        Self::of(SharingFactory.open(Options::new(options).unwrap(), &Context::default()).unwrap())
+        Self::of(SharingFactory.browse(Options::new(options).unwrap(), &Context::default()).unwrap())
     }
 
-    fn of(table: TableReader) -> Self {
+    fn of(table: Arc<dyn TableBrowser>) -> Self {
         Self { table, cursor: None, columns: vec![], predicate: None, limit: None, part_bytes: 1 << 30, _server: None }
     }
 
@@ -122,7 +125,7 @@ impl Follower {
     pub(crate) async fn plan_to(&self, head: u64, until: Option<&Cursor>) -> Result<Option<Plan>> {
         let request = PlanRequest {
             after: self.cursor.as_ref().unwrap(),
-            head: &self.table.head_at(deltatap_core::Version(head)),
+            head: &self.table.head_at(deltatap_core::Version(head))?,
             until,
             scan_for: &|schema| self.scan(schema),
             part_bytes: self.part_bytes,
