@@ -19,7 +19,8 @@ pub fn append(source: &[u8], part: Range<usize>, out: &mut Vec<u8>) {
     }
 }
 
-/// A pass that cannot stop early is vectorised, and most text has nothing to find.
+/// Whether any byte passes `test`. It does not stop at the first match, because the compiler can then vectorise the
+/// loop, and most text has no match anyway.
 #[inline]
 pub(crate) fn contains(bytes: &[u8], test: impl Fn(u8) -> bool) -> bool {
     bytes.iter().fold(false, |found, &byte| found | test(byte))

@@ -6,7 +6,7 @@ use arrow::{
 };
 use deltatap_core::Result;
 
-use crate::{JsonValues, bytes};
+use crate::{bytes, json::JsonValues};
 
 pub(crate) fn header(schema: &Schema, raw: bool) -> Vec<u8> {
     let mut out = Vec::new();
@@ -48,14 +48,15 @@ pub(crate) fn write_rows(batch: &RecordBatch, raw: bool, out: &mut Vec<u8>) -> R
     Ok(())
 }
 
-/// One look at a whole column clears most text.
+/// Whether any value of the column may need [`protect`]. Most text does not, and one pass over the column shows that.
 fn may_need_protecting(column: &ArrayRef) -> bool {
     let Some(strings) = column.as_string_opt::<i32>() else { return is_free_text(column.data_type()) };
     let starts_plainly = |text: &str| text.as_bytes().first().is_some_and(u8::is_ascii_alphanumeric);
     bytes::contains(bytes::all_of(strings), is_special) || !strings.iter().flatten().all(starts_plainly)
 }
 
-/// Spreadsheets in many locales split on `;` or tab, after which a formula could begin.
+/// Whether a field with this byte needs quotes. `;` and tab count, because spreadsheets in many locales split on them,
+/// and a formula could begin after the split.
 fn is_special(byte: u8) -> bool {
     (byte == b',') | (byte == b'"') | (byte == b'\n') | (byte == b'\r') | (byte == b';') | (byte == b'\t')
 }
@@ -68,7 +69,8 @@ fn is_free_text(data_type: &DataType) -> bool {
     }
 }
 
-/// Makes the field that begins at `start` read back as the same text.
+/// Quotes the field at `out[start..]` if it would not read back as the same text. With `disarm_formulas`, it also puts
+/// a `'` before a formula.
 fn protect(start: usize, disarm_formulas: bool, out: &mut Vec<u8>) {
     if disarm_formulas && is_formula(&out[start..]) {
         out.insert(start, b'\'');

@@ -1,4 +1,4 @@
-//! Exact JSON.
+//! Writes Arrow values as JSON, without rounding any.
 //!
 //! | Arrow | JSON |
 //! |---|---|
@@ -21,31 +21,38 @@ use arrow::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use deltatap_core::{Result, change::is_constant, strict_cast};
 
-use crate::{bytes, printable, scalar, variant};
+use crate::{
+    bytes,
+    scalar::{self, float, needs_escape, quoted, write_json_string},
+    variant,
+};
 
+/// Appends the value of the given row.
 type Encode = Box<dyn Fn(usize, &mut Vec<u8>) + Send + Sync>;
 
 /// Writes the values of one array.
 pub struct JsonValues {
     nulls: Option<NullBuffer>,
-    form: Form,
+    encoding: Encoding,
 }
 
-enum Form {
-    /// Writes JSON, in which a string at the top has no escapes.
+enum Encoding {
+    /// Writes JSON. If that is a string it has no escapes, so dropping its quotes gives the value as text.
     Plain(Encode),
-    Text {
-        json: Encode,
-        text: Encode,
-    },
+    /// Has one function that writes JSON, and another that writes the bare text.
+    Text { json: Encode, text: Encode },
 }
 
 /// Writes the rows of one batch as objects.
+///
+/// What all rows have in common is encoded once. In `{"id":7,"region":"eu"}`, if every region is `eu`, only the `7` is
+/// encoded for each row.
 pub struct JsonRows {
     /// What every row has: the names, the punctuation, and the values of columns that never vary.
     fixed: Vec<u8>,
     /// The other columns, each with the part of `fixed` that goes before it.
     members: Vec<(Range<usize>, JsonValues)>,
+    /// The part of `fixed` that goes after the last of `members`.
     ending: Range<usize>,
 }
 
@@ -55,7 +62,9 @@ impl JsonRows {
     }
 
     fn of(fields: &Fields, columns: &[ArrayRef]) -> Result<Self> {
-        let (mut fixed, mut members, mut used) = (vec![b'{'], Vec::new(), 0);
+        let mut fixed = vec![b'{'];
+        let mut members = Vec::new();
+        let mut used = 0;
         for (index, (field, column)) in fields.iter().zip(columns).enumerate() {
             fixed.extend((index > 0).then_some(b','));
             write_json_string(field.name(), &mut fixed);
@@ -70,6 +79,7 @@ impl JsonRows {
         }
         fixed.push(b'}');
         let ending = used..fixed.len();
+        // The padding lets `bytes::append` copy a whole block from anywhere in the text.
         fixed.extend([0; bytes::BLOCK]);
         Ok(Self { fixed, members, ending })
     }
@@ -86,7 +96,7 @@ impl JsonRows {
 
 impl JsonValues {
     pub fn new(array: &dyn Array) -> Result<Self> {
-        Ok(Self { nulls: array.logical_nulls(), form: form(array)? })
+        Ok(Self { nulls: array.logical_nulls(), encoding: encoding(array)? })
     }
 
     #[inline]
@@ -97,16 +107,16 @@ impl JsonValues {
     /// Appends one value as JSON.
     #[inline]
     pub fn write(&self, row: usize, out: &mut Vec<u8>) {
-        match &self.form {
+        match &self.encoding {
             _ if self.is_null(row) => out.extend_from_slice(b"null"),
-            Form::Plain(json) | Form::Text { json, .. } => json(row, out),
+            Encoding::Plain(json) | Encoding::Text { json, .. } => json(row, out),
         }
     }
 
     /// Appends one value as text: what would be a JSON string has no quotes or escapes.
     pub fn write_text(&self, row: usize, out: &mut Vec<u8>) {
-        match &self.form {
-            Form::Text { text, .. } if !self.is_null(row) => text(row, out),
+        match &self.encoding {
+            Encoding::Text { text, .. } if !self.is_null(row) => text(row, out),
             _ => {
                 let start = out.len();
                 self.write(row, out);
@@ -119,52 +129,7 @@ impl JsonValues {
     }
 }
 
-/// Shows the `key` columns of a row for a message, such as `id=7, region="eu"`. Long values are shortened.
-pub fn describe_key(batch: &RecordBatch, key: &[usize], row: usize) -> String {
-    const LONGEST: usize = 200;
-    let describe = |&column: &usize| {
-        let mut json = Vec::new();
-        match JsonValues::new(&batch.column(column).slice(row, 1)) {
-            Ok(values) => values.write(0, &mut json),
-            Err(_) => json.push(b'?'),
-        }
-        let mut value = String::from_utf8_lossy(&json).into_owned();
-        if let Some((end, _)) = value.char_indices().nth(LONGEST) {
-            value.replace_range(end.., "...");
-        }
-        printable(&format!("{}={value}", batch.schema_ref().field(column).name())).into_owned()
-    };
-    key.iter().map(describe).collect::<Vec<_>>().join(", ")
-}
-
-/// Appends `text` as a JSON string.
-pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
-    out.push(b'"');
-    if bytes::contains(text.as_bytes(), needs_escape) {
-        for byte in text.bytes() {
-            match byte {
-                b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
-                b'\n' => out.extend_from_slice(b"\\n"),
-                b'\r' => out.extend_from_slice(b"\\r"),
-                b'\t' => out.extend_from_slice(b"\\t"),
-                ..0x20 => {
-                    out.extend_from_slice(b"\\u00");
-                    out.extend_from_slice(&[b'0' + (byte >> 4), b"0123456789abcdef"[usize::from(byte & 15)]]);
-                }
-                _ => out.push(byte),
-            }
-        }
-    } else {
-        out.extend_from_slice(text.as_bytes());
-    }
-    out.push(b'"');
-}
-
-fn needs_escape(byte: u8) -> bool {
-    (byte < 0x20) | (byte == b'"') | (byte == b'\\')
-}
-
-fn form(array: &dyn Array) -> Result<Form> {
+fn encoding(array: &dyn Array) -> Result<Encoding> {
     let cast = |to: &DataType| strict_cast(array, to);
     Ok(match array.data_type() {
         DataType::Null => plain(|_, out| out.extend_from_slice(b"null")),
@@ -180,11 +145,11 @@ fn form(array: &dyn Array) -> Result<Form> {
         DataType::UInt16 => primitive::<UInt16Type>(array, integer),
         DataType::UInt32 => primitive::<UInt32Type>(array, integer),
         DataType::UInt64 => primitive::<UInt64Type>(array, integer),
-        DataType::Float16 => form(&cast(&DataType::Float32)?)?,
+        DataType::Float16 => encoding(&cast(&DataType::Float32)?)?,
         DataType::Float32 => primitive::<Float32Type>(array, float),
         DataType::Float64 => primitive::<Float64Type>(array, float),
         &DataType::Decimal32(precision, scale) | &DataType::Decimal64(precision, scale) => {
-            form(&cast(&DataType::Decimal128(precision, scale))?)?
+            encoding(&cast(&DataType::Decimal128(precision, scale))?)?
         }
         &DataType::Decimal128(_, scale) => primitive::<Decimal128Type>(array, move |value, out| {
             scalar::decimal(itoa::Buffer::new().format(value), scale, out);
@@ -195,9 +160,10 @@ fn form(array: &dyn Array) -> Result<Form> {
         DataType::Date32 => {
             primitive::<Date32Type>(array, |days, out| quoted(out, |out| scalar::date(days.into(), out)))
         }
-        DataType::Date64 => form(&cast(&DataType::Date32)?)?,
+        DataType::Date64 => encoding(&cast(&DataType::Date32)?)?,
         DataType::Timestamp(unit, zone) => {
-            let (unit, is_instant) = (*unit, zone.is_some());
+            let unit = *unit;
+            let is_instant = zone.is_some();
             let ticks = cast(&DataType::Int64)?.as_primitive::<Int64Type>().values().clone();
             unescaped(move |row, out| {
                 scalar::timestamp(ticks[row], unit, out);
@@ -219,9 +185,9 @@ fn form(array: &dyn Array) -> Result<Form> {
         DataType::FixedSizeBinary(_) => binary(array.as_fixed_size_binary()),
         data_type if deltatap_variant::is_variant(data_type) => {
             let documents = variant::to_json(array)?;
-            // As text it keeps its quotes, or the string "1" would pass for the number.
+            // A variant keeps its quotes even as text. Otherwise the string "1" would look like the number 1.
             let write = move |row: usize, out: &mut Vec<u8>| out.extend_from_slice(documents.value(row));
-            Form::Text { json: Box::new(write.clone()), text: Box::new(write) }
+            Encoding::Text { json: Box::new(write.clone()), text: Box::new(write) }
         }
         DataType::Struct(fields) => {
             let members = JsonRows::of(fields, array.as_struct().columns())?;
@@ -230,27 +196,27 @@ fn form(array: &dyn Array) -> Result<Form> {
         DataType::List(_) => list::<i32>(array)?,
         DataType::LargeList(_) => list::<i64>(array)?,
         DataType::FixedSizeList(item, _) | DataType::ListView(item) | DataType::LargeListView(item) => {
-            form(&cast(&DataType::LargeList(item.clone()))?)?
+            encoding(&cast(&DataType::LargeList(item.clone()))?)?
         }
         DataType::Map(..) => map(array)?,
-        DataType::Dictionary(_, values) => form(&cast(values)?)?,
-        DataType::RunEndEncoded(_, values) => form(&cast(values.data_type())?)?,
+        DataType::Dictionary(_, values) => encoding(&cast(values)?)?,
+        DataType::RunEndEncoded(_, values) => encoding(&cast(values.data_type())?)?,
         DataType::Time32(_)
         | DataType::Time64(_)
         | DataType::Duration(_)
         | DataType::Interval(_)
-        | DataType::Union(..) => form(&cast(&DataType::Utf8)?)?,
+        | DataType::Union(..) => encoding(&cast(&DataType::Utf8)?)?,
     })
 }
 
-fn plain(encode: impl Fn(usize, &mut Vec<u8>) + Send + Sync + 'static) -> Form {
-    Form::Plain(Box::new(encode))
+fn plain(encode: impl Fn(usize, &mut Vec<u8>) + Send + Sync + 'static) -> Encoding {
+    Encoding::Plain(Box::new(encode))
 }
 
 fn primitive<T: ArrowPrimitiveType>(
     array: &dyn Array,
     encode: impl Fn(T::Native, &mut Vec<u8>) + Send + Sync + 'static,
-) -> Form {
+) -> Encoding {
     let values = array.as_primitive::<T>().values().clone();
     plain(move |row, out| encode(values[row], out))
 }
@@ -259,64 +225,53 @@ fn integer(value: impl itoa::Integer, out: &mut Vec<u8>) {
     out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
 }
 
-pub(crate) fn float(value: impl zmij::Float + Into<f64>, out: &mut Vec<u8>) {
-    match value.into() {
-        wide if wide.is_finite() => out.extend_from_slice(zmij::Buffer::new().format_finite(value).as_bytes()),
-        f64::INFINITY => out.extend_from_slice(b"\"Infinity\""),
-        f64::NEG_INFINITY => out.extend_from_slice(b"\"-Infinity\""),
-        _ => out.extend_from_slice(b"\"NaN\""),
-    }
-}
-
-pub(crate) fn quoted(out: &mut Vec<u8>, inside: impl FnOnce(&mut Vec<u8>)) {
-    out.push(b'"');
-    inside(out);
-    out.push(b'"');
-}
-
 /// For text that has nothing to escape.
-fn unescaped(text: impl Fn(usize, &mut Vec<u8>) + Clone + Send + Sync + 'static) -> Form {
+fn unescaped(text: impl Fn(usize, &mut Vec<u8>) + Clone + Send + Sync + 'static) -> Encoding {
     let inside = text.clone();
-    Form::Text { json: Box::new(move |row, out| quoted(out, |out| inside(row, out))), text: Box::new(text) }
+    Encoding::Text { json: Box::new(move |row, out| quoted(out, |out| inside(row, out))), text: Box::new(text) }
 }
 
-fn text<A: Clone + Send + Sync + 'static>(array: &A) -> Form
+fn text<A: Clone + Send + Sync + 'static>(array: &A) -> Encoding
 where
     for<'a> &'a A: ArrayAccessor<Item = &'a str>,
 {
-    let (for_json, for_text) = (array.clone(), array.clone());
-    Form::Text {
+    let for_json = array.clone();
+    let for_text = array.clone();
+    Encoding::Text {
         json: Box::new(move |row, out| write_json_string((&for_json).value(row), out)),
         text: Box::new(move |row, out| out.extend_from_slice((&for_text).value(row).as_bytes())),
     }
 }
 
-fn binary<A: Clone + Send + Sync + 'static>(array: &A) -> Form
+fn binary<A: Clone + Send + Sync + 'static>(array: &A) -> Encoding
 where
     for<'a> &'a A: ArrayAccessor<Item = &'a [u8]>,
 {
     let array = array.clone();
     plain(move |row, out| {
         quoted(out, |out| {
-            let (bytes, start) = ((&array).value(row), out.len());
+            let bytes = (&array).value(row);
+            let start = out.len();
             out.resize(start + bytes.len().div_ceil(3) * 4, 0);
             BASE64_STANDARD.encode_slice(bytes, &mut out[start..]).expect("room was made for the padded text");
         });
     })
 }
 
-fn list<O: OffsetSizeTrait>(array: &dyn Array) -> Result<Form> {
+fn list<O: OffsetSizeTrait>(array: &dyn Array) -> Result<Encoding> {
     let lists = array.as_list::<O>();
     let items = JsonValues::new(lists.values())?;
     Ok(sequence(lists.offsets().clone(), *b"[]", move |item, out| items.write(item, out)))
 }
 
-fn map(array: &dyn Array) -> Result<Form> {
+fn map(array: &dyn Array) -> Result<Encoding> {
     let maps = array.as_map();
-    let (keys, values) = (JsonValues::new(maps.keys())?, JsonValues::new(maps.values())?);
+    let keys = JsonValues::new(maps.keys())?;
+    let values = JsonValues::new(maps.values())?;
     Ok(sequence(maps.offsets().clone(), *b"{}", move |entry, out| {
         let start = out.len();
         keys.write(entry, out);
+        // A JSON key must be a string, so any other key is turned into one.
         match out[start] {
             b'"' => {}
             b'{' | b'[' => write_json_string(&String::from_utf8_lossy(&out.split_off(start)), out),
@@ -334,7 +289,7 @@ fn sequence<O: OffsetSizeTrait>(
     offsets: OffsetBuffer<O>,
     [open, close]: [u8; 2],
     encode: impl Fn(usize, &mut Vec<u8>) + Send + Sync + 'static,
-) -> Form {
+) -> Encoding {
     plain(move |row, out| {
         let items: Range<usize> = offsets[row].as_usize()..offsets[row + 1].as_usize();
         out.push(open);

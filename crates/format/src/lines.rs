@@ -7,9 +7,13 @@ use arrow::{
 use deltatap_core::{Result, Rows, tasks::in_parallel};
 use futures::{StreamExt, TryStreamExt, stream, stream::BoxStream};
 
-use crate::{JsonRows, csv, table, table::Table};
+use crate::{
+    csv,
+    json::JsonRows,
+    table::{self, TextTable},
+};
 
-/// About as many values make a piece of text that stays in the processor's cache.
+/// Batches are cut into pieces of about this many values, so that each piece's text stays in the processor's cache.
 const PIECE_VALUES: usize = 1 << 16;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,8 +27,9 @@ pub enum Format {
     Csv { raw: bool },
 }
 
-enum Layout {
-    Table(Table),
+/// A [`Format`], together with what it has learnt from the first rows.
+enum LineWriter {
+    Table(TextTable),
     Json,
     Csv { raw: bool },
 }
@@ -33,7 +38,9 @@ enum Layout {
 /// if `schema` is given.
 pub fn lines(rows: Rows, format: Format, schema: Option<SchemaRef>) -> BoxStream<'static, Result<Vec<u8>>> {
     let start = async move {
-        let (mut pieces, mut first) = (in_pieces(rows).fuse(), Vec::new());
+        let mut pieces = in_pieces(rows).fuse();
+        // The first piece gives the schema. A table needs more of them, to measure its columns.
+        let mut first = Vec::new();
         while (first.is_empty() || (format == Format::Table && !table::is_enough_to_measure(&first)))
             && let Some(piece) = pieces.try_next().await?
         {
@@ -42,10 +49,10 @@ pub fn lines(rows: Rows, format: Format, schema: Option<SchemaRef>) -> BoxStream
         let Some(schema) = schema.or(first.first().map(RecordBatch::schema)) else {
             return Ok(stream::empty().boxed());
         };
-        let (layout, header) = Layout::new(format, &schema, &first)?;
+        let (writer, header) = LineWriter::new(format, &schema, &first)?;
         let pieces = stream::iter(first).map(Ok).chain(pieces).boxed();
         Result::<_>::Ok(
-            stream::iter([Ok(header)]).chain(in_parallel(pieces, move |piece| layout.lines(&piece))).boxed(),
+            stream::iter([Ok(header)]).chain(in_parallel(pieces, move |piece| writer.lines(&piece))).boxed(),
         )
     };
     stream::once(start).try_flatten().boxed()
@@ -53,30 +60,31 @@ pub fn lines(rows: Rows, format: Format, schema: Option<SchemaRef>) -> BoxStream
 
 /// As [`lines`], for rows that are all at hand.
 pub fn text(rows: &RecordBatch, format: Format) -> Result<Vec<u8>> {
-    let (layout, header) = Layout::new(format, rows.schema_ref(), std::slice::from_ref(rows))?;
-    Ok([header, layout.lines(rows)?].concat())
+    let (writer, header) = LineWriter::new(format, rows.schema_ref(), std::slice::from_ref(rows))?;
+    Ok([header, writer.lines(rows)?].concat())
 }
 
 fn in_pieces(rows: Rows) -> Rows {
     let cut = |batch: RecordBatch| {
-        let (rows, step) = (batch.num_rows(), PIECE_VALUES.div_ceil(batch.num_columns().max(1)));
+        let rows = batch.num_rows();
+        let step = PIECE_VALUES.div_ceil(batch.num_columns().max(1));
         stream::iter((0..rows).step_by(step).map(move |first| Ok(batch.slice(first, step.min(rows - first)))))
     };
     rows.map_ok(cut).try_flatten().boxed()
 }
 
-impl Layout {
-    /// Also gives the header.
+impl LineWriter {
+    /// Returns the writer and its header. `first` holds the rows that set a table's widths.
     fn new(format: Format, schema: &Schema, first: &[RecordBatch]) -> Result<(Self, Vec<u8>)> {
         Ok(match format {
-            Format::Table => Table::measure(schema, first).map(|(table, header)| (Self::Table(table), header))?,
+            Format::Table => TextTable::measure(schema, first).map(|(table, header)| (Self::Table(table), header))?,
             Format::Json => (Self::Json, Vec::new()),
             Format::Csv { raw } => (Self::Csv { raw }, csv::header(schema, raw)),
         })
     }
 
     fn lines(&self, rows: &RecordBatch) -> Result<Vec<u8>> {
-        // A guess that spares most of the regrowing.
+        // Guess 24 bytes a value, so that the buffer seldom has to grow.
         let mut out = Vec::with_capacity(rows.num_rows() * rows.num_columns() * 24);
         match self {
             Self::Table(table) => table.write_rows(rows, &mut out)?,

@@ -1,10 +1,59 @@
-//! The text of decimals, dates and times. Dates are proleptic Gregorian and cover every value of their type.
+//! The text of single values: JSON strings, floats, decimals, dates and times. Columns and variants both use it.
+//!
+//! Dates are proleptic Gregorian and cover every value of their type.
 
 use arrow::datatypes::TimeUnit;
 
+use crate::bytes;
+
 const SECONDS_PER_DAY: i64 = 86_400;
 
-/// Writes `unscaled`, the text of an integer, with the point moved `scale` places to the left.
+/// Appends `text` as a JSON string.
+pub fn write_json_string(text: &str, out: &mut Vec<u8>) {
+    out.push(b'"');
+    if bytes::contains(text.as_bytes(), needs_escape) {
+        for byte in text.bytes() {
+            match byte {
+                b'"' | b'\\' => out.extend_from_slice(&[b'\\', byte]),
+                b'\n' => out.extend_from_slice(b"\\n"),
+                b'\r' => out.extend_from_slice(b"\\r"),
+                b'\t' => out.extend_from_slice(b"\\t"),
+                ..0x20 => {
+                    out.extend_from_slice(b"\\u00");
+                    out.extend_from_slice(&[b'0' + (byte >> 4), b"0123456789abcdef"[usize::from(byte & 15)]]);
+                }
+                _ => out.push(byte),
+            }
+        }
+    } else {
+        out.extend_from_slice(text.as_bytes());
+    }
+    out.push(b'"');
+}
+
+#[inline]
+pub(crate) fn needs_escape(byte: u8) -> bool {
+    (byte < 0x20) | (byte == b'"') | (byte == b'\\')
+}
+
+/// JSON has no number for NaN or infinity, so those are written as strings.
+pub(crate) fn float(value: impl zmij::Float + Into<f64>, out: &mut Vec<u8>) {
+    match value.into() {
+        wide if wide.is_finite() => out.extend_from_slice(zmij::Buffer::new().format_finite(value).as_bytes()),
+        f64::INFINITY => out.extend_from_slice(b"\"Infinity\""),
+        f64::NEG_INFINITY => out.extend_from_slice(b"\"-Infinity\""),
+        _ => out.extend_from_slice(b"\"NaN\""),
+    }
+}
+
+pub(crate) fn quoted(out: &mut Vec<u8>, inside: impl FnOnce(&mut Vec<u8>)) {
+    out.push(b'"');
+    inside(out);
+    out.push(b'"');
+}
+
+/// Writes `unscaled`, the text of an integer, with the point moved `scale` places to the left. For example, `-5` at
+/// scale 2 gives `-0.05`.
 pub(crate) fn decimal(unscaled: &str, scale: i8, out: &mut Vec<u8>) {
     let digits = unscaled.trim_start_matches('-').as_bytes();
     if unscaled.starts_with('-') {

@@ -1,36 +1,21 @@
 //! Aligned text for people. The first rows set the widths; a longer value later pushes its line out and is never cut.
 
-use std::borrow::Cow;
-
 use arrow::{array::RecordBatch, datatypes::Schema};
 use deltatap_core::Result;
 use unicode_width::UnicodeWidthStr;
 
-use crate::JsonValues;
+use crate::{json::JsonValues, terminal::printable};
 
 const MEASURED_ROWS: usize = 1000;
 const MEASURED_BYTES: usize = 1 << 20;
-/// One long value does not pad every other line beyond this.
+/// No column is padded to more than this, so that one long value does not stretch every line.
 const WIDEST: usize = 60;
 
-/// Escapes the characters with which text could move a terminal's cursor, or reorder what it shows.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    let acts = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    if !text.contains(acts) {
-        return text.into();
-    }
-    let mut shown = String::new();
-    for c in text.chars() {
-        if acts(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
-    }
-    shown.into()
+pub(crate) struct TextTable {
+    columns: Vec<ColumnStyle>,
 }
 
-pub(crate) struct Table {
-    columns: Vec<Column>,
-}
-
-struct Column {
+struct ColumnStyle {
     width: usize,
     to_the_right: bool,
 }
@@ -43,7 +28,8 @@ pub(crate) fn is_enough_to_measure(first: &[RecordBatch]) -> bool {
 /// Calls `take` with the cells of each row.
 fn each_line(rows: &RecordBatch, mut take: impl FnMut(&[String])) -> Result<()> {
     let columns: Vec<_> = rows.columns().iter().map(|column| JsonValues::new(column)).collect::<Result<_>>()?;
-    let (mut cells, mut text) = (vec![String::new(); columns.len()], Vec::new());
+    let mut cells = vec![String::new(); columns.len()];
+    let mut text = Vec::new();
     for row in 0..rows.num_rows() {
         for (cell, values) in cells.iter_mut().zip(&columns) {
             text.clear();
@@ -56,18 +42,20 @@ fn each_line(rows: &RecordBatch, mut take: impl FnMut(&[String])) -> Result<()> 
     Ok(())
 }
 
-impl Table {
-    /// Also gives the header.
+impl TextTable {
+    /// Sets the widths from the `first` rows. Returns the table and its header.
     pub(crate) fn measure(schema: &Schema, first: &[RecordBatch]) -> Result<(Self, Vec<u8>)> {
         let fields = schema.fields().iter();
         let names: Vec<_> = fields.clone().map(|field| printable(field.name()).into_owned()).collect();
-        let columns = fields.map(|field| Column { width: 0, to_the_right: field.data_type().is_numeric() }).collect();
-        let (mut table, mut header) = (Self { columns }, Vec::new());
+        let columns =
+            fields.map(|field| ColumnStyle { width: 0, to_the_right: field.data_type().is_numeric() }).collect();
+        let mut table = Self { columns };
         table.widen(&names);
         for rows in first {
             each_line(&rows.slice(0, rows.num_rows().min(MEASURED_ROWS)), |cells| table.widen(cells))?;
         }
         let rule: Vec<_> = table.columns.iter().map(|column| "-".repeat(column.width)).collect();
+        let mut header = Vec::new();
         table.write_line(&names, &mut header);
         table.write_line(&rule, &mut header);
         Ok((table, header))
@@ -84,13 +72,14 @@ impl Table {
     }
 
     fn write_line(&self, cells: &[String], out: &mut Vec<u8>) {
-        let mut owed = 0;
+        // Spaces are written only before a cell, so that no line is padded after its last one.
+        let mut pending_spaces = 0;
         for (cell, column) in cells.iter().zip(&self.columns) {
             let padding = column.width.saturating_sub(cell.width());
             let (before, after) = if column.to_the_right { (padding, 0) } else { (0, padding) };
-            out.resize(out.len() + owed + before, b' ');
+            out.resize(out.len() + pending_spaces + before, b' ');
             out.extend_from_slice(cell.as_bytes());
-            owed = after + 2;
+            pending_spaces = after + 2;
         }
         out.push(b'\n');
     }

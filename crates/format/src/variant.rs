@@ -1,4 +1,4 @@
-//! The JSON that a variant holds. Its scalars are written as columns of the same types are.
+//! Writes the JSON that a variant holds. A scalar in it looks the same as a column of that type would.
 
 use arrow::{
     array::{Array, LargeBinaryArray, LargeBinaryBuilder},
@@ -10,12 +10,9 @@ use chrono::{DateTime, Utc};
 use deltatap_core::{Error, Result};
 use deltatap_variant::{Scalar, StoredVariants, Value, exact_number};
 
-use crate::{
-    json::{float, quoted},
-    scalar, write_json_string,
-};
+use crate::scalar::{self, float, quoted, write_json_string};
 
-/// One document for each row. A null row's is empty.
+/// One JSON document for each row. A null row gets an empty one.
 pub(crate) fn to_json(array: &dyn Array) -> Result<LargeBinaryArray> {
     let variants = StoredVariants::new(array).map_err(unreadable)?;
     let mut documents = LargeBinaryBuilder::new();
@@ -79,7 +76,7 @@ fn write_scalar(value: &Scalar<'_, '_>, out: &mut Vec<u8>) {
         Scalar::TimestampNanos(time) => write_time(*time, TimeUnit::Nanosecond, "Z", out),
         Scalar::TimestampNtzMicros(time) => write_time(time.and_utc(), TimeUnit::Microsecond, "", out),
         Scalar::TimestampNtzNanos(time) => write_time(time.and_utc(), TimeUnit::Nanosecond, "", out),
-        // Exact numbers are done, and a scalar is never an object or a list.
+        // Only null is left: integers and decimals were written above, and a scalar is never an object or a list.
         _ => out.extend_from_slice(b"null"),
     }
 }

@@ -1,3 +1,5 @@
+//! The exact text that each format gives for awkward values.
+
 use std::sync::Arc;
 
 use arrow::{array::*, datatypes::*};

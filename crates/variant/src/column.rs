@@ -8,17 +8,18 @@ use arrow::{
 };
 
 use crate::{
-    Result, Scalar, Value,
     decode::Decoder,
-    malformed,
+    encode::encode,
+    error::{Result, malformed},
     shredded::{TYPED_VALUE, assemble, bytes},
+    value::{Scalar, Value},
 };
 
-/// Tells a variant from a struct of the same fields. It is on a field within the type, so it goes wherever the type
-/// does: through SQL, sorts and temporary files.
+/// The metadata key that tells a variant from a struct of the same fields. It is set on a field inside the type, and
+/// not on the column. So it goes wherever the type does: through SQL, sorts and temporary files.
 const MARK: &str = "deltatap.variant";
 
-/// A struct of `metadata` and `value`. Spark reads a variant only if neither is nullable.
+/// A variant's Arrow type: a struct of `metadata` and `value`. Spark reads it only if neither field is nullable.
 pub fn data_type() -> DataType {
     DataType::Struct(fields())
 }
@@ -55,7 +56,7 @@ impl<'a> StoredVariants<'a> {
         Ok(Some(assemble(self.group, row, &decoder)?.unwrap_or(Value::Scalar(Scalar::Null))))
     }
 
-    /// As [`data_type`]. Variants that are not shredded keep their bytes.
+    /// Converts the column to [`data_type`]. Variants that are not shredded keep their bytes.
     pub fn unshredded(&self) -> Result<ArrayRef> {
         match (self.group.column_by_name("value"), self.group.column_by_name(TYPED_VALUE)) {
             (Some(value), None) => self.of_buffers(self.metadata.clone(), value.clone()),
@@ -63,11 +64,12 @@ impl<'a> StoredVariants<'a> {
         }
     }
 
-    /// As [`data_type`], and encoded afresh, so that equal values have equal bytes.
+    /// Converts the column to [`data_type`] and encodes every value again, so that equal values have equal bytes.
     pub fn normalised(&self) -> Result<ArrayRef> {
-        let (mut all_metadata, mut all_values) = (BinaryBuilder::new(), BinaryBuilder::new());
+        let mut all_metadata = BinaryBuilder::new();
+        let mut all_values = BinaryBuilder::new();
         for row in 0..self.group.len() {
-            let (metadata, value) = self.get(row)?.map(|value| value.encode()).transpose()?.unwrap_or_default();
+            let (metadata, value) = self.get(row)?.map(|value| encode(&value)).transpose()?.unwrap_or_default();
             all_metadata.append_value(metadata);
             all_values.append_value(value);
         }

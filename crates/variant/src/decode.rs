@@ -3,12 +3,16 @@
 use chrono::NaiveDate;
 use parquet_variant::EMPTY_VARIANT_METADATA;
 
-use crate::{ARRAY, LARGE_ARRAY, LARGE_OBJECT, OBJECT, Result, Scalar, VERSION, Value, malformed};
+use crate::{
+    error::{Result, malformed},
+    header::{ARRAY, LARGE_ARRAY, LARGE_OBJECT, OBJECT, VERSION},
+    value::{Scalar, Value},
+};
 
-/// Everything that handles a variant recurses, so this protects the stack.
+/// The limit on nesting. Everything that handles a variant recurses, so this protects the stack.
 const DEEPEST: usize = 256;
 
-/// The whole first byte of two scalars.
+/// The header bytes of the two scalars that [`scalar`] has to check itself.
 const DATE: u8 = 11 << 2;
 const UUID: u8 = 20 << 2;
 
@@ -60,8 +64,8 @@ impl<'a> Decoder<'a> {
             .map_err(|_| malformed("has a name that is not UTF-8"))
     }
 
-    /// Each value takes at least a byte. So more values than `bytes_left` means that offsets point at the same bytes,
-    /// which could multiply without end.
+    /// `bytes_left` starts at the buffer's length, and each value uses up one. A sound value takes at least a byte, so
+    /// running out means that several offsets point at the same bytes. A small buffer could then decode to a huge tree.
     fn value(&self, bytes: &'a [u8], depth: usize, bytes_left: &mut usize) -> Result<Value<'a>> {
         let (header, mut rest) = bytes.split_first().ok_or_else(cut_short)?;
         *bytes_left = bytes_left.checked_sub(1).ok_or_else(|| malformed("has values that overlap"))?;
@@ -115,6 +119,7 @@ fn cut_short() -> arrow::error::ArrowError {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::encode::encode;
 
     /// Lists the names `b` and ``, unsorted.
     const METADATA: &[u8] = &[1, 2, 0, 1, 1, b'b'];
@@ -124,8 +129,8 @@ mod tests {
     #[test]
     fn an_object_may_have_an_empty_name() {
         let list = Value::Array(vec![Value::Scalar(Scalar::BooleanTrue)]);
-        let wanted = Value::Object(vec![("", list), ("b", Value::Scalar(Scalar::Int8(7)))]);
-        assert_eq!(Decoder::new(METADATA).unwrap().decode(VALUE).unwrap(), wanted);
+        let expected = Value::Object(vec![("", list), ("b", Value::Scalar(Scalar::Int8(7)))]);
+        assert_eq!(Decoder::new(METADATA).unwrap().decode(VALUE).unwrap(), expected);
     }
 
     #[test]
@@ -143,9 +148,10 @@ mod tests {
     #[test]
     fn nesting_is_limited() {
         let nested = |depth: usize| [[3, 1, 0, 0].repeat(depth), vec![0]].concat();
-        let (deepest, too_deep) = (nested(DEEPEST), nested(100_000));
+        let deepest = nested(DEEPEST);
+        let too_deep = nested(100_000);
         let decoder = Decoder::new(METADATA).unwrap();
-        assert!(decoder.decode(&deepest).unwrap().encode().is_ok());
+        assert!(encode(&decoder.decode(&deepest).unwrap()).is_ok());
         assert!(decoder.decode(&too_deep).unwrap_err().to_string().contains("levels deep"));
     }
 }

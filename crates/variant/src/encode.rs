@@ -4,7 +4,11 @@ use std::collections::HashMap;
 
 use parquet_variant::{VariantBuilder, VariantDecimal4, VariantDecimal8, VariantDecimal16};
 
-use crate::{ARRAY, LARGE_ARRAY, LARGE_OBJECT, OBJECT, Result, Scalar, VERSION, Value, exact_number};
+use crate::{
+    error::Result,
+    header::{ARRAY, LARGE_ARRAY, LARGE_OBJECT, OBJECT, VERSION},
+    value::{Scalar, Value, exact_number},
+};
 
 /// The names of a variant's fields, numbered as they are met.
 #[derive(Default)]
@@ -36,41 +40,40 @@ impl<'a> Names<'a> {
     }
 }
 
-impl<'a> Value<'a> {
-    /// Gives `metadata` and `value`.
-    pub(crate) fn encode(&self) -> Result<(Vec<u8>, Vec<u8>)> {
-        let mut names = Names::default();
-        let value = self.to_bytes(&mut names)?;
-        Ok((names.into_metadata(), value))
-    }
+/// Returns a variant's two buffers: `metadata`, then `value`.
+pub(crate) fn encode(value: &Value<'_>) -> Result<(Vec<u8>, Vec<u8>)> {
+    let mut names = Names::default();
+    let bytes = to_bytes(value, &mut names)?;
+    Ok((names.into_metadata(), bytes))
+}
 
-    fn to_bytes(&self, names: &mut Names<'a>) -> Result<Vec<u8>> {
-        let (name_ids, items): (Vec<usize>, Vec<&Self>) = match self {
-            Self::Scalar(scalar) => {
-                return Ok(VariantBuilder::new().try_with_value(shortest(scalar)?)?.try_finish()?.1);
-            }
-            Self::Array(items) => (Vec::new(), items.iter().collect()),
-            Self::Object(fields) => fields.iter().map(|(name, item)| (names.id(name), item)).unzip(),
-        };
-        let (mut body, mut offsets) = (Vec::new(), vec![0]);
-        for item in &items {
-            body.append(&mut item.to_bytes(names)?);
-            offsets.push(body.len());
+fn to_bytes<'a>(value: &Value<'a>, names: &mut Names<'a>) -> Result<Vec<u8>> {
+    let (name_ids, items): (Vec<usize>, Vec<&Value<'a>>) = match value {
+        Value::Scalar(scalar) => {
+            return Ok(VariantBuilder::new().try_with_value(shortest(scalar)?)?.try_finish()?.1);
         }
-        let is_large = items.len() > usize::from(u8::MAX);
-        let id_width = width_for(name_ids.iter().copied().max().unwrap_or_default());
-        let offset_width = width_for(body.len());
-        let kind = match self {
-            Self::Object(_) => OBJECT | (id_width - 1) << 4 | if is_large { LARGE_OBJECT } else { 0 },
-            _ => ARRAY | if is_large { LARGE_ARRAY } else { 0 },
-        };
-        let mut bytes = vec![kind | (offset_width - 1) << 2];
-        write_numbers(&[items.len()], if is_large { 4 } else { 1 }, &mut bytes);
-        write_numbers(&name_ids, id_width, &mut bytes);
-        write_numbers(&offsets, offset_width, &mut bytes);
-        bytes.append(&mut body);
-        Ok(bytes)
+        Value::Array(items) => (Vec::new(), items.iter().collect()),
+        Value::Object(fields) => fields.iter().map(|(name, item)| (names.id(name), item)).unzip(),
+    };
+    let mut body = Vec::new();
+    let mut offsets = vec![0];
+    for item in &items {
+        body.append(&mut to_bytes(item, names)?);
+        offsets.push(body.len());
     }
+    let is_large = items.len() > usize::from(u8::MAX);
+    let id_width = width_for(name_ids.iter().copied().max().unwrap_or_default());
+    let offset_width = width_for(body.len());
+    let kind = match value {
+        Value::Object(_) => OBJECT | (id_width - 1) << 4 | if is_large { LARGE_OBJECT } else { 0 },
+        _ => ARRAY | if is_large { LARGE_ARRAY } else { 0 },
+    };
+    let mut bytes = vec![kind | (offset_width - 1) << 2];
+    write_numbers(&[items.len()], if is_large { 4 } else { 1 }, &mut bytes);
+    write_numbers(&name_ids, id_width, &mut bytes);
+    write_numbers(&offsets, offset_width, &mut bytes);
+    bytes.append(&mut body);
+    Ok(bytes)
 }
 
 /// How many bytes hold the numbers up to `largest`.
@@ -89,6 +92,7 @@ fn write_numbers(numbers: &[usize], width: u8, out: &mut Vec<u8>) {
     }
 }
 
+/// The smallest form of a scalar that has several, such as `Int8` for the number 1.00.
 fn shortest<'a>(scalar: &Scalar<'a, 'a>) -> Result<Scalar<'a, 'a>> {
     if let Scalar::String(text) = *scalar {
         return Ok(text.into());
@@ -129,7 +133,7 @@ mod tests {
             let text = |name| Value::Scalar(Scalar::from(String::as_str(name)));
             let object = Value::object(names.iter().map(|name| (name.as_str(), text(name))).collect());
             let value = Value::Array([object].into_iter().chain(names.iter().map(text)).collect());
-            let (metadata, bytes) = value.encode().unwrap();
+            let (metadata, bytes) = encode(&value).unwrap();
             assert!(Decoder::new(&metadata).unwrap().decode(&bytes).unwrap() == value, "{count}");
             let theirs = Scalar::try_new(&metadata, &bytes).unwrap();
             assert_eq!(theirs.as_list().unwrap().len(), count + 1);
@@ -139,7 +143,7 @@ mod tests {
 
     #[test]
     fn a_number_has_one_encoding() {
-        let encoded = |scalar| Value::Scalar(scalar).encode().unwrap();
+        let encoded = |scalar| encode(&Value::Scalar(scalar)).unwrap();
         assert_eq!(encoded(Scalar::Int64(1)), encoded(decimal(100, 2).unwrap()));
         assert_eq!(encoded(decimal(15, 1).unwrap()), encoded(decimal(15 * 10_i128.pow(20), 21).unwrap()));
     }

@@ -11,10 +11,10 @@ use arrow::{
 use chrono::DateTime;
 
 use crate::{
-    Result, Scalar, Value,
     decode::{Decoder, date},
     encode::decimal,
-    malformed,
+    error::{Result, malformed},
+    value::{Scalar, Value},
 };
 
 pub(crate) const TYPED_VALUE: &str = "typed_value";
