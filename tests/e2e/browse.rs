@@ -58,7 +58,8 @@ async fn a_share_and_its_tables_are_listed_and_described() {
 async fn rows_and_changes_are_read_by_version_and_by_time() {
     let (project, mut orders) = Project::with_orders(Features { change_feed: true, deletion_vectors: true }, 2).await;
     orders.append(30).and_then(|()| orders.update(5)).unwrap();
-    let (rows_at_2, changes_to_2) = (model::rows(&orders), model::changes(&orders, 1));
+    let rows_at_2 = model::rows(&orders);
+    let changes_to_2 = model::changes(&orders, 1);
     orders.add_column().and_then(|()| orders.update(5)).and_then(|()| orders.delete(5)).unwrap();
     space_commits(&orders);
     for table in [ORDERS, "orders"] {
@@ -107,7 +108,8 @@ async fn a_file_takes_its_format_from_its_name_and_a_failure_leaves_it_alone() {
     assert_eq!(project.read("rows.CSV"), "n,text\n-1,'=1+1\n");
     project.run(&["read", ORDERS, "-o", "rows.xlsx"]).await.ends(2, &["`.xlsx`", "--format"]);
 
-    let (file, link) = (project.path("rows.CSV"), project.path("link.csv"));
+    let file = project.path("rows.CSV");
+    let link = project.path("link.csv");
     std::fs::set_permissions(&file, PermissionsExt::from_mode(0o600)).and_then(|()| symlink(&file, &link)).unwrap();
     project.run(&["read", ORDERS, "--select", "id / 0", "-o", "link.csv"]).await.ends(1, &["zero"]);
     assert!(project.read("rows.CSV").starts_with("n,text"));
@@ -119,7 +121,8 @@ async fn a_file_takes_its_format_from_its_name_and_a_failure_leaves_it_alone() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs Postgres: run tests/run"]
 async fn what_init_writes_runs_as_it_is() {
-    let (db, (project, mut orders)) = (postgres().await, Project::with_orders(Features::CHANGE_FEED, 5).await);
+    let db = postgres().await;
+    let (project, mut orders) = Project::with_orders(Features::CHANGE_FEED, 5).await;
     orders.append(5).unwrap();
     for sink in ["postgres", "console"] {
         let file = format!("{sink}.yaml");

@@ -1,4 +1,7 @@
-//! Compares our reading of a log with deltalake's own, and shows why each part that is ours cannot be left to it.
+//! Compares how deltatap reads a Delta log with how the `deltalake` crate does.
+//!
+//! They agree on sound tables. Each other test shows a log that `deltalake` refuses or misreads, which is why deltatap
+//! has code of its own for that case.
 
 use std::{fs, path::Path};
 
@@ -56,7 +59,7 @@ fn add(path: &str) -> Value {
     json!({"add": {"path": path, "size": 1, "partitionValues": {}, "modificationTime": 0, "dataChange": true}})
 }
 
-/// A sound table of the file `a b`, with a column of this type, and then these files in its log.
+/// A sound table with one column of `column_type` and one data file, `a b`. The files in `more` are added to its log.
 fn table(column_type: &str, more: &[(&str, String)]) -> TempDir {
     let folder = TempDir::new().unwrap();
     let column = json!({"name": "x", "type": column_type, "nullable": true, "metadata": {}});

@@ -1,4 +1,4 @@
-//! jemalloc, for the C libraries too.
+//! Makes jemalloc the allocator, for Rust and for the C libraries too.
 //!
 //! Batches and Kafka messages are made on one thread and freed on another. glibc's allocator then either keeps an
 //! arena for each thread, which doubles the peak, or makes them all wait for one lock.
@@ -6,8 +6,9 @@
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
-/// One arena with no special places for large blocks, so that whatever any thread frees is used again, and a thread
-/// that gives back what is not. Huge pages would be a tenth quicker, but memory then creeps up in a long run.
+/// All threads and all sizes of block share one arena, so whatever one thread frees can be used by any other. A
+/// background thread returns unused memory to the system. Huge pages would be a tenth quicker, but memory then creeps
+/// up in a long run.
 #[cfg(target_os = "linux")]
 #[expect(unsafe_code)]
 #[unsafe(export_name = "malloc_conf")]

@@ -1,4 +1,4 @@
-//! The command line.
+//! Parses the command line, runs the command, and turns its outcome into an exit code.
 
 use std::{ffi::OsString, process::ExitCode};
 
@@ -90,7 +90,7 @@ pub fn main_with_args(registry: Registry, args: impl IntoIterator<Item = OsStrin
 fn block_on(command: impl Future<Output = Result<Exit>>) -> Result<Exit> {
     let runtime = tokio::runtime::Runtime::new().map_err(|cause| Error::failed("cannot start").caused_by(cause))?;
     let outcome = runtime.block_on(command);
-    // Whatever still runs was abandoned, and may be stuck on a dead peer.
+    // Do not wait for tasks that still run. The command has abandoned them, and they may be stuck on a dead peer.
     runtime.shutdown_background();
     outcome
 }

@@ -21,7 +21,8 @@ impl Exit {
         }
     }
 
-    /// What two streams agree on, or else plain failure. A stream that moved to another process has not failed.
+    /// Combines the exits of two streams. Equal codes stay, and different ones become `Failed`. `Replaced` yields to
+    /// the other code, because a stream that moved to another process has not failed.
     pub(crate) fn and(self, other: Self) -> Self {
         match (self, other) {
             (a, b) if a == b => a,

@@ -1,7 +1,7 @@
 //! Follows Delta Sharing and Delta tables and delivers every change exactly once.
 //!
-//! This crate is the pipeline file and the command line. To add a source or a sink of your own, register it in a
-//! [`Registry`] and call [`main`].
+//! This crate reads the pipeline file and runs the command line. To add a source or a sink of your own, register it in
+//! a [`Registry`] and call [`main`].
 
 #[cfg(feature = "jemalloc")]
 mod allocator;

@@ -1,11 +1,11 @@
-//! The address of `run --listen` and of `serve`.
+//! The address that `run --listen` and `serve` listen on.
 
 use std::{
     net::{Ipv4Addr, SocketAddr},
     str::FromStr,
 };
 
-/// It is loopback unless an IP address is given, so that nothing is opened to the network by accident.
+/// A port alone means loopback, so that nothing is opened to the network by accident.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Address(pub(crate) SocketAddr);
 

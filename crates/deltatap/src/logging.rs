@@ -10,7 +10,7 @@ use indicatif::MultiProgress;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, fmt, prelude::*};
 
-/// Draws nothing unless standard error is a terminal.
+/// All progress bars. They draw nothing unless standard error is a terminal.
 pub(crate) static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
 
 #[derive(Args)]
@@ -54,6 +54,7 @@ impl Logging {
     }
 }
 
+/// Writes to standard error, and hides the progress bars meanwhile so that they do not cut into a line.
 struct AboveBars;
 
 impl Write for AboveBars {

@@ -1,10 +1,11 @@
-//! The kinds of source and sink that a pipeline file can name.
+//! The types of source and sink that a pipeline file or a command can name.
 
 use std::sync::Arc;
 
 use deltatap_core::{Context, Error, Options, Result, Sink, SinkFactory, SourceFactory, nearest, shown_key};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 
+/// The factories for each `type` of source and sink. Start from [`Registry::default`], and add your own.
 pub struct Registry {
     sources: Vec<Box<dyn SourceFactory>>,
     sinks: Vec<Box<dyn AnySinkFactory>>,
@@ -60,18 +61,18 @@ impl Default for Registry {
 }
 
 impl Registry {
-    /// Adds a kind of source, in place of any of the same name.
+    /// Adds a type of source. It replaces any that has the same name.
     #[must_use]
     pub fn with_source(mut self, factory: impl SourceFactory + 'static) -> Self {
-        self.sources.retain(|known| known.kind() != factory.kind());
+        self.sources.retain(|other| other.kind() != factory.kind());
         self.sources.push(Box::new(factory));
         self
     }
 
-    /// Adds a kind of sink, in place of any of the same name.
+    /// Adds a type of sink. It replaces any that has the same name.
     #[must_use]
     pub fn with_sink(mut self, factory: impl SinkFactory) -> Self {
-        self.sinks.retain(|known| known.kind() != factory.kind());
+        self.sinks.retain(|other| other.kind() != factory.kind());
         self.sinks.push(Box::new(factory));
         self
     }
@@ -93,10 +94,10 @@ impl Registry {
     }
 }
 
-fn find<T: Copy>(what: &str, kind: &str, known: Vec<(&str, T)>) -> Result<T> {
-    let found = known.iter().find(|(name, _)| name.eq_ignore_ascii_case(kind.trim()));
-    found.map(|(_, factory)| *factory).ok_or_else(|| {
-        let names: Vec<_> = known.iter().map(|(name, _)| *name).collect();
+fn find<T: Copy>(what: &str, kind: &str, factories: Vec<(&str, T)>) -> Result<T> {
+    let entry = factories.iter().find(|(name, _)| name.eq_ignore_ascii_case(kind.trim()));
+    entry.map(|(_, factory)| *factory).ok_or_else(|| {
+        let names: Vec<_> = factories.iter().map(|(name, _)| *name).collect();
         let guess = nearest(kind, names.iter().copied()).map(|near| format!("did you mean `{near}`? "));
         Error::config(format!("there is no {what} of type `{}`", shown_key(kind))).help(format!(
             "{}the types are: {}",

@@ -39,7 +39,7 @@ pub(super) struct SourceArgs {
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
-pub(super) struct Connection {
+pub(super) struct ConnectionArgs {
     #[command(flatten)]
     pub(super) source: SourceArgs,
     /// An option of the table's object store, as under `storage` in a pipeline file. The usual environment variables
@@ -135,7 +135,7 @@ impl SourceArgs {
     }
 }
 
-impl Connection {
+impl ConnectionArgs {
     pub(super) fn storage(&self) -> Result<Map<String, Value>> {
         named_values("--storage", &self.storage)
     }

@@ -8,9 +8,10 @@ use crate::logging::BARS;
 const WITH_TOTAL: &str = "{prefix} {wide_bar} {human_pos}/{human_len} rows, {eta} left";
 const WITHOUT_TOTAL: &str = "{prefix} {spinner} {human_pos} rows in {elapsed}";
 
-/// Never ends. Dropping it clears the bar.
+/// Shows a bar while `stream` loads a snapshot. The future never ends, and dropping it clears the bar.
 pub(super) async fn show(stream: &Stream) -> std::convert::Infallible {
-    let (mut status, mut bar) = (stream.status.subscribe(), None);
+    let mut status = stream.status.subscribe();
+    let mut bar = None;
     while !BARS.is_hidden() && status.changed().await.is_ok() {
         match status.borrow().phase {
             Phase::Loading { read, total } => bar.get_or_insert_with(|| new_bar(stream, total)).set_position(read),

@@ -1,4 +1,7 @@
-//! The changes of a range of versions, all in the schema of its last.
+//! `deltatap changes`: prints or saves the changes of a range of versions.
+//!
+//! Every row has the columns of the range's last version. A column that was added within the range is null in the
+//! rows from before it.
 
 use std::{str::FromStr, sync::Arc};
 
@@ -17,51 +20,51 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
     App,
-    address::{Connection, TABLE_HELP},
+    address::{ConnectionArgs, TABLE_HELP},
     export::Export,
     time_travel::existing_version,
 };
 use crate::exit::Exit;
 
-/// Each part is sorted before its first row is shown, and the next is read meanwhile.
+/// Parts are small, because each is sorted before its first row is shown.
 const PART_BYTES: u64 = 4 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[arg(help = TABLE_HELP)]
     table: String,
-    /// The first version, or a time: the first commit at or after it
+    /// The first version. A time means the first commit at or after it
     #[arg(long, value_name = "VERSION|TIME")]
-    from: Point,
-    /// The last version, or a time: the last commit at or before it [default: the latest]
+    from: VersionOrTime,
+    /// The last version. A time means the last commit at or before it [default: the latest]
     #[arg(long, value_name = "VERSION|TIME")]
-    to: Option<Point>,
+    to: Option<VersionOrTime>,
     #[command(flatten)]
     export: Export,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
 #[derive(Clone, Copy)]
-enum Point {
+enum VersionOrTime {
     Version(u64),
     Time(Timestamp),
 }
 
-impl FromStr for Point {
+impl FromStr for VersionOrTime {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let point = text.trim().parse().map(Self::Version).or_else(|_| text.parse().map(Self::Time));
-        point.map_err(|expected| format!("{expected}, or a version's number"))
+        let parsed = text.trim().parse().map(Self::Version).or_else(|_| text.parse().map(Self::Time));
+        parsed.map_err(|expected| format!("{expected}, or a version's number"))
     }
 }
 
-struct Range {
+struct ChangeRange {
     source: Arc<dyn Source>,
     end: Cursor,
     /// The table's schema at `end`.
-    table: SchemaRef,
+    schema: SchemaRef,
     transform: Transform,
 }
 
@@ -75,30 +78,30 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     }
     let now = source.describe().await?;
     let last = match args.to {
-        Some(Point::Version(version)) => Some(existing_version(Version(version), &*table).await?),
-        Some(Point::Time(time)) => Some(table.version_at_or_before(time).await?),
+        Some(VersionOrTime::Version(version)) => Some(existing_version(Version(version), &*table).await?),
+        Some(VersionOrTime::Time(time)) => Some(table.version_at_or_before(time).await?),
         None => None,
     };
     let start = match (args.from, last) {
-        (Point::Version(first), Some(last)) if first > last.0 => {
+        (VersionOrTime::Version(first), Some(last)) if first > last.0 => {
             return Err(Error::config(format!("`--from` is version {first}, which is after `--to`, version {last}")));
         }
-        (Point::Version(first), _) => Start::Version(first),
-        (Point::Time(time), _) => Start::Timestamp(time),
+        (VersionOrTime::Version(first), _) => Start::Version(first),
+        (VersionOrTime::Time(time), _) => Start::Timestamp(time),
     };
     let cursor = source.begin(start, &now).await?;
     let end = last.map_or_else(|| Ok(now.head.clone()), |last| table.head_at(last))?;
     let at_last = if end == now.head { now.schema } else { table.details(last).await?.schema };
     let transform = Transform::compile(&[query], &at_last)?;
     let schema = with_change_columns(transform.schema())?;
-    let range = Arc::new(Range { source, end, table: at_last, transform });
-    let plans = stream::try_unfold(cursor, move |cursor| range.clone().after(cursor));
+    let range = Arc::new(ChangeRange { source, end, schema: at_last, transform });
+    let plans = stream::try_unfold(cursor, move |cursor| range.clone().next_plan(cursor));
     args.export.write(schema, plans.try_flatten().boxed()).await.map(|()| Exit::Done)
 }
 
-impl Range {
-    /// The rows of the next plan, and where it ends.
-    async fn after(self: Arc<Self>, cursor: Cursor) -> Result<Option<(Rows, Cursor)>> {
+impl ChangeRange {
+    /// The rows of the plan that follows `cursor`, and the cursor at its end.
+    async fn next_plan(self: Arc<Self>, cursor: Cursor) -> Result<Option<(Rows, Cursor)>> {
         if !self.source.is_behind(&cursor, &self.end)? {
             return Ok(None);
         }
@@ -113,26 +116,28 @@ impl Range {
         };
         let Some(plan) = self.source.plan(request).await? else { return Ok(None) };
         let end = plan.parts.last().map_or(cursor, |part| part.cursor.clone());
-        let scanned = change_schema(&self.table.project(&self.transform.scan().columns)?);
+        let scanned = change_schema(&self.schema.project(&self.transform.scan().columns)?);
         let ordered = plan.parts.into_iter().map(move |part| {
-            let (range, scanned) = (self.clone(), scanned.clone());
+            let range = self.clone();
+            let scanned = scanned.clone();
             let rows = part.rows.map(move |batch| range.transform.apply(&widen(batch?, &scanned)?));
             InOrder::new(change_schema(self.transform.schema())).map(|order| regroup(rows.boxed(), order, SORT_MEMORY))
         });
         Ok(Some((stream::iter(ordered).try_flatten().boxed(), end)))
     }
 
-    /// The columns in use that an earlier schema already has.
+    /// What to read from a version that has the schema `earlier`: those of the query's columns that it already has.
     fn scan(&self, earlier: &Schema) -> Result<Scan> {
         let scan = self.transform.scan();
-        if *earlier == *self.table {
+        if *earlier == *self.schema {
             return Ok(scan.clone());
         }
-        let found = scan.columns.iter().filter_map(|&column| earlier.index_of(self.table.field(column).name()).ok());
-        let mut columns: Vec<_> = found.collect();
+        let indices = scan.columns.iter().filter_map(|&column| earlier.index_of(self.schema.field(column).name()).ok());
+        let mut columns: Vec<_> = indices.collect();
         columns.sort_unstable();
-        // One column gone and another new may be a rename, and nulls would then hide its values.
-        let lost_one = earlier.fields().iter().any(|field| self.table.index_of(field.name()).is_err());
+        // If one column is gone and another is new, it may have been renamed. Filling the new one with nulls would
+        // then hide its values.
+        let lost_one = earlier.fields().iter().any(|field| self.schema.index_of(field.name()).is_err());
         if lost_one && columns.len() < scan.columns.len() {
             return Err(schema_changed("columns were renamed or replaced"));
         }

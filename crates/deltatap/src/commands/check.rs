@@ -1,14 +1,16 @@
+//! `deltatap check`: validates a pipeline, and prints what a run would do.
+
 use deltatap_core::Result;
 use deltatap_format::printable;
 use deltatap_runtime::{Checked, Stream};
 
-use super::{App, output::print, selection::Selection};
+use super::{App, output::print, selection::StreamSelection};
 use crate::{Pipeline, exit::Exit};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    selection: Selection,
+    selection: StreamSelection,
     /// Check only the file, and connect to nothing
     #[arg(long)]
     offline: bool,
@@ -21,9 +23,9 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     let check = async |stream: &Stream| match args.offline {
         true => Ok(Vec::new()),
         false => {
-            let found = deltatap_runtime::check(stream).await?;
-            stream.source().rehearse(&found.table).await?;
-            details(stream, &found)
+            let checked = deltatap_runtime::check(stream).await?;
+            stream.source().rehearse(&checked.table).await?;
+            details(stream, &checked)
         }
     };
     let show = |stream: &Stream, details| {

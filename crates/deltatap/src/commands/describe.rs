@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 
 use super::{
     App,
-    address::Connection,
-    output::{ListFormat, Listing, list, print},
+    address::ConnectionArgs,
+    output::{ListFormat, ListFormatArg, list, print},
     time_travel::TimeTravel,
 };
 use crate::exit::Exit;
@@ -19,9 +19,9 @@ pub(crate) struct Args {
     #[command(flatten)]
     at: TimeTravel,
     #[command(flatten)]
-    listing: Listing,
+    output: ListFormatArg,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
@@ -32,7 +32,7 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
         Some(catalog) => catalog.describe_catalog().await?,
         None => describe_table(&*args.connection.open(&app.registry, &args.address)?, &args.at).await?,
     };
-    match args.listing.format {
+    match args.output.format {
         ListFormat::Json => print(description)?,
         ListFormat::Table => show(&description)?,
     }

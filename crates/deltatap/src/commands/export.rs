@@ -9,15 +9,15 @@ use arrow::datatypes::SchemaRef;
 use bytes::Bytes;
 use clap::ValueEnum;
 use deltatap_core::{Error, Result, Rows};
-use deltatap_format::{Format as Text, lines};
+use deltatap_format::{Format, lines};
 use deltatap_lake::single_file;
 use deltatap_transform::sql::Query;
 use futures::{StreamExt, TryStreamExt, stream};
 
-use super::destination::{pour, save};
+use super::destination::{save, write_to};
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Format {
+enum ExportFormat {
     #[value(alias = "txt")]
     Table,
     #[value(aliases = ["jsonl", "ndjson"])]
@@ -37,13 +37,13 @@ pub(super) struct Export {
     /// Stop after this many rows
     #[arg(long, value_name = "ROWS")]
     pub(super) limit: Option<u64>,
-    /// Write this file, which appears only once it is whole
+    /// Write to this file. It appears only once it is complete
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// json is one object a line [default: by the file's extension, or table]
+    /// The output's format; json is one object a line [default: by the file's extension, or table]
     #[arg(long, ignore_case = true)]
-    format: Option<Format>,
-    /// In CSV, leave text that a spreadsheet would run as a formula as it is
+    format: Option<ExportFormat>,
+    /// In CSV, do not put a ' before text that a spreadsheet would run as a formula
     #[arg(long)]
     raw: bool,
 }
@@ -53,11 +53,11 @@ impl Export {
         Query::parse(self.filter.as_deref(), &self.select)
     }
 
-    fn format(&self) -> Result<Format> {
+    fn format(&self) -> Result<ExportFormat> {
         match (self.format, self.output.as_ref().and_then(|path| path.extension()?.to_str())) {
             (Some(format), _) => Ok(format),
-            (None, None) => Ok(Format::Table),
-            (None, Some(extension)) => Format::from_str(extension, true).map_err(|_| {
+            (None, None) => Ok(ExportFormat::Table),
+            (None, Some(extension)) => ExportFormat::from_str(extension, true).map_err(|_| {
                 Error::config(format!("deltatap does not write `.{extension}` files"))
                     .help("end the name in .csv, .json, .parquet or .txt, or add `--format`")
             }),
@@ -67,29 +67,29 @@ impl Export {
     pub(super) async fn write(&self, schema: SchemaRef, rows: Rows) -> Result<()> {
         let rows = first(self.limit.unwrap_or(u64::MAX), rows);
         let text = |rows, format| lines(rows, format, Some(schema.clone())).map_ok(Bytes::from).boxed();
-        let pieces = match self.format()? {
-            Format::Table => text(rows, Text::Table),
-            Format::Json => text(rows, Text::Json),
-            Format::Csv => text(rows, Text::Csv { raw: self.raw }),
-            Format::Parquet => single_file(&schema, rows)?,
+        let chunks = match self.format()? {
+            ExportFormat::Table => text(rows, Format::Table),
+            ExportFormat::Json => text(rows, Format::Json),
+            ExportFormat::Csv => text(rows, Format::Csv { raw: self.raw }),
+            ExportFormat::Parquet => single_file(&schema, rows)?,
         };
         match &self.output {
-            Some(path) => save(pieces, path).await,
-            None if self.format()? == Format::Parquet && io::stdout().is_terminal() => {
+            Some(path) => save(chunks, path).await,
+            None if self.format()? == ExportFormat::Parquet && io::stdout().is_terminal() => {
                 Err(Error::config("Parquet cannot be shown on a terminal").help("add `--output FILE`"))
             }
-            None => pour(pieces, io::stdout()).await,
+            None => write_to(chunks, io::stdout()).await,
         }
     }
 }
 
-/// Asks for no more rows once it has `count`.
+/// The first `count` rows. Once it has them, it asks the source for no more.
 fn first(count: u64, rows: Rows) -> Rows {
     let next = |(left, mut rows): (u64, Rows)| async move {
         let batch = if left > 0 { rows.try_next().await? } else { None };
         Ok(batch.map(|batch| {
-            let wanted = left.min(batch.num_rows() as u64);
-            (batch.slice(0, wanted as usize), (left - wanted, rows))
+            let taken = left.min(batch.num_rows() as u64);
+            (batch.slice(0, taken as usize), (left - taken, rows))
         }))
     };
     stream::try_unfold((count, rows), next).boxed()

@@ -1,11 +1,13 @@
+//! `deltatap files`: lists the URLs of a table's data files.
+
 use deltatap_core::Result;
 use deltatap_format::printable;
 use serde_json::json;
 
 use super::{
     App,
-    address::{Connection, TABLE_HELP},
-    output::{ListFormat, Listing, print},
+    address::{ConnectionArgs, TABLE_HELP},
+    output::{ListFormat, ListFormatArg, print},
     time_travel::TimeTravel,
 };
 use crate::exit::Exit;
@@ -17,15 +19,15 @@ pub(crate) struct Args {
     #[command(flatten)]
     at: TimeTravel,
     #[command(flatten)]
-    listing: Listing,
+    output: ListFormatArg,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     let table = args.connection.open(&app.registry, &args.table)?;
     for url in table.file_urls(args.at.version(&*table).await?).await? {
-        match args.listing.format {
+        match args.output.format {
             ListFormat::Table => print(printable(url.expose()))?,
             ListFormat::Json => print(json!({"url": url.expose()}))?,
         }

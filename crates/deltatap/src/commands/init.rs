@@ -10,7 +10,7 @@ use deltatap_format::printable;
 
 use super::{
     App,
-    address::{Connection, DELTA, SHARING, TABLE_HELP, profile_and_name},
+    address::{ConnectionArgs, DELTA, SHARING, TABLE_HELP, profile_and_name},
     output::{create, print},
 };
 use crate::exit::Exit;
@@ -25,11 +25,11 @@ pub(crate) struct Args {
     /// The columns that identify a row [default: `id`, if there is one]
     #[arg(long, value_delimiter = ',', value_name = "COLUMNS")]
     key: Vec<String>,
-    /// The file to create [default: standard output if it is redirected, or else one named after the table]
+    /// The file to create [default: standard output if it is redirected, or else a file named after the table]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
@@ -48,7 +48,7 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
             .help("pass `--key COLUMNS` and `--to postgres`, `delta` or `kafka`"));
     }
     let output = args.output.clone().or_else(|| io::stdout().is_terminal().then(|| format!("{name}.yaml").into()));
-    // Pipelines that run together need names of their own.
+    // The pipeline is named after its file, because pipelines that run together need different names.
     let title = output.as_ref().and_then(|path| path.file_stem()?.to_str()).map_or(name.clone(), short_name);
     let text = [
         header(&details),
@@ -83,18 +83,20 @@ fn short_name(table: &str) -> String {
     if name.starts_with(|ch: char| ch.is_ascii_alphabetic()) && name != "null" { name } else { format!("t_{name}") }
 }
 
+/// The key's columns, spelt as in the table. With none given, it is `id` if the table has that column.
 fn key(given: &[String], details: &TableDetails) -> Result<Vec<String>> {
     let schema = &details.schema;
     let spelt = |name: &str| Ok(schema.field(deltatap_core::find_column(schema, name.trim())?).name().clone());
     if given.is_empty() { Ok(Vec::from_iter(spelt("id").ok())) } else { given.iter().map(|name| spelt(name)).collect() }
 }
 
-/// Text as one YAML value, in which nothing is filled in.
+/// Quotes text as one YAML value. `${` is escaped, so that it is not read as a variable.
 fn quoted(text: &str) -> String {
     serde_json::Value::from(text.replace("${", "$${")).to_string()
 }
 
-/// Paths in a pipeline file are relative to it, so they stay as typed only if it is written to this folder.
+/// How to write `path` in the pipeline file `output`. Paths there are relative to that file. So the path stays as
+/// typed if the file is in the current folder, and is made absolute otherwise.
 fn path_in(output: Option<&Path>, path: impl AsRef<Path>) -> String {
     let is_here = output.and_then(Path::parent).is_some_and(|folder| folder == "" || folder == ".");
     let absolute = std::path::absolute(&path).ok().filter(|_| !is_here);

@@ -7,7 +7,7 @@ use serde_json::{Map, json};
 use super::{
     App,
     address::SourceArgs,
-    output::{Listing, list},
+    output::{ListFormatArg, list},
 };
 use crate::exit::Exit;
 
@@ -17,7 +17,7 @@ pub(crate) struct Args {
     #[arg(value_name = "PROFILE[#share[.schema[.table]]]")]
     address: String,
     #[command(flatten)]
-    listing: Listing,
+    output: ListFormatArg,
     #[command(flatten)]
     source: SourceArgs,
 }
@@ -35,5 +35,5 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     let columns: &[&str] = if has_shares { &["share", "schema", "table"] } else { &["table"] };
     let item = |ListedTable { share, schema, table }| json!({"share": share, "schema": schema, "table": table});
     let items: Vec<_> = tables.into_iter().map(item).collect();
-    list(args.listing.format, columns, &items).map(|()| Exit::Done)
+    list(args.output.format, columns, &items).map(|()| Exit::Done)
 }

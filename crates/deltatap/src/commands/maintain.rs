@@ -1,13 +1,15 @@
+//! `deltatap maintain`: makes each sink do its upkeep now, such as compacting and vacuuming.
+
 use deltatap_core::Result;
 use deltatap_runtime::Stream;
 
-use super::{App, output::print, selection::Selection};
+use super::{App, output::print, selection::StreamSelection};
 use crate::exit::Exit;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    selection: Selection,
+    selection: StreamSelection,
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {

@@ -28,19 +28,10 @@ mod signals;
 mod supervisor;
 mod time_travel;
 
-use crate::{Pipeline, Registry, logging::Logging};
+use crate::{Registry, logging::Logging};
 
+/// What every command is given.
 pub(crate) struct App {
     pub(crate) registry: Registry,
     pub(crate) logging: Logging,
-}
-
-/// Not an error, since the table may be shared later.
-fn warn_of_unused_settings(pipeline: &Pipeline<'_>, tables: &[String]) {
-    if tables.is_empty() {
-        tracing::warn!("{}: the source matches no table; see `deltatap ls`", pipeline.path().display());
-    }
-    for name in pipeline.unused_table_settings(tables) {
-        tracing::warn!("{}: `{name}` under `tables` matches none of the source's tables", pipeline.path().display());
-    }
 }

@@ -10,6 +10,7 @@ use crate::{Pipeline, exit::Exit};
 pub(super) struct Outcomes<'a> {
     app: &'a App,
     exit: Option<Exit>,
+    /// The messages that were printed in full already.
     reported: HashSet<String>,
 }
 
@@ -18,12 +19,13 @@ impl<'a> Outcomes<'a> {
         Self { app, exit: None, reported: HashSet::new() }
     }
 
-    /// For the end of a stream.
+    /// Counts the end of a stream, and reports it if it is an error.
     pub(super) fn record<T>(&mut self, pipeline: &Pipeline<'_>, stream: &StreamId, outcome: Result<T>) -> Option<T> {
         self.unless_failed(pipeline, stream, outcome).inspect(|_| self.count(Exit::Done))
     }
 
-    /// For a step that only ends the stream if it fails.
+    /// As [`record`](Self::record), for a step such as setting a stream up. A success is not counted, because the
+    /// stream goes on.
     pub(super) fn unless_failed<T>(
         &mut self,
         pipeline: &Pipeline<'_>,
@@ -50,7 +52,7 @@ impl<'a> Outcomes<'a> {
         self.exit = Some(self.exit.map_or(exit, |earlier| earlier.and(exit)));
     }
 
-    pub(super) fn any(&self) -> bool {
+    pub(super) fn has_any_ended(&self) -> bool {
         self.exit.is_some()
     }
 

@@ -17,7 +17,7 @@ use deltatap_format::{Format, text};
 use serde_json::Value;
 
 #[derive(clap::Args)]
-pub(super) struct Listing {
+pub(super) struct ListFormatArg {
     /// Aligned text, or one JSON object a line
     #[arg(long, default_value = "table", ignore_case = true)]
     pub(super) format: ListFormat,
@@ -29,7 +29,7 @@ pub(super) enum ListFormat {
     Json,
 }
 
-/// A reader that has seen enough, such as `head`, is no failure.
+/// Passes on a write's error, unless the reader has closed the pipe, as `head` does when it has seen enough.
 pub(super) fn unless_closed(written: io::Result<()>) -> Result<()> {
     match written {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => {
@@ -43,7 +43,7 @@ pub(crate) fn print(text: impl std::fmt::Display) -> Result<()> {
     unless_closed(writeln!(io::stdout(), "{text}"))
 }
 
-/// Prints JSON objects. A table shows only their `columns`.
+/// Prints JSON objects, one a line or as a table. The table has only the keys in `columns`.
 pub(super) fn list(format: ListFormat, columns: &[&str], items: &[Value]) -> Result<()> {
     if format == ListFormat::Json {
         return items.iter().try_for_each(print);
@@ -61,7 +61,7 @@ pub(super) fn list(format: ListFormat, columns: &[&str], items: &[Value]) -> Res
     unless_closed(io::stdout().write_all(&text(&rows, Format::Table)?))
 }
 
-/// Never replaces a file. Only its owner can read a secret one.
+/// Writes a new file, and fails if it exists. With `is_secret`, only its owner can read it.
 pub(super) fn create(path: &Path, text: &str, is_secret: bool) -> Result<()> {
     let file = OpenOptions::new().write(true).create_new(true).mode(if is_secret { 0o600 } else { 0o666 }).open(path);
     file.and_then(|mut file| file.write_all(text.as_bytes()).and_then(|()| file.sync_all())).map_err(

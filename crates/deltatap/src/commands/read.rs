@@ -1,3 +1,5 @@
+//! `deltatap read`: prints or saves a table's rows at one version.
+
 use arrow::datatypes::SchemaRef;
 use deltatap_core::{Result, Scan};
 use deltatap_transform::sql::Transform;
@@ -5,7 +7,7 @@ use futures::StreamExt;
 
 use super::{
     App,
-    address::{Connection, TABLE_HELP},
+    address::{ConnectionArgs, TABLE_HELP},
     export::Export,
     time_travel::TimeTravel,
 };
@@ -20,7 +22,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     export: Export,
     #[command(flatten)]
-    connection: Connection,
+    connection: ConnectionArgs,
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {

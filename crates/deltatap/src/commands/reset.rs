@@ -1,3 +1,5 @@
+//! `deltatap reset`: makes streams start again, after it has told the user what that does to each target.
+
 use std::{
     io::{self, IsTerminal},
     sync::Arc,
@@ -12,14 +14,14 @@ use indicatif::HumanCount;
 use super::{
     App,
     output::print,
-    selection::{STREAMS_AT_ONCE, Selection},
+    selection::{STREAMS_AT_ONCE, StreamSelection},
 };
 use crate::exit::Exit;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    selection: Selection,
+    selection: StreamSelection,
     /// Do not ask first
     #[arg(long, short)]
     yes: bool,

@@ -1,3 +1,5 @@
+//! `deltatap run`: loads pipeline files, and hands them to the supervisor.
+
 use std::path::{Path, PathBuf};
 
 use deltatap_core::{ByteSize, Error, Result};
@@ -6,13 +8,13 @@ use deltatap_runtime::{Budget, Shard};
 use super::{
     App,
     signals::stop_on_signal,
-    supervisor::{Settings, supervise},
+    supervisor::{RunSettings, supervise},
 };
 use crate::{
     Pipeline,
     exit::Exit,
     listen::Address,
-    monitor::{self, Board},
+    monitor::{self, StatusBoard},
 };
 
 #[derive(clap::Args)]
@@ -35,17 +37,18 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
-    let (stop, board) = (stop_on_signal()?, Board::default());
+    let stop = stop_on_signal()?;
+    let board = StatusBoard::default();
     let pipelines = load_all(app, &args.paths)?;
     for pipeline in &pipelines {
         board.add_shard(pipeline.name(), args.shard.unwrap_or(Shard::ONLY));
     }
-    // Before any stream opens, so that a run that cannot listen takes nothing over.
+    // Listen before any stream opens. A run that cannot listen then takes no stream from an older process.
     if let Some(address) = args.listen {
         monitor::start(address, board.clone()).await?;
     }
     let budget = Budget::new(args.memory.unwrap_or(Budget::DEFAULT), pipelines.iter().map(Pipeline::sink_count).sum());
-    supervise(app, pipelines, Settings { once: args.once, shard: args.shard, budget, stop, board }).await
+    supervise(app, pipelines, RunSettings { once: args.once, shard: args.shard, budget, stop, board }).await
 }
 
 fn load_all<'a>(app: &'a App, paths: &[PathBuf]) -> Result<Vec<Pipeline<'a>>> {
@@ -53,7 +56,8 @@ fn load_all<'a>(app: &'a App, paths: &[PathBuf]) -> Result<Vec<Pipeline<'a>>> {
     for file in paths.iter().map(|path| pipeline_files(path)).collect::<Result<Vec<_>>>()?.concat() {
         let pipeline = Pipeline::load(&file, &app.registry)?;
         if let Some(twin) = pipelines.iter().find(|other| other.name() == pipeline.name()) {
-            let (first, second) = (twin.path().display(), file.display());
+            let first = twin.path().display();
+            let second = file.display();
             return Err(Error::config(format!("{first} and {second} are both named `{}`", twin.name()))
                 .help("give each pipeline its own `name`"));
         }

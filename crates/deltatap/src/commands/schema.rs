@@ -1,4 +1,4 @@
-//! The JSON Schema of the pipeline file, put together from the registered sources and sinks.
+//! `deltatap schema`: prints the pipeline file's JSON Schema, put together from the registered sources and sinks.
 
 use deltatap_core::Result;
 use schemars::{JsonSchema, Schema, SchemaGenerator, generate::SchemaSettings};
@@ -22,7 +22,7 @@ pub(crate) fn run(app: &App) -> Result<Exit> {
     print(format!("{schema:#}")).map(|()| Exit::Done)
 }
 
-/// For each kind, its own keys together with those of `Common`.
+/// One schema for each type of source or sink. It has that type's own keys and those of `Common`.
 fn kinds<Common: JsonSchema>(kinds: Vec<(&str, Schema)>, generator: &mut SchemaGenerator) -> Value {
     let common = Common::json_schema(generator).to_value();
     let joined = |(kind, own): (&str, Schema)| {
@@ -39,7 +39,8 @@ fn kinds<Common: JsonSchema>(kinds: Vec<(&str, Schema)>, generator: &mut SchemaG
     kinds.into_iter().map(joined).collect()
 }
 
-/// Allows text wherever the file does: for a list of one, and for a number or a flag, which `${VAR}` may supply.
+/// Makes the schema accept text wherever the pipeline file does. Text may stand for a list of one item. It may also
+/// stand for a number or a flag, because `${VAR}` can supply those.
 fn loosen(schema: &mut Value) {
     match schema {
         Value::Object(entries) => {

@@ -13,10 +13,10 @@ use crate::{Pipeline, exit::Exit};
 pub(super) const STREAMS_AT_ONCE: usize = 8;
 
 #[derive(clap::Args)]
-pub(super) struct Selection {
+pub(super) struct StreamSelection {
     /// The pipeline file
     pub(super) file: PathBuf,
-    /// Only the streams of this table, by its full name or the last parts of it, which may hold `*`
+    /// Only the streams of this table. Give its full name or the last parts of it; `*` is allowed
     #[arg(long)]
     table: Option<String>,
     /// Only the streams into this sink
@@ -24,18 +24,18 @@ pub(super) struct Selection {
     sink: Option<String>,
 }
 
-pub(super) struct Selected<'a> {
+pub(super) struct SelectedStreams<'a> {
     pipeline: Pipeline<'a>,
     pub(super) streams: Vec<Arc<Stream>>,
     outcomes: Outcomes<'a>,
 }
 
-impl Selection {
-    /// A stream that cannot be set up is reported, and left out.
-    pub(super) async fn load<'a>(&self, app: &'a App) -> Result<Selected<'a>> {
+impl StreamSelection {
+    /// Loads the pipeline and sets up the selected streams. A stream that cannot be set up is reported, and left out.
+    pub(super) async fn load<'a>(&self, app: &'a App) -> Result<SelectedStreams<'a>> {
         let mut pipeline = Pipeline::load(&self.file, &app.registry)?;
         let tables = pipeline.tables().await?;
-        super::warn_of_unused_settings(&pipeline, &tables);
+        pipeline.warn_of_unused_settings(&tables);
         let pattern = TablePattern(self.table.clone().unwrap_or("*".into()));
         let mut all: Vec<_> = tables.iter().flat_map(|table| pipeline.streams(table)).collect();
         let sinks: IndexSet<_> = all.iter().map(|(id, _)| id.sink.clone()).collect();
@@ -53,11 +53,11 @@ impl Selection {
         let mut outcomes = Outcomes::new(app);
         let streams =
             all.into_iter().filter_map(|(id, stream)| outcomes.unless_failed(&pipeline, &id, stream)).collect();
-        Ok(Selected { pipeline, streams, outcomes })
+        Ok(SelectedStreams { pipeline, streams, outcomes })
     }
 }
 
-impl Selected<'_> {
+impl SelectedStreams<'_> {
     /// Runs `work` on several streams at a time, hands its results to `show` in order, and reports its errors.
     pub(super) async fn for_each<T>(
         mut self,

@@ -1,3 +1,5 @@
+//! Turns a signal into a request to stop, so that a command can end cleanly.
+
 use deltatap_core::{Error, Result};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;

@@ -1,24 +1,27 @@
+//! `deltatap status`: shows how far each stream has got, from its stored position.
+
 use deltatap_core::Result;
 use deltatap_runtime::{Standing, Stream};
 use serde_json::{Value, json};
 
 use super::{
     App,
-    output::{Listing, list},
-    selection::Selection,
+    output::{ListFormatArg, list},
+    selection::StreamSelection,
 };
 use crate::exit::Exit;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    selection: Selection,
+    selection: StreamSelection,
     #[command(flatten)]
-    listing: Listing,
+    output: ListFormatArg,
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
-    let (mut items, mut stops) = (Vec::new(), Vec::new());
+    let mut items = Vec::new();
+    let mut stops = Vec::new();
     let keep = |stream: &Stream, standing: Standing| {
         items.push(describe(stream, &standing));
         stops.extend(standing.stop.map(|stop| format!("{}: {stop:#}", stream.id)));
@@ -26,7 +29,7 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     };
     let exit = args.selection.load(app).await?.for_each(deltatap_runtime::standing, keep).await?;
     if !items.is_empty() {
-        list(args.listing.format, &["table", "sink", "mode", "state", "version", "head", "lag"], &items)?;
+        list(args.output.format, &["table", "sink", "mode", "state", "version", "head", "lag"], &items)?;
     }
     stops.iter().for_each(|stop| app.logging.report(stop));
     Ok(if stops.is_empty() { exit } else { Exit::Failed })

@@ -1,4 +1,6 @@
-//! Keeps a stream running for every table of every pipeline, and looks for new tables.
+//! Starts a stream for each table and sink of every pipeline, and looks for new tables.
+//!
+//! Each stream runs in a task of its own, and retries by itself. The supervisor only waits for [`Event`]s.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -8,20 +10,26 @@ use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnord
 use tokio_util::sync::CancellationToken;
 
 use super::{App, bars, outcomes::Outcomes};
-use crate::{Pipeline, exit::Exit, monitor::Board};
+use crate::{Pipeline, exit::Exit, monitor::StatusBoard};
 
-pub(super) struct Settings {
+pub(super) struct RunSettings {
     pub(super) once: bool,
     pub(super) shard: Option<Shard>,
     pub(super) budget: Budget,
     pub(super) stop: CancellationToken,
-    pub(super) board: Board,
+    pub(super) board: StatusBoard,
 }
 
+/// A position in [`Supervisor::pipelines`].
+type PipelineIndex = usize;
+
 enum Event {
-    Listed(usize, Result<Vec<String>>),
-    Ended(usize, Arc<Stream>, Result<()>),
-    Reclaimed(usize, Arc<Stream>, Epoch),
+    /// A pipeline's source has said which tables it has now.
+    Listed(PipelineIndex, Result<Vec<String>>),
+    Ended(PipelineIndex, Arc<Stream>, Result<()>),
+    /// Another process took this stream over and then left it behind, so this shard runs it again.
+    Reclaimed(PipelineIndex, Arc<Stream>, Epoch),
+    /// A signal has asked the process to stop.
     Stopping,
 }
 
@@ -29,43 +37,45 @@ struct Supervisor<'a> {
     app: &'a App,
     pipelines: Vec<Pipeline<'a>>,
     shard: Option<Shard>,
-    board: Board,
+    board: StatusBoard,
     /// For each pipeline, how many streams of each of its tables are running.
     running: Vec<HashMap<String, usize>>,
     outcomes: Outcomes<'a>,
     events: FuturesUnordered<LocalBoxFuture<'static, Event>>,
 }
 
-pub(super) async fn supervise<'a>(app: &'a App, pipelines: Vec<Pipeline<'a>>, settings: Settings) -> Result<Exit> {
-    let Settings { once, shard, budget, stop, board } = settings;
-    let (running, events) = (vec![HashMap::new(); pipelines.len()], FuturesUnordered::new());
+pub(super) async fn supervise<'a>(app: &'a App, pipelines: Vec<Pipeline<'a>>, settings: RunSettings) -> Result<Exit> {
+    let RunSettings { once, shard, budget, stop, board } = settings;
+    let running = vec![HashMap::new(); pipelines.len()];
+    let events = FuturesUnordered::new();
     let mut supervisor = Supervisor { app, pipelines, shard, board, running, outcomes: Outcomes::new(app), events };
     let Some(started) = stop.run_until_cancelled(supervisor.first_streams(once)).await else { return Ok(Exit::Done) };
     let streams: Vec<_> = started.iter().map(|(_, stream)| stream.clone()).collect();
     let Some(epoch) = stop.run_until_cancelled(take_epoch(&streams)).await.transpose()? else { return Ok(Exit::Done) };
     let run = Run { epoch, once, stop, budget: Arc::new(budget) };
     started.into_iter().for_each(|(pipeline, stream)| supervisor.start(pipeline, stream, &run));
-    supervisor.board.complete();
+    supervisor.board.mark_complete();
     supervisor.watch(&run).await;
     Ok(supervisor.outcomes.exit())
 }
 
 impl Supervisor<'_> {
-    async fn first_streams(&mut self, once: bool) -> Vec<(usize, Arc<Stream>)> {
-        let listings = futures::future::join_all(self.pipelines.iter().map(Pipeline::tables)).await;
+    /// Lists each pipeline's tables, and sets up their streams without starting them.
+    async fn first_streams(&mut self, once: bool) -> Vec<(PipelineIndex, Arc<Stream>)> {
+        let all_listed = futures::future::join_all(self.pipelines.iter().map(Pipeline::tables)).await;
         let mut streams = Vec::new();
-        for (index, listing) in listings.into_iter().enumerate() {
-            if let Ok(tables) = &listing {
-                super::warn_of_unused_settings(&self.pipelines[index], tables);
+        for (index, listed) in all_listed.into_iter().enumerate() {
+            if let Ok(tables) = &listed {
+                self.pipelines[index].warn_of_unused_settings(tables);
             }
-            match listing {
+            match listed {
                 Err(error) if once || error.kind() != ErrorKind::Transient => {
                     self.app.logging.report(&format!("{}: {error:#}", self.pipelines[index].name()));
                     self.board.listing_failed(self.pipelines[index].name(), Phase::Failed, &error);
                     self.outcomes.count(Exit::of(&error));
                 }
-                listing => {
-                    streams.extend(self.new_streams(index, listing).into_iter().map(|stream| (index, stream)));
+                listed => {
+                    streams.extend(self.new_streams(index, listed).into_iter().map(|stream| (index, stream)));
                     if !once {
                         self.list_later(index);
                     }
@@ -75,17 +85,18 @@ impl Supervisor<'_> {
         streams
     }
 
+    /// Handles events until no stream runs any more.
     async fn watch(&mut self, run: &Run) {
         self.events.push(run.stop.clone().cancelled_owned().map(|()| Event::Stopping).boxed_local());
         loop {
             let is_idle = self.running.iter().flat_map(HashMap::values).all(|count| *count == 0);
             // A process that never had a stream, such as a shard with no table, waits for one.
-            if is_idle && (run.once || run.stop.is_cancelled() || self.outcomes.any()) {
+            if is_idle && (run.once || run.stop.is_cancelled() || self.outcomes.has_any_ended()) {
                 return;
             }
             match self.events.next().await {
-                Some(Event::Listed(index, listing)) if !run.stop.is_cancelled() => {
-                    self.new_streams(index, listing).into_iter().for_each(|stream| self.start(index, stream, run));
+                Some(Event::Listed(index, listed)) if !run.stop.is_cancelled() => {
+                    self.new_streams(index, listed).into_iter().for_each(|stream| self.start(index, stream, run));
                     self.list_later(index);
                 }
                 Some(Event::Ended(index, stream, outcome)) => {
@@ -107,7 +118,7 @@ impl Supervisor<'_> {
         }
     }
 
-    fn list_later(&mut self, index: usize) {
+    fn list_later(&mut self, index: PipelineIndex) {
         let pipeline = &self.pipelines[index];
         if let Some(interval) = pipeline.listing_interval() {
             self.events
@@ -115,10 +126,11 @@ impl Supervisor<'_> {
         }
     }
 
-    /// The streams of tables that were not there before.
-    fn new_streams(&mut self, index: usize, listing: Result<Vec<String>>) -> Vec<Arc<Stream>> {
-        let (pipeline, running) = (&mut self.pipelines[index], &mut self.running[index]);
-        let Ok(tables) = listing.inspect_err(|error| {
+    /// Sets up the streams of the `listed` tables that the pipeline does not follow yet.
+    fn new_streams(&mut self, index: PipelineIndex, listed: Result<Vec<String>>) -> Vec<Arc<Stream>> {
+        let pipeline = &mut self.pipelines[index];
+        let running = &mut self.running[index];
+        let Ok(tables) = listed.inspect_err(|error| {
             tracing::warn!("{}: cannot list the tables: {error:#}", pipeline.name());
             self.board.listing_failed(pipeline.name(), Phase::Retrying, error);
         }) else {
@@ -132,15 +144,17 @@ impl Supervisor<'_> {
         let gone: Vec<_> = running.keys().filter(|table| tables.binary_search(table).is_err()).cloned().collect();
         let mut streams = Vec::new();
         for table in tables {
-            // A table that the provider has respelt is still followed under its old name, which the server takes too.
+            // The provider may have changed the letter case of a name. The table is then still followed under its old
+            // name, which the server accepts too.
             if running.contains_key(&table) || gone.iter().any(|name| same_name(name, &table)) {
                 continue;
             }
-            // Every shard sets up every table, so that all agree on which of two tables has a target.
+            // Every shard sets up every table, even those that it will not run. If two tables would go to one target,
+            // all shards then refuse the same one.
             let built = pipeline.streams(&table);
             if self.shard.is_none_or(|shard| shard.owns(pipeline.name(), &table)) {
                 for (id, stream) in built {
-                    let stream = stream.inspect_err(|error| self.board.add_obstacle(id.clone(), Phase::Failed, error));
+                    let stream = stream.inspect_err(|error| self.board.add_unstarted(id.clone(), Phase::Failed, error));
                     streams.extend(self.outcomes.unless_failed(pipeline, &id, stream));
                 }
             }
@@ -149,7 +163,7 @@ impl Supervisor<'_> {
         streams
     }
 
-    fn start(&mut self, index: usize, stream: Arc<Stream>, run: &Run) {
+    fn start(&mut self, index: PipelineIndex, stream: Arc<Stream>, run: &Run) {
         *self.running[index].entry(stream.id.table.clone()).or_default() += 1;
         self.board.add(stream.clone());
         let ended = tokio::spawn(run_stream(stream.clone(), run.clone())).map(move |ended| {

@@ -1,3 +1,5 @@
+//! `deltatap verify`: compares each mirror with its source.
+
 use deltatap_core::Result;
 use deltatap_format::printable;
 use deltatap_runtime::{Difference, Mismatch, RowComparison, Stream, Verdict};
@@ -5,24 +7,24 @@ use serde_json::{Value, json};
 
 use super::{
     App,
-    output::{ListFormat, Listing, print},
-    selection::Selection,
+    output::{ListFormat, ListFormatArg, print},
+    selection::StreamSelection,
 };
 use crate::exit::Exit;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(flatten)]
-    selection: Selection,
+    selection: StreamSelection,
     #[command(flatten)]
-    listing: Listing,
+    output: ListFormatArg,
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     let mut differs = false;
     let show = |stream: &Stream, verdict: Verdict| {
-        differs |= matches!(&verdict, Verdict::Compared(_, found) if !found.is_equal());
-        match args.listing.format {
+        differs |= matches!(&verdict, Verdict::Compared(_, comparison) if !comparison.is_equal());
+        match args.output.format {
             ListFormat::Json => print(as_json(stream, &verdict)),
             ListFormat::Table => print(format!("{}: {}", stream.id, as_text(&verdict))),
         }
@@ -34,24 +36,27 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
 fn as_json(stream: &Stream, verdict: &Verdict) -> Value {
     let mut item = json!({"pipeline": stream.id.pipeline, "table": stream.id.table, "sink": stream.id.sink});
     match verdict {
-        Verdict::Skipped(reason) => (item["result"], item["reason"]) = ("skipped".into(), json!(reason)),
-        Verdict::Compared(version, found) => {
-            item["result"] = if found.is_equal() { "equal" } else { "differs" }.into();
+        Verdict::Skipped(reason) => {
+            item["result"] = "skipped".into();
+            item["reason"] = json!(reason);
+        }
+        Verdict::Compared(version, comparison) => {
+            item["result"] = if comparison.is_equal() { "equal" } else { "differs" }.into();
             item["version"] = json!(version);
-            json!(found).as_object().into_iter().flatten().for_each(|(name, value)| item[name] = value.clone());
+            json!(comparison).as_object().into_iter().flatten().for_each(|(name, value)| item[name] = value.clone());
         }
     }
     item
 }
 
 fn as_text(verdict: &Verdict) -> String {
-    let (place, found) = match verdict {
+    let (moment, comparison) = match verdict {
         Verdict::Skipped(reason) => return format!("skipped: {reason}"),
-        Verdict::Compared(label, found) => (label.phrase(), found),
+        Verdict::Compared(label, comparison) => (label.phrase(), comparison),
     };
-    let RowComparison { source_rows, target_rows, missing, extra, different, examples } = found;
-    if found.is_equal() {
-        return format!("equal at {place}, {source_rows} rows");
+    let RowComparison { source_rows, target_rows, missing, extra, different, examples } = comparison;
+    if comparison.is_equal() {
+        return format!("equal at {moment}, {source_rows} rows");
     }
     let example = |Difference { key, problem, columns }: &Difference| match problem {
         Mismatch::Missing => format!("\n  missing    {}", printable(key)),
@@ -59,7 +64,7 @@ fn as_text(verdict: &Verdict) -> String {
         Mismatch::Different => format!("\n  different  {} in {}", printable(key), printable(&columns.join(", "))),
     };
     format!(
-        "differs at {place}: {missing} missing, {extra} extra, {different} different \
+        "differs at {moment}: {missing} missing, {extra} extra, {different} different \
          ({source_rows} rows in the source, {target_rows} in the target){}",
         examples.iter().map(example).collect::<String>()
     )

@@ -17,8 +17,8 @@ struct DeadLetterSection {
     /// Credentials and settings for an object store.
     #[serde(default)]
     storage: StorageOptions,
-    /// The stream stops if the sink refuses more rows than this in one batch, or without taking any. The default is
-    /// 100.
+    /// The stream stops if the sink refuses more rows than this in one batch, or refuses more than this without
+    /// accepting any. The default is 100.
     limit: Option<u64>,
 }
 

@@ -1,4 +1,4 @@
-//! A YAML file as options, and the way back from a key to its line.
+//! Reads a YAML file into [`Options`], and finds the line of the key that an error blames.
 
 use std::{
     path::{Path, PathBuf},
@@ -15,7 +15,7 @@ pub(crate) struct Document {
 }
 
 impl Document {
-    /// `remedy` is for a file that cannot be opened.
+    /// `remedy` is the help that is shown if the file cannot be opened.
     pub(crate) fn read(path: &Path, remedy: &str) -> Result<Self> {
         let root = Node::parse(&text::read(path, remedy)?);
         let root = root.map_err(|(line, error)| error.about(format_args!("{}:{line}", path.display())))?;
@@ -46,9 +46,9 @@ impl Document {
     /// Puts the file, the line and the key that `error` blames before its message.
     pub(crate) fn locate(&self, error: Error) -> Error {
         let line = self.root.line_of(error.key_path()).map(|line| format!(":{line}")).unwrap_or_default();
-        let place = format!("{}{line}", self.path.display());
+        let location = format!("{}{line}", self.path.display());
         let keys: Vec<_> = error.key_path().iter().map(|key| shown_key(key)).collect();
-        let subject = if keys.is_empty() { place } else { format!("{place}: {}", keys.join(".")) };
+        let subject = if keys.is_empty() { location } else { format!("{location}: {}", keys.join(".")) };
         error.about(subject)
     }
 }

@@ -15,7 +15,7 @@ pub struct Pipeline<'a> {
     document: Document,
     template: Template<'a>,
     tables: Tables,
-    /// The table that writes to each sink's target, by the target's name in lower case.
+    /// Which table writes to each target. The key is the sink's name and the target's name in lower case.
     targets: HashMap<(String, String), String>,
     poll: Duration,
 }
@@ -52,9 +52,15 @@ impl<'a> Pipeline<'a> {
         self.tables.clone().names()
     }
 
-    /// The entries of `tables` that are about none of `names`.
-    pub(crate) fn unused_table_settings(&self, names: &[String]) -> Vec<String> {
-        self.template.unused_table_settings(names)
+    /// Warns if the source has no tables, or if an entry under `tables` matches none of `names`. Neither is an error,
+    /// since the table may be shared later.
+    pub(crate) fn warn_of_unused_settings(&self, names: &[String]) {
+        if names.is_empty() {
+            tracing::warn!("{}: the source matches no table; see `deltatap ls`", self.path().display());
+        }
+        for name in self.template.unused_table_settings(names) {
+            tracing::warn!("{}: `{name}` under `tables` matches none of the source's tables", self.path().display());
+        }
     }
 
     /// One stream for each sink, or why this table cannot go to that sink.
@@ -78,7 +84,7 @@ impl<'a> Pipeline<'a> {
     }
 }
 
-/// Spares someone who has given another of our files a complaint about its first key.
+/// Recognises a profile or a shares file that was given by mistake. Saying so helps more than "unknown key" would.
 fn check_kind(document: &Document) -> Result<()> {
     let (kind, remedy) = match document {
         _ if document.has("source") => return Ok(()),
@@ -93,9 +99,11 @@ fn check_kind(document: &Document) -> Result<()> {
     Err(Error::config(format!("{} is {kind}, and no pipeline file", document.path().display())).help(remedy))
 }
 
-/// Many systems take names that differ only in letter case for the same.
+/// Records the stream's target, and fails if another table already writes to it. Letter case is ignored, because many
+/// systems ignore it too.
 fn claim(targets: &mut HashMap<(String, String), String>, stream: Stream) -> Result<Stream> {
-    let (StreamId { sink, table, .. }, target) = (&stream.id, stream.sink.target());
+    let StreamId { sink, table, .. } = &stream.id;
+    let target = stream.sink.target();
     let owner = targets.entry((sink.clone(), target.to_lowercase())).or_insert_with(|| table.clone());
     if owner == table || stream.policy.shared || !stream.sink.capabilities().holds_position {
         return Ok(stream);

@@ -2,8 +2,10 @@
 
 use deltatap_core::{Error, Result};
 
-/// Names come from the provider and go into paths, URLs and SQL names, so none may have a meaning in any of those.
-/// Their letter case means nothing to the provider, and a change of it must not move the target.
+/// For the table `shop.Sales.Orders`, `{schema}_{table}` becomes `sales_orders`.
+///
+/// The provider chooses these names, and they go into paths, URLs and SQL. So only letters, digits, `_` and `-` are
+/// allowed. They are put in lower case, because the provider may change their case and the target must not move.
 pub(super) fn fill(text: &str, table: &str) -> Result<String> {
     let mut names = table.rsplit(['.', '/']);
     let mut filled = text.to_owned();

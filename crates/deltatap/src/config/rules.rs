@@ -1,4 +1,6 @@
-//! Which of a sink's settings go together. One that would have no effect is refused, since it shows a mistaken belief.
+//! Checks which of a sink's settings go together.
+//!
+//! A setting that would have no effect is refused, because whoever wrote it expects something that will not happen.
 
 use deltatap_core::{Capabilities, Error, Mode, Result, Start};
 use deltatap_transform::OnChange;
@@ -12,7 +14,8 @@ pub(super) fn name(name: &str) -> Result<()> {
     Ok(())
 }
 
-/// A table's settings are for all sinks, so each takes what it can use.
+/// Applies an entry of `tables` to one sink's settings. The entry is meant for all sinks, so this drops whatever the
+/// sink or its resulting mode cannot use, and refuses nothing.
 pub(super) fn for_table(mut sink: SinkSection, table: &TableSection, capabilities: Capabilities) -> SinkSection {
     if !sink.group_by.is_empty() {
         return sink;
@@ -21,7 +24,8 @@ pub(super) fn for_table(mut sink: SinkSection, table: &TableSection, capabilitie
     sink.key = table.key.clone().unwrap_or(sink.key);
     let mode = chosen_mode(&sink, capabilities);
     if mode != Mode::Mirror {
-        (sink.order_by, sink.on_existing) = (Vec::new(), None);
+        sink.order_by.clear();
+        sink.on_existing = None;
     }
     match mode {
         Mode::Append if sink.on_change == Some(OnChange::Skip) => {}
@@ -40,6 +44,7 @@ fn chosen_mode(sink: &SinkSection, capabilities: Capabilities) -> Mode {
     }
 }
 
+/// The sink's mode. It fails if the sink lacks that mode, or if another setting does not fit it.
 pub(super) fn mode(sink: &SinkSection, capabilities: Capabilities) -> Result<Mode> {
     let mode = chosen_mode(sink, capabilities);
     if mode == Mode::Rollup && !capabilities.modes.contains(&mode) {
@@ -67,6 +72,7 @@ pub(super) fn mode(sink: &SinkSection, capabilities: Capabilities) -> Result<Mod
             .at("mode"));
     }
     let pairs_to_skip = mode == Mode::Append && sink.on_change == Some(OnChange::Skip);
+    // Each setting's name, whether it is set, and the modes in which it has an effect.
     let settings: [(&str, bool, &[Mode]); 8] = [
         ("group_by", !sink.group_by.is_empty(), &[Mode::Rollup]),
         ("aggregate", !sink.aggregate.0.is_empty(), &[Mode::Rollup]),
@@ -89,7 +95,8 @@ pub(super) fn mode(sink: &SinkSection, capabilities: Capabilities) -> Result<Mod
 }
 
 pub(super) fn start(sink: &SinkSection, source: &SourceSection, mode: Mode) -> Result<Start> {
-    // A mirror that began anywhere but at a snapshot would lack rows, so it must ask for that itself.
+    // A mirror or rollup would lack rows unless it began at a snapshot. So it ignores the source's `start`, and only
+    // obeys its own.
     let start = if mode.holds_current_state() { sink.start } else { sink.start.or(source.start) };
     if start.is_none() && !sink.only.is_empty() {
         return Err(Error::config(
@@ -101,7 +108,7 @@ pub(super) fn start(sink: &SinkSection, source: &SourceSection, mode: Mode) -> R
     Ok(start.unwrap_or_default())
 }
 
-/// What a source with no history allows.
+/// Checks that the sink can be fed by a source that has no history.
 pub(super) fn fit_without_history(sink: &SinkSection, source: &SourceSection, mode: Mode) -> Result<()> {
     if mode != Mode::Mirror {
         return Err(Error::config(format!("this `follow` cannot tell what changed, so it cannot feed mode `{mode}`"))

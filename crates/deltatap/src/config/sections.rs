@@ -1,4 +1,4 @@
-//! The keys that do not depend on a source's or a sink's type. Their comments are the reference.
+//! The keys that do not depend on a source's or a sink's type. Their doc comments become docs/reference.md.
 
 use std::path::PathBuf;
 
@@ -24,8 +24,8 @@ pub(crate) struct PipelineSection {
     /// Columns and expressions in Spark's SQL, as one string or a list. The default is every column.
     #[serde(default)]
     pub(super) select: Vec<String>,
-    /// Settings for some of the source's tables, each under `table` or `schema.table`, which may hold `*`. The first
-    /// entry that matches applies.
+    /// Settings for some of the source's tables. Name each entry `table` or `schema.table`, which may hold `*`. The
+    /// first entry that matches a table applies to it.
     #[serde(default)]
     pub(super) tables: IndexMap<TablePattern, TableSection>,
     /// Where changes go, each under a name of your choice.
@@ -37,26 +37,26 @@ pub(crate) struct PipelineSection {
     pub(super) checkpoint_storage: StorageOptions,
     /// Settings for every TLS connection.
     #[serde(default)]
-    pub(super) tls: Tls,
+    pub(super) tls: TlsSection,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct TableSection {
-    /// In place of the `key` of every sink whose mode can use one.
+    /// Replaces the `key` of every sink whose mode can use one.
     pub(super) key: Option<Vec<String>>,
-    /// In place of the `mode` of every sink that has this mode.
+    /// Replaces the `mode` of every sink that supports this mode.
     pub(super) mode: Option<Mode>,
     /// A condition that applies together with the pipeline's `where`.
     pub(super) r#where: Option<String>,
-    /// In place of the pipeline's `select`.
+    /// Replaces the pipeline's `select`.
     #[serde(default)]
     pub(super) select: Vec<String>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(crate) struct Tls {
+pub(crate) struct TlsSection {
     /// A PEM file of certificate authorities to trust beside the system's.
     pub(super) ca_file: Option<PathBuf>,
 }
@@ -82,18 +82,19 @@ pub(crate) struct SinkSection {
     pub(super) r#type: String,
     /// What the target holds. The default depends on the sink's type and on whether there is a `key`.
     pub(super) mode: Option<Mode>,
-    /// The columns that identify a row. A mirror keeps one row for each key; `changes` pairs updates by it, and
-    /// so does `append` with `on_change: skip`.
+    /// The columns that identify a row. A mirror keeps one row for each key. `changes` uses the key to pair an update's
+    /// old row with its new one, and so does `append` with `on_change: skip`.
     #[serde(default)]
     pub(super) key: Vec<String>,
-    /// Lets a mirror's key repeat in the source: the row with the greatest value of these columns wins.
+    /// Lets a mirror's key repeat in the source. For each key, the mirror keeps the row with the greatest value of
+    /// these columns.
     #[serde(default)]
     pub(super) order_by: Vec<String>,
-    /// Makes a rollup, with one row for each value of these columns and expressions. They follow `select`.
+    /// Makes a rollup, with one row for each value of these columns and expressions. They apply after `select`.
     #[serde(default)]
     pub(super) group_by: Vec<String>,
-    /// A rollup's other columns: `count`, `sum`, `avg`, `min` and `max`, as in `{readings: count(*), mean: avg(value)}`
-    /// or `avg(value) AS mean`.
+    /// A rollup's other columns, made with `count`, `sum`, `avg`, `min` and `max`. Write them as
+    /// `{readings: count(*), mean: avg(value)}` or as `avg(value) AS mean`.
     #[serde(default)]
     pub(super) aggregate: Aggregates,
     /// A condition that applies after the pipeline's `where` and `select`.
@@ -113,10 +114,10 @@ pub(crate) struct SinkSection {
     /// Allows another stream to deliver the same table to the same target. Not for mirrors.
     #[serde(default)]
     pub(super) shared: bool,
-    /// The stream's former name, as `pipeline/sink` or whichever of the two changed. Its progress is taken over.
+    /// The stream's former name, whose progress it takes over. Write `pipeline/sink`, or only the part that changed.
     pub(super) renamed_from: Option<String>,
-    /// How often an idle stream reads its position again, to notice a failover or a truncated target (default 1m).
-    /// Longer lets a serverless database sleep.
+    /// How often an idle stream reads its position again, to notice a failover or a truncated target. The default is
+    /// `1m`. A longer interval lets a serverless database sleep.
     pub(super) recheck: Option<Interval>,
     /// A folder or an object store URL where rows that the sink cannot take are recorded, while the others flow.
     /// Without it, such a row stops the stream.
@@ -128,7 +129,7 @@ pub(crate) struct SinkSection {
     pub(super) batch: Batching,
 }
 
-/// Items of a select list.
+/// A rollup's `aggregate`, as items of a select list such as `avg(value) AS mean`.
 #[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(try_from = "Value")]
 #[schemars(inline, !try_from)]

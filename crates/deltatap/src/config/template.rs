@@ -18,6 +18,7 @@ const DEFAULT_CHECKPOINT: &str = ".deltatap";
 /// Stands for any table, when a source with `*` is checked without the network.
 const SAMPLE_TABLE: &str = "share.schema.table";
 
+/// A pipeline's settings, checked and ready to be applied to any of its tables.
 pub(super) struct Template<'a> {
     pub(super) name: String,
     context: Context,
@@ -42,7 +43,7 @@ struct SinkTemplate<'a> {
     section: SinkSection,
     dead_letter: Option<DeadLetter>,
     query: Query,
-    /// Those of the sink's own type, with `{schema}` and `{table}` still in them.
+    /// The options that the sink's factory reads. `{schema}` and `{table}` are not filled in yet.
     options: Options,
 }
 
@@ -55,7 +56,8 @@ impl<'a> Template<'a> {
                 .help("add one, such as `screen: {type: console}`")
                 .at("sinks"));
         }
-        (context.ca_file, context.sinks) = (file.tls.ca_file.map(|path| context.path(path)), file.sinks.len());
+        context.ca_file = file.tls.ca_file.map(|path| context.path(path));
+        context.sinks = file.sinks.len();
         if let Some(path) = &context.ca_file {
             deltatap_net::read_certificates(path).map_err(|cause| {
                 Error::config(cause.to_string()).help("give a file of PEM certificates").at("ca_file").at("tls")
@@ -124,6 +126,7 @@ impl<'a> Template<'a> {
         self.sinks.len()
     }
 
+    /// The entries under `tables` that match none of `names`.
     pub(super) fn unused_table_settings(&self, names: &[String]) -> Vec<String> {
         let unused = self.tables.iter().filter(|table| !names.iter().any(|name| table.pattern.matches(name)));
         unused.map(|table| table.pattern.0.clone()).collect()
@@ -170,7 +173,8 @@ impl<'a> Template<'a> {
         queries.push(grouping.within(&["sinks", &template.name]));
         let SinkSection { key, order_by, only, on_change, on_existing, shared, renamed_from, recheck, batch, .. } =
             section;
-        let (on_history_lost, on_existing) = (self.source.on_history_lost, on_existing.unwrap_or_default());
+        let on_history_lost = self.source.on_history_lost;
+        let on_existing = on_existing.unwrap_or_default();
         let dead_letter = template.dead_letter.clone();
         Ok(Stream {
             id: self.id(template, table),
@@ -192,6 +196,7 @@ impl<'a> Template<'a> {
     }
 }
 
+/// Returns the common keys, the tables, and the filter that `delete_when` stands for.
 fn read_source(
     section: Value,
     context: &Context,
@@ -206,7 +211,8 @@ fn read_source(
     Ok((common, tables, deletes))
 }
 
-/// The names of its choices do not show how the two with a value are written.
+/// Adds examples to an error about `start`. A bare list of its choices would not show how to write the two that take a
+/// value.
 fn explain_start(error: Error) -> Error {
     match error.key_path() {
         [key] if key.eq_ignore_ascii_case("start") && error.remedy().is_none() => {

@@ -1,3 +1,5 @@
+//! Loads whole pipeline files, and checks their streams and their error messages.
+
 use std::sync::LazyLock;
 
 use deltatap_core::{ErrorKind, Mode, Result, Start};
@@ -56,7 +58,7 @@ fn what_is_filled_in_stays_one_value() {
 
 #[test]
 fn a_mistake_gets_its_line_and_a_remedy_and_shows_no_password() {
-    for (from, to, place, remedy) in [
+    for (from, to, location, remedy) in [
         ("    key:", "    kye:", "p.yaml:12: sinks.dashboard.kye: unknown key", "did you mean `key`"),
         ("sinks:", "sink:", "p.yaml:7: sink: unknown key", "`sinks`"),
         ("    table: orders\n", "", "p.yaml:8: sinks.dashboard: `table` is missing", "add a `table:`"),
@@ -80,7 +82,7 @@ fn a_mistake_gets_its_line_and_a_remedy_and_shows_no_password() {
     ] {
         let error = load(&VALID.replace(from, to)).err().unwrap_or_else(|| panic!("{to} was accepted"));
         let message = format!("{error:#}");
-        assert!(message.contains(place) && message.contains(remedy) && !message.contains("hunter2"), "{message}");
+        assert!(message.contains(location) && message.contains(remedy) && !message.contains("hunter2"), "{message}");
         assert_eq!(error.kind(), ErrorKind::Config);
     }
 }

@@ -6,9 +6,10 @@ use deltatap_core::{Error, Result};
 
 pub(super) const MAX_BYTES: usize = 1 << 20;
 
-/// `remedy` is for a file that cannot be opened.
+/// `remedy` is the help that is shown if the file cannot be opened.
 pub(super) fn read(path: &Path, remedy: &str) -> Result<String> {
-    let (mut bytes, shown) = (Vec::new(), path.display());
+    let shown = path.display();
+    let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
         .map_err(|cause| Error::config(format!("cannot read {shown}")).caused_by(cause).help(remedy))?;

@@ -1,5 +1,7 @@
-//! Fills in `${VAR}`, `${VAR:-default}` and `${file:PATH}`. It runs on parsed values, once, so what is filled in can
-//! neither change the file's structure nor be expanded again.
+//! Fills in `${VAR}`, `${VAR:-default}` and `${file:PATH}`.
+//!
+//! Invariant: what is filled in can neither change the file's structure nor be expanded again. That holds because
+//! filling runs once, on values that are already parsed.
 
 use deltatap_core::{Context, Error, Result};
 use serde_json::Value;
@@ -76,7 +78,7 @@ fn is_name(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|ch| ch.is_ascii_alphanumeric() || ch == '_')
 }
 
-/// Shows nothing of the text, which may be a password that happens to hold `${`.
+/// The message does not quote the text, which may be a password that happens to hold `${`.
 fn malformed() -> Error {
     Error::config("`${` does not start a variable")
         .help("write `${NAME}`, `${NAME:-default}` or `${file:PATH}`, or `$${` for a literal `${`")

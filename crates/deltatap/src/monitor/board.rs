@@ -1,4 +1,4 @@
-//! What the supervisor has to show.
+//! The list of streams that the supervisor writes, and that the status page, the probes and the metrics read.
 
 use std::{
     collections::HashMap,
@@ -14,44 +14,44 @@ const ALL: &str = "*";
 
 /// The streams of this process, running or ended, and those that it could not set up.
 #[derive(Clone, Default)]
-pub(crate) struct Board(Arc<Mutex<Contents>>);
+pub(crate) struct StatusBoard(Arc<Mutex<BoardState>>);
 
 #[derive(Default)]
-struct Contents {
-    entries: HashMap<StreamId, Entry>,
+struct BoardState {
+    entries: HashMap<StreamId, BoardEntry>,
     shards: Vec<(String, Shard)>,
     is_complete: bool,
 }
 
-enum Entry {
+enum BoardEntry {
     Stream(Arc<Stream>),
-    Obstacle(Box<Status>),
+    Unstarted(Box<Status>),
 }
 
-impl Board {
+impl StatusBoard {
     /// Says which part of a pipeline this process runs.
     pub(crate) fn add_shard(&self, pipeline: &str, shard: Shard) {
-        self.contents().shards.push((pipeline.into(), shard));
+        self.state().shards.push((pipeline.into(), shard));
     }
 
     pub(super) fn shards(&self) -> Vec<(String, Shard)> {
-        self.contents().shards.clone()
+        self.state().shards.clone()
     }
 
     pub(crate) fn add(&self, stream: Arc<Stream>) {
-        self.contents().entries.insert(stream.id.clone(), Entry::Stream(stream));
+        self.state().entries.insert(stream.id.clone(), BoardEntry::Stream(stream));
     }
 
-    /// For a stream that never ran, and so has no status of its own.
-    pub(crate) fn add_obstacle(&self, id: StreamId, phase: Phase, error: &Error) {
+    /// Shows why a stream could not start. It never ran, so it has no status of its own.
+    pub(crate) fn add_unstarted(&self, id: StreamId, phase: Phase, error: &Error) {
         let mut status = Status::default();
-        (status.phase, status.last_fault) =
-            (phase, Some(Fault { message: format!("{error:#}"), at: SystemTime::now() }));
-        self.contents().entries.insert(id, Entry::Obstacle(Box::new(status)));
+        status.phase = phase;
+        status.last_fault = Some(Fault { message: format!("{error:#}"), at: SystemTime::now() });
+        self.state().entries.insert(id, BoardEntry::Unstarted(Box::new(status)));
     }
 
     pub(crate) fn listing_failed(&self, pipeline: &str, phase: Phase, error: &Error) {
-        self.add_obstacle(StreamId { pipeline: pipeline.into(), sink: ALL.into(), table: ALL.into() }, phase, error);
+        self.add_unstarted(StreamId { pipeline: pipeline.into(), sink: ALL.into(), table: ALL.into() }, phase, error);
     }
 
     pub(crate) fn listing_succeeded(&self, pipeline: &str) {
@@ -59,33 +59,33 @@ impl Board {
     }
 
     pub(crate) fn forget(&self, pipeline: &str, table: &str) {
-        self.contents().entries.retain(|id, _| id.pipeline != pipeline || id.table != table);
+        self.state().entries.retain(|id, _| id.pipeline != pipeline || id.table != table);
     }
 
     /// Says that the first streams have all been added. From then on, an empty board means a shard with no table.
-    pub(crate) fn complete(&self) {
-        self.contents().is_complete = true;
+    pub(crate) fn mark_complete(&self) {
+        self.state().is_complete = true;
     }
 
     pub(super) fn is_complete(&self) -> bool {
-        self.contents().is_complete
+        self.state().is_complete
     }
 
-    /// In no order.
+    /// One report for each stream, in no particular order.
     pub(super) fn reports(&self) -> Vec<Report> {
-        let report = |(id, entry): (&StreamId, &Entry)| match entry {
-            Entry::Stream(stream) => Report {
+        let report = |(id, entry): (&StreamId, &BoardEntry)| match entry {
+            BoardEntry::Stream(stream) => Report {
                 id: id.clone(),
                 status: stream.status.borrow().clone(),
                 token_expiry: stream.source().info().expires,
                 batch_interval: stream.batch_interval(),
             },
-            Entry::Obstacle(status) => Report::of_status(id.clone(), Status::clone(status)),
+            BoardEntry::Unstarted(status) => Report::of_status(id.clone(), Status::clone(status)),
         };
-        self.contents().entries.iter().map(report).collect()
+        self.state().entries.iter().map(report).collect()
     }
 
-    fn contents(&self) -> MutexGuard<'_, Contents> {
+    fn state(&self) -> MutexGuard<'_, BoardState> {
         self.0.lock().expect("no panic holds the lock")
     }
 }

@@ -3,7 +3,7 @@
 use super::history::{INTERVAL, SAMPLES, Samples};
 
 const HEIGHT: u64 = 100;
-/// A few rows must still be seen beside a first load.
+/// No bar is lower than this, so that a few rows can still be seen beside a first load.
 const LOWEST_BAR: u64 = 4;
 
 /// One bar for each interval that had rows, scaled to the highest.
@@ -20,7 +20,7 @@ pub(super) fn bars(samples: &Samples) -> String {
     )
 }
 
-/// In rows a second.
+/// The rate of the busiest interval, in rows a second.
 pub(super) fn peak(samples: &Samples) -> String {
     match highest(samples) as f64 / INTERVAL.as_secs_f64() {
         0.0 => "0".into(),

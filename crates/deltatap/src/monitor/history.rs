@@ -9,7 +9,8 @@ use std::{
 use deltatap_core::StreamId;
 use deltatap_runtime::metrics::Report;
 
-/// A share's default `poll`. Under steady writes, a shorter one would draw gaps and overstate the peak.
+/// The time between samples, which is a share's default `poll`. Under steady writes, a shorter interval would draw gaps
+/// and overstate the peak.
 pub(super) const INTERVAL: Duration = Duration::from_secs(10);
 pub(super) const SAMPLES: usize = 60;
 
@@ -17,15 +18,16 @@ pub(super) const SAMPLES: usize = 60;
 pub(super) type Samples = [u64; SAMPLES];
 
 #[derive(Default)]
-pub(super) struct History(Mutex<HashMap<StreamId, Series>>);
+pub(super) struct ThroughputHistory(Mutex<HashMap<StreamId, Series>>);
 
 struct Series {
+    /// The stream's total at the last sample.
     rows: u64,
     samples: Samples,
 }
 
-impl History {
-    /// Forgets the streams that are not among `reports`.
+impl ThroughputHistory {
+    /// Adds a sample for each of `reports`, and forgets every other stream.
     pub(super) fn sample(&self, reports: &[Report]) {
         let mut all = self.all();
         let advanced = reports.iter().map(|Report { id, status, .. }| {
@@ -64,7 +66,7 @@ mod tests {
 
     #[test]
     fn each_row_counts_in_one_interval_until_its_stream_is_gone() {
-        let history = History::default();
+        let history = ThroughputHistory::default();
         for rows in [5, 5, 12] {
             history.sample(&[report("a", rows), report("b", 100)]);
         }

@@ -15,8 +15,8 @@ use deltatap_server::{Listener, Site};
 use tokio::time::MissedTickBehavior;
 use tokio_util::sync::CancellationToken;
 
-pub(crate) use self::board::Board;
-use self::{history::History, routes::Monitor};
+pub(crate) use self::board::StatusBoard;
+use self::{history::ThroughputHistory, routes::Monitor};
 use crate::listen::Address;
 
 /// Idle clients must not use up the file descriptors that the streams need.
@@ -24,10 +24,10 @@ const MAX_CONNECTIONS: usize = 128;
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Serves until the process ends, so that probes are still answered while it stops.
-pub(crate) async fn start(Address(address): Address, board: Board) -> Result<()> {
+pub(crate) async fn start(Address(address): Address, board: StatusBoard) -> Result<()> {
     let listener = Listener::bind(&address.to_string()).await?;
     tracing::info!("status and metrics are at http://{}/", listener.address());
-    let monitor = Arc::new(Monitor { board, history: History::default() });
+    let monitor = Arc::new(Monitor { board, history: ThroughputHistory::default() });
     tokio::spawn(sample(monitor.clone()));
     let router = Router::new().fallback(async move |request: Request| monitor.answer(&request));
     let site = Site { router, tls: None, max_connections: MAX_CONNECTIONS, client_timeout: CLIENT_TIMEOUT };

@@ -1,4 +1,6 @@
-//! The status page. It has no script: the browser reloads it. Every name and error goes through [`escaped`].
+//! Renders the status page. It has no script: the browser reloads it.
+//!
+//! Invariant: every name and error goes through [`escaped`], because they come from other people's servers.
 
 use std::time::{Duration, SystemTime};
 
@@ -7,13 +9,14 @@ use deltatap_runtime::{Fault, Phase, Status, metrics::Report};
 use indicatif::HumanCount;
 
 use super::{
-    Monitor, chart,
-    history::{INTERVAL, SAMPLES, Samples},
+    board::StatusBoard,
+    chart,
+    history::{INTERVAL, SAMPLES, Samples, ThroughputHistory},
 };
 
 const NOTHING: &str = r#"<span class="quiet">–</span>"#;
 
-pub(super) fn render(Monitor { board, history }: &Monitor, is_paused: bool) -> String {
+pub(super) fn render(board: &StatusBoard, history: &ThroughputHistory, is_paused: bool) -> String {
     let mut reports = board.reports();
     reports.sort_by_cached_key(|Report { id, status, .. }| {
         (urgency(status.phase), id.pipeline.clone(), id.table.clone(), id.sink.clone())
@@ -39,12 +42,12 @@ pub(super) fn render(Monitor { board, history }: &Monitor, is_paused: bool) -> S
         figures = figures(&counts, &reports),
         peak = chart::peak(&total),
         chart = chart::bars(&total),
-        window = span(INTERVAL * SAMPLES as u32),
+        window = short_duration(INTERVAL * SAMPLES as u32),
         streams = streams,
     )
 }
 
-/// What needs a person comes first.
+/// Sorts the streams that need a person to the top.
 fn urgency(phase: Phase) -> u8 {
     match phase {
         Phase::Failed => 0,
@@ -72,7 +75,7 @@ fn figures(counts: &[(&str, usize)], reports: &[Report]) -> String {
     figures += &figure("", "rows this run", HumanCount(rows).to_string());
     if let Some(Timestamp(expiry)) = reports.iter().filter_map(|report| report.token_expiry).min() {
         figures += &match SystemTime::from(expiry).duration_since(SystemTime::now()) {
-            Ok(left) => figure("", "token expires in", span(left)),
+            Ok(left) => figure("", "token expires in", short_duration(left)),
             Err(_) => figure("failed", "token", "expired".into()),
         };
     }
@@ -107,20 +110,21 @@ fn lag(status: &Status) -> String {
     let Some(versions) = status.lag_versions() else { return NOTHING.into() };
     match versions {
         _ if status.phase == Phase::Replaced => NOTHING.into(),
-        // A stream that has stopped polls no more.
+        // A stream that has stopped polls no more, so its lag of 0 may be out of date.
         0 if status.phase == Phase::Failed => NOTHING.into(),
         0 => r#"<span class="quiet">none</span>"#.into(),
-        1 => format!("1 version, {}", span(status.lag())),
-        versions => format!("{} versions, {}", HumanCount(versions), span(status.lag())),
+        1 => format!("1 version, {}", short_duration(status.lag())),
+        versions => format!("{} versions, {}", HumanCount(versions), short_duration(status.lag())),
     }
 }
 
 fn fault(Fault { message, at }: &Fault) -> String {
-    let (age, message) = (span(at.elapsed().unwrap_or_default()), escaped(message));
+    let age = short_duration(at.elapsed().unwrap_or_default());
+    let message = escaped(message);
     format!(r#"<tr class="fault"><td colspan="6"><small>Last error, {age} ago</small><pre>{message}</pre></td></tr>"#)
 }
 
-fn span(duration: Duration) -> String {
+fn short_duration(duration: Duration) -> String {
     match duration.as_secs() {
         seconds @ ..120 => format!("{seconds} s"),
         seconds @ ..7_200 => format!("{} min", seconds / 60),
@@ -129,7 +133,7 @@ fn span(duration: Duration) -> String {
     }
 }
 
-/// For text between tags. None goes into an attribute.
+/// Escapes text that goes between tags. It leaves quotes alone, so it is not safe for an attribute.
 fn escaped(text: &str) -> String {
     text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

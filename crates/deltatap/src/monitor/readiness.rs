@@ -1,18 +1,18 @@
-//! Whether the process is doing its work.
+//! Decides whether the process is doing its work, for `/readyz` and `/readyz/any`.
 
 use deltatap_runtime::{Phase, metrics::Report};
 
 #[derive(Clone, Copy)]
-pub(super) enum Need {
+pub(super) enum ReadyWhen {
     EveryStream,
-    /// One broken table among many must not hold up a rolling update, while a mistake that breaks them all should.
+    /// One broken table among many must not hold up a rolling update. A mistake that breaks them all should.
     AnyStream,
 }
 
 /// Why the process is not ready, sorted, a line for each stream. Empty if it is ready.
-pub(super) fn reasons(reports: &[Report], need: Need) -> Vec<String> {
+pub(super) fn reasons(reports: &[Report], ready_when: ReadyWhen) -> Vec<String> {
     let flows = |report: &Report| matches!(report.status.phase, Phase::Loading { .. } | Phase::Following);
-    if matches!(need, Need::AnyStream) && reports.iter().any(flows) {
+    if matches!(ready_when, ReadyWhen::AnyStream) && reports.iter().any(flows) {
         return Vec::new();
     }
     let mut reasons: Vec<_> = reports.iter().filter_map(reason).collect();
@@ -34,7 +34,7 @@ mod tests {
 
     use super::*;
 
-    /// For every stream, and for any.
+    /// The answers for `EveryStream` and for `AnyStream`.
     fn is_ready(phases: &[Phase]) -> [bool; 2] {
         let report = |phase: &Phase| {
             let id = StreamId { pipeline: "p".into(), sink: "s".into(), table: "t".into() };
@@ -43,7 +43,7 @@ mod tests {
             report
         };
         let reports: Vec<_> = phases.iter().map(report).collect();
-        [Need::EveryStream, Need::AnyStream].map(|need| reasons(&reports, need).is_empty())
+        [ReadyWhen::EveryStream, ReadyWhen::AnyStream].map(|ready_when| reasons(&reports, ready_when).is_empty())
     }
 
     #[test]

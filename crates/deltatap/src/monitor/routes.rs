@@ -1,24 +1,26 @@
-//! The answer to each request.
+//! Answers each request to `run --listen`.
 
 use axum::http::{Method, Request, Response, StatusCode, header};
 use deltatap_runtime::metrics;
 
 use super::{
-    Board, History, page,
-    readiness::{self, Need},
+    board::StatusBoard,
+    history::ThroughputHistory,
+    page,
+    readiness::{self, ReadyWhen},
 };
 
 const TEXT: &str = "text/plain; charset=utf-8";
 const HTML: &str = "text/html; charset=utf-8";
 const CSS: &str = "text/css; charset=utf-8";
 const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
-/// The page shows names and errors that come from other people's servers.
+/// The browser may run no script, because the page shows names and errors that come from other people's servers.
 const POLICY: &str =
     "default-src 'none'; style-src 'self'; img-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
 
 pub(super) struct Monitor {
-    pub(super) board: Board,
-    pub(super) history: History,
+    pub(super) board: StatusBoard,
+    pub(super) history: ThroughputHistory,
 }
 
 impl Monitor {
@@ -27,12 +29,16 @@ impl Monitor {
             _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
                 (StatusCode::METHOD_NOT_ALLOWED, TEXT, "everything here is read-only\n".into())
             }
-            "/" => (StatusCode::OK, HTML, page::render(self, request.uri().query() == Some("paused"))),
+            "/" => (
+                StatusCode::OK,
+                HTML,
+                page::render(&self.board, &self.history, request.uri().query() == Some("paused")),
+            ),
             "/style.css" => (StatusCode::OK, CSS, include_str!("style.css").into()),
             "/metrics" => (StatusCode::OK, METRICS, metrics::render(&self.board.reports(), &self.board.shards())),
             "/healthz" => (StatusCode::OK, TEXT, "alive\n".into()),
-            "/readyz" => self.readiness(Need::EveryStream),
-            "/readyz/any" => self.readiness(Need::AnyStream),
+            "/readyz" => self.readiness(ReadyWhen::EveryStream),
+            "/readyz/any" => self.readiness(ReadyWhen::AnyStream),
             _ => (StatusCode::NOT_FOUND, TEXT, "try /, /metrics, /healthz, /readyz or /readyz/any\n".into()),
         };
         let response = Response::builder()
@@ -45,9 +51,9 @@ impl Monitor {
         response.body(body).expect("the headers are constants")
     }
 
-    fn readiness(&self, need: Need) -> (StatusCode, &'static str, String) {
+    fn readiness(&self, ready_when: ReadyWhen) -> (StatusCode, &'static str, String) {
         let reasons = match self.board.is_complete() {
-            true => readiness::reasons(&self.board.reports(), need),
+            true => readiness::reasons(&self.board.reports(), ready_when),
             false => vec!["starting: listing the tables and reading the checkpoint".into()],
         };
         match reasons.is_empty() {

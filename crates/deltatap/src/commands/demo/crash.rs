@@ -7,7 +7,7 @@ use deltatap_server::Server;
 use deltatap_synth::{Change, Order, Orders};
 use tokio::process::{Child, Command};
 
-use super::{FIRST_ROWS, LARGEST_EDIT, failed};
+use super::setup::{FIRST_ROWS, LARGEST_EDIT, failed};
 use crate::commands::output::print;
 
 const PIPELINE: &str = "\
@@ -47,7 +47,8 @@ pub(super) async fn run(folder: &Path, mut orders: Orders, server: Server) -> Re
     output(deltatap(folder, &["run", "demo.yaml", "--once"])?).await?;
     let row = |order: &Order| format!("{},{},{}", order.id, order.status, order.amount());
     let change = |change: &Change| format!("{},{},{}", change.version, change.kind.as_str(), row(&change.order));
-    let (rows, changes) = (orders.rows().iter().map(row).collect(), orders.changes().iter().map(change).collect());
+    let rows = orders.rows().iter().map(row).collect();
+    let changes = orders.changes().iter().map(change).collect();
     compare("Rows", rows, "mirror", read(folder, "mirror", ROW).await?)?;
     compare("Changes", changes, "history", read(folder, "history", CHANGE).await?)?;
     print("\nThey match, value for value. Next: `deltatap demo --share` gives you this table to try things on.")
@@ -67,10 +68,10 @@ async fn output(mut command: Command) -> Result<String> {
     }
 }
 
-/// The checkpoint has a file for each sink that has committed something.
+/// Waits until both sinks have committed something, which shows as one file each in the checkpoint.
 async fn until_started(folder: &Path, pipeline: &mut Child) -> Result<()> {
-    let is_record = |entry: &fs::DirEntry| entry.path().extension().is_some_and(|extension| extension == "json");
-    while fs::read_dir(folder.join(".deltatap")).into_iter().flatten().flatten().filter(is_record).count() < 2 {
+    let is_json = |entry: &fs::DirEntry| entry.path().extension().is_some_and(|extension| extension == "json");
+    while fs::read_dir(folder.join(".deltatap")).into_iter().flatten().flatten().filter(is_json).count() < 2 {
         if pipeline.try_wait().map_err(failed)?.is_some() {
             return Err(Error::failed("the demo's pipeline ended early"));
         }

@@ -7,12 +7,12 @@ use deltatap_server::Server;
 use deltatap_synth::Orders;
 use tempfile::TempPath;
 
-use super::{LARGEST_EDIT, TABLE, failed};
+use super::setup::{LARGEST_EDIT, TABLE, failed};
 use crate::commands::output::{create, print};
 
 const PROFILE: &str = "config.share";
 const COMMIT_PAUSE: Duration = Duration::from_secs(2);
-/// An hour's worth. Nothing vacuums the table, so it must not grow for ever.
+/// The demo ends after an hour of commits, because nothing vacuums the table and it must not grow for ever.
 const COMMITS: usize = 1_800;
 
 pub(super) async fn run(mut orders: Orders, server: Server) -> Result<()> {

@@ -1,20 +1,14 @@
-//! A shared table of made-up orders, in a temporary folder.
+//! `deltatap demo`: shows a pipeline surviving a crash, or shares a changing table to try other commands on.
 
 mod crash;
 mod live;
+mod setup;
 
-use std::io;
+use deltatap_core::Result;
 
-use deltatap_core::{Error, Result};
-use deltatap_server::{Config, Server, SharedTable};
-use deltatap_synth::{Features, Orders};
-
+use self::setup::{failed, share_orders};
 use super::signals::stop_on_signal;
 use crate::exit::Exit;
-
-const TABLE: &str = "shop.sales.orders";
-const FIRST_ROWS: usize = 2_000;
-const LARGEST_EDIT: usize = 50;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -24,19 +18,13 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<Exit> {
-    // A signal must not leave the folder, the profile or a child behind.
+    // Catch signals, so that the folder, the profile and any child process are cleaned up.
     let stop = stop_on_signal()?;
     let folder = tempfile::tempdir().map_err(failed)?;
-    let mut orders = Orders::create(folder.path().join("orders"), Features::CHANGE_FEED, 1).map_err(failed)?;
-    orders.append(FIRST_ROWS).map_err(failed)?;
-    let server = Server::bind("127.0.0.1:0", Config::new([SharedTable::local(TABLE, orders.path())?])).await?;
+    let (orders, server) = share_orders(folder.path()).await?;
     let outcome = match args.share {
         true => stop.run_until_cancelled(live::run(orders, server)).await,
         false => stop.run_until_cancelled(crash::run(folder.path(), orders, server)).await,
     };
     outcome.transpose().map(|_| Exit::Done)
-}
-
-fn failed(cause: io::Error) -> Error {
-    Error::failed("the demo cannot work in its temporary folder").caused_by(cause).help("set TMPDIR to another folder")
 }

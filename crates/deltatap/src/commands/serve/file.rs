@@ -1,4 +1,4 @@
-//! A shares file that has passed every check that needs no network.
+//! Reads the shares file of `deltatap serve`, and makes every check that needs no network.
 
 use std::{
     net::SocketAddr,
@@ -14,18 +14,18 @@ use deltatap_storage::Location;
 use indexmap::IndexMap;
 use url::Url;
 
-use super::sections::{RecipientSection, Shares, SharesSection, TableSection, TlsSection};
+use super::sections::{RecipientSection, ServerTlsSection, SharedTableSection, Shares, SharesSection};
 use crate::{config::Document, listen::Address};
 
 const DEFAULT_PORT: &str = "8080";
-/// Stores count whole seconds, and sign for a week at most.
+/// Object stores count a signed URL's lifetime in whole seconds, and allow a week at most.
 const URL_LIFETIMES: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(7 * 24);
 const LONGEST_NAME: usize = 255;
 
 pub(super) struct SharesFile {
     document: Document,
     pub(super) tables: Vec<SharedTable>,
-    /// Still without their tokens.
+    /// Their `tokens` are empty, because tokens are kept in another file.
     pub(super) recipients: Vec<Recipient>,
     pub(super) listen: SocketAddr,
     public_url: Option<Url>,
@@ -66,7 +66,7 @@ impl SharesFile {
         self.public_url.as_ref().map_or(self.certificate_and_key.is_some(), |url| url.scheme() == "https")
     }
 
-    /// What a profile names.
+    /// The URL that goes into a recipient's profile.
     pub(super) fn endpoint(&self) -> Result<String> {
         let scheme = if self.is_https() { "https" } else { "http" };
         match &self.public_url {
@@ -105,7 +105,7 @@ fn tables(shares: Shares, context: &Context) -> Result<Vec<SharedTable>> {
         for (schema, tables) in schemas {
             let within = |error: Error| error.at(&schema).at(&share);
             check_names(&tables).map_err(within)?;
-            for (table, TableSection { location, storage, history, relay }) in tables {
+            for (table, SharedTableSection { location, storage, history, relay }) in tables {
                 let location =
                     Location::open(&location, &storage, context).map_err(|error| within(error.at(&table)))?;
                 shared.push(SharedTable { name: TableName::new(&share, &schema, table), location, history, relay });
@@ -118,16 +118,17 @@ fn tables(shares: Shares, context: &Context) -> Result<Vec<SharedTable>> {
     Ok(shared)
 }
 
-/// The protocol allows a dot in a share's name, but Spark cannot address such a share, and a grant would be ambiguous.
+/// Refuses names that are malformed or repeated. The protocol allows a dot in a share's name, but it is refused too:
+/// Spark cannot address such a share, and a grant would be ambiguous.
 fn check_names<T>(named: &IndexMap<String, T>) -> Result<()> {
     let is_forbidden = |ch: char| "./#*".contains(ch) || ch.is_whitespace() || ch.is_control();
-    let mut seen = std::collections::HashSet::new();
+    let mut taken = std::collections::HashSet::new();
     for name in named.keys() {
         if name.is_empty() || name.chars().count() > LONGEST_NAME || name.contains(is_forbidden) {
             let rule = format!("a name has up to {LONGEST_NAME} characters, and no space, `.`, `/`, `#` or `*`");
             return Err(Error::config(rule).help("use letters, digits, `-` and `_`").at(name));
         }
-        if !seen.insert(name.to_lowercase()) {
+        if !taken.insert(name.to_lowercase()) {
             return Err(Error::config("this name is taken").help("names are the same in any letter case").at(name));
         }
     }
@@ -185,7 +186,7 @@ fn url_lifetime(lifetime: Interval) -> Result<Interval> {
     URL_LIFETIMES.contains(&lifetime.0).then_some(lifetime).ok_or_else(refusal)
 }
 
-fn certificate_and_key(tls: TlsSection, context: &Context) -> Result<Option<(PathBuf, PathBuf)>> {
+fn certificate_and_key(tls: ServerTlsSection, context: &Context) -> Result<Option<(PathBuf, PathBuf)>> {
     match (tls.certificate, tls.key) {
         (Some(certificate), Some(key)) => Ok(Some((context.path(certificate), context.path(key)))),
         (None, None) => Ok(None),

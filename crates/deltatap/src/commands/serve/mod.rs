@@ -1,4 +1,4 @@
-//! Shares tables with recipients, and manages their tokens.
+//! `deltatap serve`: shares tables with recipients. `deltatap token` manages their tokens.
 
 mod file;
 mod sections;
@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use deltatap_core::Result;
 use deltatap_server::Service;
 
-use self::{file::SharesFile, watch::Watch};
+use self::{file::SharesFile, watch::SharesWatcher};
 use super::{output::print, signals::stop_on_signal};
 use crate::exit::Exit;
 
@@ -26,13 +26,13 @@ pub(crate) struct Args {
 
 pub(crate) async fn run(args: Args) -> Result<Exit> {
     let stop = stop_on_signal()?;
-    let (watch, file) = Watch::start(&args.file)?;
+    let (watcher, file) = SharesWatcher::start(&args.file)?;
     if args.check {
         file.tls()?;
         return print(format!("{} is valid", args.file.display())).map(|()| Exit::Done);
     }
     warn_of_plain_text(&file);
-    let service = Service::start(&file.listen.to_string(), file.settings()?, move || watch.catalog()).await?;
+    let service = Service::start(&file.listen.to_string(), file.settings()?, move || watcher.catalog()).await?;
     tracing::info!(address = %service.address(), "serving {}", service.endpoint());
     stop.cancelled().await;
     service.stop().await;

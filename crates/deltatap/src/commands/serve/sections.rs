@@ -1,4 +1,4 @@
-//! The keys of a shares file. Their comments are the reference.
+//! The keys of a shares file. Their doc comments are written for users.
 
 use std::path::PathBuf;
 
@@ -8,13 +8,14 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(super) type Shares = IndexMap<String, IndexMap<String, IndexMap<String, TableSection>>>;
+/// Tables by the names of their share, their schema and themselves.
+pub(super) type Shares = IndexMap<String, IndexMap<String, IndexMap<String, SharedTableSection>>>;
 
 /// What is shared, and with whom.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct SharesSection {
-    /// Tables, each under the names of its share, its schema and itself.
+    /// The tables to share, nested as share, then schema, then table.
     pub(super) shares: Shares,
     /// Who may read, each under a name of your choice.
     #[serde(default)]
@@ -23,9 +24,9 @@ pub(super) struct SharesSection {
     pub(super) listen: Option<String>,
     /// The URL under which recipients reach the server. It goes into profiles and file URLs.
     pub(super) public_url: Option<String>,
-    /// Certificates.
+    /// Certificates for HTTPS, and for reading from object stores.
     #[serde(default)]
-    pub(super) tls: TlsSection,
+    pub(super) tls: ServerTlsSection,
     /// A file that gets one line of JSON for each request. The default is standard output.
     pub(super) audit_log: Option<PathBuf>,
     /// How long a file's URL works, from `1s` to `7d`. The default is `1h`.
@@ -36,16 +37,17 @@ pub(super) struct SharesSection {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct TableSection {
+pub(super) struct SharedTableSection {
     /// The table's folder: a path, or an `s3://`, `az://`, `abfss://` or `gs://` URL.
     pub(super) location: String,
     /// Credentials and settings of the object store.
     #[serde(default)]
     pub(super) storage: StorageOptions,
-    /// Shares earlier versions and the change data feed, and so rows that have since been deleted.
+    /// Also shares earlier versions and the change data feed. Recipients can then see rows that were deleted.
     #[serde(default)]
     pub(super) history: bool,
-    /// Passes files through this server, for a store that recipients cannot reach or credentials that cannot sign.
+    /// Passes files through this server. Use it if recipients cannot reach the store, or if the credentials cannot
+    /// sign URLs.
     #[serde(default)]
     pub(super) relay: bool,
 }
@@ -59,8 +61,8 @@ pub(super) struct RecipientSection {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub(super) struct TlsSection {
-    /// A PEM file with the server's certificate, then any that lead to its authority. It turns HTTPS on.
+pub(super) struct ServerTlsSection {
+    /// A PEM file with the server's certificate, followed by any intermediate ones. It turns HTTPS on.
     pub(super) certificate: Option<PathBuf>,
     /// A PEM file with the certificate's private key.
     pub(super) key: Option<PathBuf>,

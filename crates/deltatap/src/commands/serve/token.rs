@@ -1,3 +1,5 @@
+//! `deltatap token`: issues, revokes and lists the tokens of `serve`'s recipients.
+
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -11,10 +13,10 @@ use serde_json::json;
 
 use super::{
     file::SharesFile,
-    token_file::{Issued, TokenFile},
+    token_file::{IssuedToken, TokenFile},
 };
 use crate::{
-    commands::output::{ListFormat, Listing, create, list, print},
+    commands::output::{ListFormat, ListFormatArg, create, list, print},
     exit::Exit,
 };
 
@@ -23,11 +25,11 @@ const LONGEST_LIFETIME: Duration = Duration::from_hours(100 * 366 * 24);
 #[derive(clap::Args)]
 pub(crate) struct Args {
     #[command(subcommand)]
-    command: Command,
+    command: TokenCommand,
 }
 
 #[derive(clap::Subcommand)]
-enum Command {
+enum TokenCommand {
     /// Write a profile with a new token for a recipient. Their other tokens stay valid
     Issue {
         /// The YAML file of shares and recipients
@@ -56,15 +58,15 @@ enum Command {
         /// The YAML file of shares and recipients
         file: PathBuf,
         #[command(flatten)]
-        listing: Listing,
+        output: ListFormatArg,
     },
 }
 
 pub(crate) fn run(args: Args) -> Result<Exit> {
     match args.command {
-        Command::Issue { file, recipient, expires_in, output } => issue(&file, &recipient, expires_in.0, &output),
-        Command::Revoke { file, recipient, id } => revoke(&file, &recipient, id.as_deref()),
-        Command::List { file, listing } => show(&file, listing.format),
+        TokenCommand::Issue { file, recipient, expires_in, output } => issue(&file, &recipient, expires_in.0, &output),
+        TokenCommand::Revoke { file, recipient, id } => revoke(&file, &recipient, id.as_deref()),
+        TokenCommand::List { file, output } => show(&file, output.format),
     }
     .map(|()| Exit::Done)
 }
@@ -79,25 +81,27 @@ fn issue(path: &Path, name: &str, lifetime: Duration, output: &Path) -> Result<(
     if lifetime > LONGEST_LIFETIME {
         return Err(Error::config("a token can last 100 years at most").help("shorten `--expires-in`"));
     }
-    let (secret, issued_at) = (random_token(), Utc::now().trunc_subsecs(3));
+    let secret = random_token();
+    let issued_at = Utc::now().trunc_subsecs(3);
     let expires_at = issued_at + lifetime;
     let token = Token::of(&secret, Some(expires_at));
-    let (id, recipient) = (token.id(), &recipient.name);
+    let id = token.id();
+    let recipient = &recipient.name;
 
-    // The profile comes first, so that a failure never leaves a live token that nobody holds.
+    // Write the profile before recording the token, so that a failure never leaves a live token that nobody holds.
     let text = profile(&file.endpoint()?, &secret, Some(expires_at));
     create(output, &text, true).map_err(|error| error.help("name another file with `--output`"))?;
     let recorded = TokenFile::beside(path).update(|tokens| {
-        tokens.push(Issued { recipient: recipient.clone(), issued_at, token });
+        tokens.push(IssuedToken { recipient: recipient.clone(), issued_at, token });
         Ok(())
     });
     recorded.inspect_err(|_| drop(fs::remove_file(output)))?;
     print(format!("wrote {} for {recipient}: token {id} works until {}", output.display(), expires_at.trunc_subsecs(0)))
 }
 
-/// Does not read the shares file, so that it works even while that is broken.
+/// This does not read the shares file, so that a token can be revoked even while that file is broken.
 fn revoke(path: &Path, name: &str, id: Option<&str>) -> Result<()> {
-    let is_meant = |issued: &&mut Issued| {
+    let is_meant = |issued: &&mut IssuedToken| {
         same_name(&issued.recipient, name) && id.is_none_or(|id| same_name(id, &issued.token.id()))
     };
     let file = TokenFile::beside(path);
@@ -123,7 +127,7 @@ fn revoke(path: &Path, name: &str, id: Option<&str>) -> Result<()> {
 
 fn show(path: &Path, format: ListFormat) -> Result<()> {
     let file = SharesFile::load(path)?;
-    let item = |Issued { recipient, issued_at, token }: Issued| {
+    let item = |IssuedToken { recipient, issued_at, token }: IssuedToken| {
         let state = token.ended().unwrap_or(if file.recipient(&recipient).is_some() { "live" } else { "unlisted" });
         json!({
             "recipient": recipient, "id": token.id(), "state": state,

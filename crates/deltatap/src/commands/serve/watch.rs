@@ -1,4 +1,4 @@
-//! Follows the shares file and its tokens.
+//! Loads the shares file and its tokens again whenever either changes.
 //!
 //! Invariant: a request is judged by the files as they are when it arrives. While they are not valid nobody is served,
 //! because the edit that broke them may have been meant to shut someone out.
@@ -16,43 +16,45 @@ use deltatap_server::Catalog;
 
 use super::{file::SharesFile, token_file::TokenFile};
 
-/// The fault may lie in a file that these only refer to.
+/// A failed load is tried again even if neither file has changed, since the fault may be in a file that they refer to.
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
-pub(super) struct Watch {
+pub(super) struct SharesWatcher {
     path: PathBuf,
-    seen: Mutex<Seen>,
+    last_load: Mutex<LastLoad>,
 }
 
-struct Seen {
+struct LastLoad {
     stamps: Stamps,
-    /// Or else when loading failed.
+    /// An `Err` holds the time at which loading failed.
     catalog: Result<Arc<Catalog>, Instant>,
 }
 
 /// The inode, size and time of last change of both files.
 type Stamps = [Option<(u64, u64, i64, i64)>; 2];
 
-impl Watch {
+impl SharesWatcher {
     pub(super) fn start(path: &Path) -> Result<(Self, SharesFile)> {
         let stamps = stamps(path);
         let file = SharesFile::load(path)?;
-        let seen = Seen { stamps, catalog: Ok(catalog(path, &file)?) };
-        Ok((Self { path: path.to_owned(), seen: Mutex::new(seen) }, file))
+        let last_load = LastLoad { stamps, catalog: Ok(catalog(path, &file)?) };
+        Ok((Self { path: path.to_owned(), last_load: Mutex::new(last_load) }, file))
     }
 
+    /// What may be served now. `None` while the files are not valid.
     pub(super) fn catalog(&self) -> Option<Arc<Catalog>> {
-        let mut seen = self.seen.lock().expect("no holder panics");
+        let mut last_load = self.last_load.lock().expect("no holder panics");
         let stamps = stamps(&self.path);
-        if stamps != seen.stamps || seen.catalog.as_ref().is_err_and(|failed| failed.elapsed() > RETRY_AFTER) {
+        if stamps != last_load.stamps || last_load.catalog.as_ref().is_err_and(|failed| failed.elapsed() > RETRY_AFTER)
+        {
             let loaded = SharesFile::load(&self.path).and_then(|file| catalog(&self.path, &file));
             match &loaded {
                 Ok(_) => tracing::info!("read the shares, recipients and tokens again"),
                 Err(error) => tracing::error!("refusing every request until this is mended: {error:#}"),
             }
-            *seen = Seen { stamps, catalog: loaded.map_err(|_| Instant::now()) };
+            *last_load = LastLoad { stamps, catalog: loaded.map_err(|_| Instant::now()) };
         }
-        seen.catalog.clone().ok()
+        last_load.catalog.clone().ok()
     }
 }
 
