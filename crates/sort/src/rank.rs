@@ -50,7 +50,7 @@ impl Ranked {
 
     /// The row as a [`RowCodec`] encodes it, if that differs from its [`value`](Self::value).
     #[inline]
-    pub fn spelling(&self, row: usize) -> Option<&[u8]> {
+    fn spelling(&self, row: usize) -> Option<&[u8]> {
         Some(self.given.as_ref()?.row(row)).filter(|given| *given != self.value(row))
     }
 
@@ -139,7 +139,7 @@ impl Precedence {
     }
 
     /// Whether this row replaces a stored row that was retracted.
-    pub fn may_succeed(self) -> bool {
+    fn may_succeed(self) -> bool {
         self != Self::Lower
     }
 }
