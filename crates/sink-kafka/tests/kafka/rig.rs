@@ -125,17 +125,14 @@ pub(crate) async fn stage(writer: &dyn Writer, write: Write, batches: Vec<Record
 
 pub(crate) fn after(from: u64) -> Advance {
     let recipe = Recipe { mode: Mode::Append, key: Vec::new(), order_by: Vec::new(), transform: String::new() };
-    let (source, table_id, cursor) = ("test".into(), "test".into(), Some(Cursor::encode(&from)));
-    Advance {
-        from,
-        to: Position {
-            format: Position::FORMAT,
-            sequence: from + 1,
-            source,
-            table_id,
-            recipe,
-            cursor,
-            partial_batch: None,
-        },
-    }
+    let to = Position {
+        format: Position::FORMAT,
+        sequence: from + 1,
+        source: "test".into(),
+        table_id: "test".into(),
+        recipe,
+        cursor: Some(Cursor::encode(&from)),
+        partial_batch: None,
+    };
+    Advance { from, to }
 }

@@ -1,3 +1,5 @@
+//! The conformance suite's rig, and what the other tests use to build batches and call the sink directly.
+
 use std::{ops::Deref, sync::Arc};
 
 use arrow::array::{Array, ArrayRef, Int64Array, RecordBatch, StringArray, UInt8Array};
@@ -34,7 +36,8 @@ impl Rig for Database {
         if !self.has_table("t").await {
             return Vec::new();
         }
-        let rows = self.client.query("SELECT id, value FROM t", &[]).await.unwrap();
+        // A rollup's `id` is a sum, whose type is `numeric`.
+        let rows = self.client.query("SELECT id::bigint, value FROM t", &[]).await.unwrap();
         rows.iter().map(|row| (row.get(0), row.get(1))).collect()
     }
 }
@@ -71,6 +74,7 @@ impl Database {
     }
 }
 
+/// Opens the stream `name` as a new process would, and commits one batch.
 pub(crate) async fn write_to(
     sink: &dyn Sink,
     name: &str,
@@ -87,21 +91,19 @@ pub(crate) fn stream_id(sink: &str) -> StreamId {
     StreamId { pipeline: r"it's a \ name".into(), sink: sink.into(), table: "share.schema.table".into() }
 }
 
+/// The advance of a stream that has made `from` commits.
 pub(crate) fn step(from: u64) -> Advance {
     let recipe = Recipe { mode: Mode::Append, key: Vec::new(), order_by: Vec::new(), transform: String::new() };
-    let (source, table_id, cursor) = ("test".into(), "id".into(), Some(Cursor::encode(&u64::MAX)));
-    Advance {
-        from,
-        to: Position {
-            format: Position::FORMAT,
-            sequence: from + 1,
-            source,
-            table_id,
-            recipe,
-            cursor,
-            partial_batch: None,
-        },
-    }
+    let to = Position {
+        format: Position::FORMAT,
+        sequence: from + 1,
+        source: "test".into(),
+        table_id: "id".into(),
+        recipe,
+        cursor: Some(Cursor::encode(&u64::MAX)),
+        partial_batch: None,
+    };
+    Advance { from, to }
 }
 
 pub(crate) fn batch(write: Write, rows: RecordBatch) -> MicroBatch {
@@ -124,6 +126,7 @@ pub(crate) fn pairs(rows: &[(i64, &str)]) -> RecordBatch {
     table([("id", array(ids)), ("value", array(StringArray::from_iter(values)))])
 }
 
+/// Adds the column that a [`Write::Merge`] needs.
 pub(crate) fn with_ops(rows: &RecordBatch, ops: impl IntoIterator<Item = MergeOp>) -> RecordBatch {
     let ops = array(UInt8Array::from_iter_values(ops.into_iter().map(|op| op as u8)));
     let columns = rows.schema_ref().fields().iter().map(|field| field.name().as_str()).zip(rows.columns().to_vec());

@@ -18,17 +18,17 @@ use futures::{StreamExt, stream};
 pub(super) const CRASH: &str = "injected crash";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fault {
-    /// The rows end in an error after the sink has taken the first.
+pub(super) enum InjectedFault {
+    /// The batch's rows end in an error, after the sink has taken the first Arrow batch.
     WhileReading,
     BeforeCommit,
     /// The commit is abandoned this long after it began.
     DuringCommit(Duration),
     /// After the sink's commit, and before the checkpoint is written.
     AfterCommit,
-    /// The commit lands and reports a passing fault, so the same run opens again.
+    /// The commit lands but reports a transient error, so the same run opens the sink again.
     LostReply,
-    /// The staged batch is neither committed nor dropped, so it keeps whatever it holds.
+    /// The staged batch is neither committed nor dropped, so it keeps its locks, as a paused process would.
     Pause,
 }
 
@@ -38,16 +38,17 @@ pub(super) struct Faulty<T> {
     trigger: Arc<Trigger>,
 }
 
+/// Decides when the fault strikes.
 pub(super) struct Trigger {
-    fault: Fault,
-    /// Counts from 0.
+    fault: InjectedFault,
+    /// The batch to strike, counting from 0.
     batch: usize,
-    seen: AtomicUsize,
+    batches_so_far: AtomicUsize,
 }
 
 impl Trigger {
-    pub(super) fn new(fault: Fault, batch: usize) -> Arc<Self> {
-        Arc::new(Self { fault, batch, seen: AtomicUsize::new(0) })
+    pub(super) fn new(fault: InjectedFault, batch: usize) -> Arc<Self> {
+        Arc::new(Self { fault, batch, batches_so_far: AtomicUsize::new(0) })
     }
 
     pub(super) fn wrap<T>(self: &Arc<Self>, inner: T) -> Faulty<T> {
@@ -55,11 +56,11 @@ impl Trigger {
     }
 
     pub(super) fn has_fired(&self) -> bool {
-        self.seen.load(Ordering::SeqCst) > self.batch
+        self.batches_so_far.load(Ordering::SeqCst) > self.batch
     }
 
     fn fires(&self) -> bool {
-        self.seen.fetch_add(1, Ordering::SeqCst) == self.batch
+        self.batches_so_far.fetch_add(1, Ordering::SeqCst) == self.batch
     }
 }
 
@@ -93,14 +94,14 @@ impl Writer for Faulty<Box<dyn Writer>> {
         self.inner.prepare(layout).await
     }
 
-    /// A sink that takes slices gets the smallest, so that faults fall between them.
+    /// A sink that commits in slices is given the smallest slices, so that faults fall between them.
     fn limits(&self) -> WriterLimits {
         let limits = self.inner.limits();
         WriterLimits { commit_bytes: limits.commit_bytes.map(|_| 1), ..limits }
     }
 
     async fn stage(&self, mut batch: MicroBatch) -> Result<Box<dyn Staged>> {
-        if self.trigger.fault == Fault::WhileReading && self.trigger.fires() {
+        if self.trigger.fault == InjectedFault::WhileReading && self.trigger.fires() {
             batch.rows = batch.rows.take(1).chain(stream::iter([Err(Error::failed(CRASH))])).boxed();
         }
         Ok(Box::new(self.trigger.wrap(self.inner.stage(batch).await?)))
@@ -115,15 +116,15 @@ impl Writer for Faulty<Box<dyn Writer>> {
 impl Staged for Faulty<Box<dyn Staged>> {
     async fn commit(self: Box<Self>, advance: Advance) -> Result<()> {
         let Self { inner, trigger } = *self;
-        if trigger.fault == Fault::WhileReading || !trigger.fires() {
+        if trigger.fault == InjectedFault::WhileReading || !trigger.fires() {
             return inner.commit(advance).await;
         }
         match trigger.fault {
-            Fault::WhileReading | Fault::BeforeCommit => {}
-            Fault::DuringCommit(delay) => drop(tokio::time::timeout(delay, inner.commit(advance)).await),
-            Fault::AfterCommit => inner.commit(advance).await?,
-            Fault::LostReply => return inner.commit(advance).await.and(Err(Error::transient("the reply was lost"))),
-            Fault::Pause => std::mem::forget(inner),
+            InjectedFault::WhileReading | InjectedFault::BeforeCommit => {}
+            InjectedFault::DuringCommit(delay) => drop(tokio::time::timeout(delay, inner.commit(advance)).await),
+            InjectedFault::AfterCommit => inner.commit(advance).await?,
+            InjectedFault::LostReply => return inner.commit(advance).await.and(Err(Error::transient("the reply was lost"))),
+            InjectedFault::Pause => std::mem::forget(inner),
         }
         Err(Error::failed(CRASH))
     }

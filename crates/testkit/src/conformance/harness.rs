@@ -1,38 +1,38 @@
-//! Runs the scripted table into a rig's target, one process at a time.
+//! Delivers the scripted table to a rig's target: through the real runtime, or by calling a writer directly.
 
 use std::sync::Arc;
 
-use deltatap_core::{Mode, Result, Sink, StreamId};
+use deltatap_core::{
+    Advance, Contents, Cursor, Epoch, MicroBatch, Mode, Plan, Position, Result, Sink, Staged, StreamId, Writer,
+};
 use deltatap_runtime::{Checkpoint, Policy, Poller, Run, Stream, take_epoch};
 use deltatap_storage::Location;
-use deltatap_transform::{OnChange, StageSettings};
+use deltatap_transform::{PlanFacts, Stages};
 use tempfile::TempDir;
 
 use super::{
-    Rig,
+    rig::Rig,
     script::{self, Script},
 };
 
+/// One new target and one checkpoint folder, for a stream in one mode.
 pub(super) struct Harness<R> {
-    pub(super) rig: R,
-    pub(super) mode: Mode,
-    pub(super) holds_position: bool,
+    rig: R,
+    mode: Mode,
     checkpoint: TempDir,
 }
 
 impl<R: Rig> Harness<R> {
-    pub(super) async fn modes() -> Vec<Mode> {
-        R::start().await.sink().capabilities().modes.iter().copied().filter(|mode| *mode != Mode::Rollup).collect()
+    pub(super) async fn new(mode: Mode) -> Self {
+        Self { rig: R::start().await, mode, checkpoint: TempDir::new().unwrap() }
     }
 
-    pub(super) async fn new(mode: Mode) -> Self {
-        let rig = R::start().await;
-        Self {
-            holds_position: rig.sink().capabilities().holds_position,
-            rig,
-            mode,
-            checkpoint: TempDir::new().unwrap(),
-        }
+    pub(super) fn sink(&self) -> Arc<dyn Sink> {
+        self.rig.sink()
+    }
+
+    pub(super) fn holds_position(&self) -> bool {
+        self.sink().capabilities().holds_position
     }
 
     pub(super) fn lose_checkpoint(&mut self) {
@@ -41,38 +41,78 @@ impl<R: Rig> Harness<R> {
 
     /// A stream from the table at version `head`.
     pub(super) fn stream(&self, head: u64) -> Stream {
-        self.stream_into(self.rig.sink(), head)
+        self.stream_into(self.sink(), head)
     }
 
     pub(super) fn stream_into(&self, sink: Arc<dyn Sink>, head: u64) -> Stream {
-        let key = if self.mode == Mode::Mirror { vec!["id".into()] } else { Vec::new() };
-        // Sinks that share a server tell streams apart by name alone.
-        let pipeline = format!("conformance {}", self.rig.sink().target());
+        // Tests may share a server, which tells streams apart only by name. So each target's stream has its own.
+        let pipeline = format!("conformance {}", self.sink().target());
         Stream {
             id: StreamId { pipeline, sink: "first".into(), table: "script".into() },
             poller: Arc::new(Poller::new(Arc::new(Script { head }), None)),
             checkpoint: Checkpoint::new(Location::local(self.checkpoint.path()).unwrap()),
-            stages: StageSettings { key, on_change: OnChange::Skip, ..StageSettings::new(self.mode) },
+            stages: script::settings(self.mode),
             policy: Policy::default(),
             status: Default::default(),
             sink,
         }
     }
 
+    /// Opens and prepares a writer, as a new process would.
+    pub(super) async fn open_writer(&self, epoch: Epoch) -> Box<dyn Writer> {
+        let stream = self.stream(0);
+        let (mut writer, _) = stream.sink.open(&stream.id, epoch).await.unwrap();
+        writer.prepare(self.stages().layout()).await.unwrap();
+        writer
+    }
+
+    /// Stages one of the script's batches, in the form that this mode gives to a plan with these `contents`.
+    pub(super) async fn stage(&self, writer: &dyn Writer, contents: Contents, batch: usize) -> Box<dyn Staged> {
+        let stages = self.stages();
+        let plan = Plan { schema: script::SCHEMA.clone(), contents, parts: Vec::new(), rewrites: Vec::new() };
+        let facts = PlanFacts::new(&plan, true, writer.limits().checks_loaded_keys);
+        let rows = stages.apply(&facts, script::rows(batch), None).unwrap();
+        writer.stage(MicroBatch::new(batch.to_string(), stages.write(&facts, false), rows)).await.unwrap()
+    }
+
+    /// The step from no position to the stream's first.
+    pub(super) fn first_advance(&self) -> Advance {
+        let to = Position {
+            format: Position::FORMAT,
+            sequence: 1,
+            source: "script".into(),
+            table_id: "script".into(),
+            recipe: script::settings(self.mode).recipe(),
+            cursor: Some(Cursor::encode(&1)),
+            partial_batch: None,
+        };
+        Advance { from: 0, to }
+    }
+
+    /// The target's rows, sorted.
     pub(super) async fn visible(&self) -> Vec<(i64, String)> {
         let mut rows = self.rig.visible(self.mode).await;
         rows.sort();
         rows
     }
 
-    /// Asserts that the target holds the table at version `head`.
+    pub(super) async fn visible_ids(&self) -> Vec<i64> {
+        self.visible().await.into_iter().map(|(id, _)| id).collect()
+    }
+
+    /// Asserts that the target holds the table at version `head`. A sink that holds no position may repeat rows.
     pub(super) async fn assert_holds(&self, head: u64, case: &str) {
-        let (mut rows, mut expected) = (self.visible().await, script::expected(self.mode, head));
-        if !self.holds_position {
+        let mut rows = self.visible().await;
+        let mut expected = script::expected(self.mode, head);
+        if !self.holds_position() {
             rows.dedup();
             expected.dedup();
         }
         assert_eq!(rows, expected, "mode {}, {case}", self.mode);
+    }
+
+    fn stages(&self) -> Stages {
+        Stages::compile(&script::settings(self.mode), &script::SCHEMA).unwrap()
     }
 }
 

@@ -1,30 +1,17 @@
 //! The promises that every sink keeps, as tests. Implement [`Rig`] and call [`conformance!`](crate::conformance).
 //!
-//! Most run the real runtime over a scripted table, in each mode that the sink has, and judge only by what a reader of
-//! the target sees. A sink that holds no position may repeat rows, but may lose none.
+//! Most promises run the real runtime over a scripted table, and judge only by what a reader of the target sees. A
+//! sink that holds no position may repeat rows, but may lose none.
+//!
+//! Invariant: every promise runs in every mode that the sink lists in its capabilities.
 
 mod faults;
 mod harness;
 pub mod promises;
+mod rig;
 mod script;
 
-use std::sync::Arc;
-
-use deltatap_core::{Mode, Sink};
-
-/// A sink and a reader of its target. The rows have an `id` (a 64-bit integer) and a `value` (text), and a mirror's
-/// key is `id`.
-pub trait Rig: Sized + Sync {
-    /// Sets up a new, empty target.
-    fn start() -> impl Future<Output = Self>;
-
-    /// The sink, built afresh as a new process would.
-    fn sink(&self) -> Arc<dyn Sink>;
-
-    /// The `id` and `value` of every row that another program finds in the target, in any order. There are none if
-    /// the target does not exist yet.
-    fn visible(&self, mode: Mode) -> impl Future<Output = Vec<(i64, String)>>;
-}
+pub use self::rig::Rig;
 
 /// Declares a module with one test for each promise: `conformance!(postgres, PostgresRig, #[ignore = "..."]);`
 #[macro_export]
@@ -55,7 +42,8 @@ macro_rules! conformance {
         #[tokio::test(flavor = "multi_thread")]
         $($attribute)*
         async fn $promise() {
-            $crate::conformance::promises::$promise::<$rig>().await;
+            use $crate::conformance::promises;
+            promises::in_every_mode::<$rig>(promises::$promise::<$rig>).await;
         }
     };
 }

@@ -1,177 +1,178 @@
-//! One function for each promise. [`conformance!`](crate::conformance) makes each a test.
+//! One function for each promise. It checks one mode, and [`in_every_mode`] calls it for each mode of the sink.
 
 use std::{sync::Arc, time::Duration};
 
-use deltatap_core::{
-    Advance, Cursor, Epoch, ErrorKind, Layout, MicroBatch, Mode, Position, Recipe, Staged, StreamId, Write, Writer,
-    change::change_schema,
-};
+use deltatap_core::{Contents, Epoch, ErrorKind, Mode, StreamId};
 use deltatap_runtime::{Policy, Run, Stream, check, reset, run, standing, take_epoch};
 
 use super::{
-    Rig,
-    faults::{CRASH, Fault, Trigger},
+    faults::{CRASH, InjectedFault, Trigger},
     harness::{Harness, run_once},
+    rig::Rig,
     script::{self, LAST_VERSION},
 };
 
-/// The first commit, and then ones in the snapshot or among the changes, as the sink has the snapshot cut.
+/// The batches that a fault strikes, counting from 0. Whether 2 and 3 fall in the snapshot or among the changes
+/// depends on how many commits the sink takes the snapshot in.
 const FAULTED_BATCHES: [usize; 3] = [0, 2, 3];
 
-/// Meets `fault` at each of several batches, each time with a new target, and then lets a new process finish.
-async fn survives<R: Rig>(fault: Fault) {
-    for mode in Harness::<R>::modes().await {
-        for batch in FAULTED_BATCHES {
-            let (harness, trigger) = (Harness::<R>::new(mode).await, Trigger::new(fault, batch));
-            let case = format!("{fault:?} at batch {batch}");
-            match run_once(harness.stream_into(Arc::new(trigger.wrap(harness.rig.sink())), LAST_VERSION)).await {
-                Ok(()) => assert_eq!(fault, Fault::LostReply, "{case} went unnoticed"),
-                Err(error) => {
-                    assert!(error.to_string().contains(CRASH), "{case}: {error:?}");
-                    run_once(harness.stream(LAST_VERSION)).await.unwrap_or_else(|error| panic!("{case}: {error:?}"));
-                }
+/// Runs `promise` once for each mode in the sink's capabilities.
+pub async fn in_every_mode<R: Rig>(promise: impl AsyncFn(Mode)) {
+    let modes = R::start().await.sink().capabilities().modes;
+    for &mode in modes {
+        // A test that fails shows its output, whose last lines then name the case.
+        println!("mode {mode}");
+        promise(mode).await;
+    }
+}
+
+/// For each of several batches: starts a new target, injects `fault` at that batch, and lets a new process finish.
+async fn survives<R: Rig>(mode: Mode, fault: InjectedFault) {
+    for batch in FAULTED_BATCHES {
+        let harness = Harness::<R>::new(mode).await;
+        let trigger = Trigger::new(fault, batch);
+        let case = format!("{fault:?} at batch {batch}");
+        match run_once(harness.stream_into(Arc::new(trigger.wrap(harness.sink())), LAST_VERSION)).await {
+            Ok(()) => assert_eq!(fault, InjectedFault::LostReply, "{case} went unnoticed"),
+            Err(error) => {
+                assert!(error.to_string().contains(CRASH), "{case}: {error:?}");
+                run_once(harness.stream(LAST_VERSION)).await.unwrap_or_else(|error| panic!("{case}: {error:?}"));
             }
-            assert!(trigger.has_fired(), "{case} never happened");
-            harness.assert_holds(LAST_VERSION, &case).await;
         }
+        assert!(trigger.has_fired(), "{case} never happened");
+        harness.assert_holds(LAST_VERSION, &case).await;
     }
 }
 
-pub async fn a_crash_before_a_commit_loses_and_repeats_nothing<R: Rig>() {
-    survives::<R>(Fault::BeforeCommit).await;
+pub async fn a_crash_before_a_commit_loses_and_repeats_nothing<R: Rig>(mode: Mode) {
+    survives::<R>(mode, InjectedFault::BeforeCommit).await;
 }
 
-pub async fn a_crash_while_rows_are_read_loses_and_repeats_nothing<R: Rig>() {
-    survives::<R>(Fault::WhileReading).await;
+pub async fn a_crash_while_rows_are_read_loses_and_repeats_nothing<R: Rig>(mode: Mode) {
+    survives::<R>(mode, InjectedFault::WhileReading).await;
 }
 
-pub async fn a_crash_during_a_commit_loses_and_repeats_nothing<R: Rig>() {
+pub async fn a_crash_during_a_commit_loses_and_repeats_nothing<R: Rig>(mode: Mode) {
     for millis in [0, 4] {
-        survives::<R>(Fault::DuringCommit(Duration::from_millis(millis))).await;
+        survives::<R>(mode, InjectedFault::DuringCommit(Duration::from_millis(millis))).await;
     }
 }
 
-pub async fn a_crash_after_a_commit_loses_and_repeats_nothing<R: Rig>() {
-    survives::<R>(Fault::AfterCommit).await;
+pub async fn a_crash_after_a_commit_loses_and_repeats_nothing<R: Rig>(mode: Mode) {
+    survives::<R>(mode, InjectedFault::AfterCommit).await;
 }
 
-pub async fn a_lost_reply_loses_and_repeats_nothing<R: Rig>() {
-    survives::<R>(Fault::LostReply).await;
+pub async fn a_lost_reply_loses_and_repeats_nothing<R: Rig>(mode: Mode) {
+    survives::<R>(mode, InjectedFault::LostReply).await;
 }
 
-pub async fn a_paused_process_does_not_block_the_next<R: Rig>() {
-    survives::<R>(Fault::Pause).await;
+pub async fn a_paused_process_does_not_block_the_next<R: Rig>(mode: Mode) {
+    survives::<R>(mode, InjectedFault::Pause).await;
 }
 
-pub async fn a_lost_checkpoint_loses_and_repeats_nothing<R: Rig>() {
-    for mode in Harness::<R>::modes().await {
-        let mut harness = Harness::<R>::new(mode).await;
-        for head in [1, LAST_VERSION] {
-            run_once(harness.stream(head)).await.unwrap();
-            harness.assert_holds(head, "after the checkpoint was lost").await;
-            harness.lose_checkpoint();
-        }
+pub async fn a_lost_checkpoint_loses_and_repeats_nothing<R: Rig>(mode: Mode) {
+    let mut harness = Harness::<R>::new(mode).await;
+    for head in [1, LAST_VERSION] {
+        run_once(harness.stream(head)).await.unwrap();
+        harness.assert_holds(head, "after the checkpoint was lost").await;
+        harness.lose_checkpoint();
     }
 }
 
-fn first_commit() -> Advance {
-    let recipe = Recipe { mode: Mode::Changes, key: Vec::new(), order_by: Vec::new(), transform: String::new() };
-    let (source, table_id, cursor) = ("script".into(), "script".into(), Some(Cursor::encode(&1)));
-    Advance {
-        from: 0,
-        to: Position { format: Position::FORMAT, sequence: 1, source, table_id, recipe, cursor, partial_batch: None },
+/// One kind of plan for each kind of write that `mode` makes. A sink may commit each kind in its own way, so the fence
+/// is tried with all of them.
+fn contents_for_each_write(mode: Mode) -> &'static [Contents] {
+    match mode {
+        // `Append`
+        Mode::Append | Mode::Changes => &[Contents::Snapshot],
+        // `Load`, `Merge` and `Replace`
+        Mode::Mirror => &[Contents::Snapshot, Contents::Changes, Contents::Reload],
+        // `Merge` and `Replace`
+        Mode::Rollup => &[Contents::Changes, Contents::Reload],
     }
 }
 
-/// Opens a writer of the `changes` mode, as a new process would.
-async fn open(harness: &Harness<impl Rig>, epoch: i64) -> Box<dyn Writer> {
-    let stream = harness.stream(0);
-    let (mut writer, _) = stream.sink.open(&stream.id, Epoch(epoch)).await.unwrap();
-    let schema = change_schema(&script::SCHEMA);
-    writer.prepare(&Layout { mode: Mode::Changes, schema, key: Vec::new(), order_by: Vec::new() }).await.unwrap();
-    writer
-}
-
-async fn stage(writer: &dyn Writer, batch: usize) -> Box<dyn Staged> {
-    writer.stage(MicroBatch::new(batch.to_string(), Write::Append, script::rows(batch))).await.unwrap()
-}
-
-async fn visible_ids(harness: &Harness<impl Rig>) -> Vec<i64> {
-    harness.visible().await.into_iter().map(|(id, _)| id).collect()
-}
-
-pub async fn a_replaced_writer_adds_nothing<R: Rig>() {
-    let harness = Harness::<R>::new(Mode::Changes).await;
+/// The epoch check. An older run cannot open the stream, and cannot commit a batch that it had already staged.
+pub async fn a_replaced_writer_adds_nothing<R: Rig>(mode: Mode) {
+    let harness = Harness::<R>::new(mode).await;
     run_once(harness.stream(1)).await.unwrap();
     let older = Run::once(Epoch(1));
     assert_eq!(run(&harness.stream(LAST_VERSION), &older).await.unwrap_err().kind(), ErrorKind::Replaced);
     harness.assert_holds(1, "after an older run").await;
-    if !harness.holds_position {
+    if !harness.holds_position() {
         return;
     }
 
-    let harness = Harness::<R>::new(Mode::Changes).await;
-    let old = open(&harness, 1).await;
-    let staged = stage(&*old, 0).await;
-    let new = open(&harness, 2).await;
-    let refusal = staged.commit(first_commit()).await.unwrap_err();
-    assert!(matches!(refusal.kind(), ErrorKind::Replaced | ErrorKind::Transient), "{refusal:?}");
-    assert!(old.advance(first_commit()).await.is_err());
-    stage(&*new, 1).await.commit(first_commit()).await.unwrap();
-    assert_eq!(visible_ids(&harness).await, [3, 4]);
-}
-
-pub async fn a_commit_from_the_wrong_position_adds_nothing<R: Rig>() {
-    let harness = Harness::<R>::new(Mode::Changes).await;
-    let writer = open(&harness, 1).await;
-    stage(&*writer, 0).await.commit(first_commit()).await.unwrap();
-    if harness.holds_position {
-        let refusal = stage(&*writer, 1).await.commit(first_commit()).await.unwrap_err();
-        assert_eq!(refusal.kind(), ErrorKind::Transient, "{refusal:?}");
-        drop((writer, open(&harness, 1).await));
-    }
-    assert_eq!(visible_ids(&harness).await, [1, 2]);
-}
-
-pub async fn looking_writes_nothing_and_fences_nobody<R: Rig>() {
-    let harness = Harness::<R>::new(Mode::Changes).await;
-    let looker = harness.stream(0);
-    check(&looker).await.unwrap();
-    let untouched = looker.sink.inspect(&looker.id).await.unwrap();
-    assert_eq!((untouched.epoch, untouched.position, untouched.has_rows), (Epoch(0), None, false));
-
-    let writer = open(&harness, 5).await;
-    let staged = stage(&*writer, 0).await;
-    assert!(!standing(&looker).await.unwrap().started);
-    staged.commit(first_commit()).await.unwrap();
-    assert_eq!(visible_ids(&harness).await, [1, 2]);
-    if harness.holds_position {
-        let seen = looker.sink.inspect(&looker.id).await.unwrap();
-        assert_eq!((seen.epoch, seen.position, seen.has_rows), (Epoch(5), Some(first_commit().to), true));
+    for &contents in contents_for_each_write(mode) {
+        println!("a batch of {contents:?}");
+        let harness = Harness::<R>::new(mode).await;
+        let old = harness.open_writer(Epoch(1)).await;
+        let staged = harness.stage(&*old, contents, 0).await;
+        let new = harness.open_writer(Epoch(2)).await;
+        let refusal = staged.commit(harness.first_advance()).await.unwrap_err();
+        assert!(matches!(refusal.kind(), ErrorKind::Replaced | ErrorKind::Transient), "{refusal:?}");
+        assert!(old.advance(harness.first_advance()).await.is_err());
+        harness.stage(&*new, contents, 1).await.commit(harness.first_advance()).await.unwrap();
+        assert_eq!(harness.visible_ids().await, [3, 4]);
     }
 }
 
-pub async fn a_renamed_stream_is_refused_until_it_adopts_its_progress<R: Rig>() {
-    let harness = Harness::<R>::new(Mode::Changes).await;
+/// The sequence check. A second commit that claims to be the stream's first is refused.
+pub async fn a_commit_from_the_wrong_position_adds_nothing<R: Rig>(mode: Mode) {
+    for &contents in contents_for_each_write(mode) {
+        println!("a batch of {contents:?}");
+        let harness = Harness::<R>::new(mode).await;
+        let writer = harness.open_writer(Epoch(1)).await;
+        harness.stage(&*writer, contents, 0).await.commit(harness.first_advance()).await.unwrap();
+        if harness.holds_position() {
+            let refusal = harness.stage(&*writer, contents, 1).await.commit(harness.first_advance()).await.unwrap_err();
+            assert_eq!(refusal.kind(), ErrorKind::Transient, "{refusal:?}");
+            // After an error the runtime opens the sink again, which ends any transaction that was left open.
+            drop((writer, harness.open_writer(Epoch(1)).await));
+        }
+        assert_eq!(harness.visible_ids().await, [1, 2]);
+    }
+}
+
+/// `deltatap check` and `deltatap status` are safe beside a running process.
+pub async fn looking_writes_nothing_and_fences_nobody<R: Rig>(mode: Mode) {
+    let harness = Harness::<R>::new(mode).await;
+    let observer = harness.stream(0);
+    check(&observer).await.unwrap();
+    let before = observer.sink.inspect(&observer.id).await.unwrap();
+    assert_eq!((before.epoch, before.position, before.has_rows), (Epoch(0), None, false));
+
+    let writer = harness.open_writer(Epoch(5)).await;
+    let staged = harness.stage(&*writer, Contents::Snapshot, 0).await;
+    assert!(!standing(&observer).await.unwrap().started);
+    staged.commit(harness.first_advance()).await.unwrap();
+    assert_eq!(harness.visible_ids().await, [1, 2]);
+    if harness.holds_position() {
+        let after = observer.sink.inspect(&observer.id).await.unwrap();
+        assert_eq!((after.epoch, after.position, after.has_rows), (Epoch(5), Some(harness.first_advance().to), true));
+    }
+}
+
+pub async fn a_renamed_stream_is_refused_until_it_adopts_its_progress<R: Rig>(mode: Mode) {
+    let harness = Harness::<R>::new(mode).await;
     run_once(harness.stream(1)).await.unwrap();
     let renamed = |renamed_from: Option<&str>| {
         let stream = harness.stream(LAST_VERSION);
         let policy = Policy { renamed_from: renamed_from.map(Into::into), ..Policy::default() };
         Stream { id: StreamId { sink: "second".into(), ..stream.id }, policy, ..stream }
     };
-    if harness.holds_position {
+    if harness.holds_position() {
         assert!(run_once(renamed(None)).await.unwrap_err().remedy().unwrap().contains("renamed_from"));
     }
     run_once(renamed(Some("first"))).await.unwrap();
-    if harness.holds_position {
+    if harness.holds_position() {
         run_once(harness.stream(LAST_VERSION)).await.expect_err("the former name has no progress left");
     }
-    assert_eq!(harness.visible().await, script::expected(Mode::Changes, LAST_VERSION));
+    assert_eq!(harness.visible().await, script::expected(mode, LAST_VERSION));
 }
 
-/// A mirror replaces its rows. Any other target keeps them.
-pub async fn a_reset_stream_starts_again<R: Rig>() {
-    let mode = if Harness::<R>::modes().await.contains(&Mode::Mirror) { Mode::Mirror } else { Mode::Append };
+/// A mirror or a rollup replaces its rows. Any other target keeps them, and gains the new snapshot.
+pub async fn a_reset_stream_starts_again<R: Rig>(mode: Mode) {
     let harness = Harness::<R>::new(mode).await;
     run_once(harness.stream(LAST_VERSION)).await.unwrap();
     let stream = Arc::new(harness.stream(0));
@@ -179,7 +180,7 @@ pub async fn a_reset_stream_starts_again<R: Rig>() {
     assert!(!standing(&stream).await.unwrap().started);
     run_once(harness.stream(0)).await.unwrap();
     let mut expected = script::expected(mode, 0);
-    if mode == Mode::Append {
+    if !mode.holds_current_state() {
         expected.extend(script::expected(mode, LAST_VERSION));
         expected.sort();
     }

@@ -1,4 +1,6 @@
-//! A table in memory with a fixed history: a snapshot in three parts, then three versions.
+//! A table in memory with a fixed history, and what each mode should make of it.
+//!
+//! The history is a snapshot in three parts, and then three versions.
 
 use std::{
     collections::BTreeMap,
@@ -16,14 +18,16 @@ use deltatap_core::{
     Contents, Cursor, Label, Mode, Part, Plan, PlanRequest, Result, Rows, Source, SourceInfo, Start, Table, Version,
     change::{UTC, change_schema},
 };
+use deltatap_transform::{OnChange, StageSettings, sql::Query};
 use futures::StreamExt;
 
-type Change = (ChangeType, i64, &'static str);
+/// A change's type, `id` and `value`.
+type ScriptedChange = (ChangeType, i64, &'static str);
 
 const SNAPSHOT_PARTS: usize = 3;
 
 /// The snapshot's parts, and then one batch for each version.
-const BATCHES: [&[Change]; 6] = [
+const BATCHES: [&[ScriptedChange]; 6] = [
     &[(Insert, 1, "a"), (Insert, 2, "b")],
     &[(Insert, 3, "c"), (Insert, 4, "d")],
     &[(Insert, 5, "e"), (Insert, 6, "f")],
@@ -49,32 +53,58 @@ pub(super) struct Script {
     pub(super) head: u64,
 }
 
+/// The settings of a stream in `mode`. In each mode they give the sink the columns `id` and `value`.
+pub(super) fn settings(mode: Mode) -> StageSettings {
+    let plain = StageSettings { on_change: OnChange::Skip, ..StageSettings::new(mode) };
+    match mode {
+        Mode::Append | Mode::Changes => plain,
+        Mode::Mirror => StageSettings { key: vec!["id".into()], ..plain },
+        // A sum shows a batch that was added twice. The history also begins, changes and empties such groups.
+        Mode::Rollup => {
+            let (query, aggregates) = Query::grouping(&["value".into()], &["sum(id) AS id".into()]).unwrap();
+            StageSettings { queries: vec![query], aggregates, ..plain }
+        }
+    }
+}
+
 /// What a target holds once the table has been delivered up to `head`, sorted. `append` skips updates and deletes.
 pub(super) fn expected(mode: Mode, head: u64) -> Vec<(i64, String)> {
     let batches = &BATCHES[..SNAPSHOT_PARTS + head as usize];
-    let row = |change: &Change| (change.1, change.2.to_owned());
     let mut rows: Vec<_> = match mode {
-        Mode::Changes => batches.concat().iter().map(row).collect(),
-        Mode::Append => batches.concat().iter().filter(|change| change.0 == Insert).map(row).collect(),
-        Mode::Rollup => unreachable!("the suite has no rollups"),
-        Mode::Mirror => {
-            let mut live = BTreeMap::new();
-            for batch in batches {
-                live.retain(|id, _| !batch.iter().any(|change| change.0.retracts() && change.1 == *id));
-                live.extend(batch.iter().filter(|change| !change.0.retracts()).map(row));
+        Mode::Changes => batches.concat().iter().map(row_of).collect(),
+        Mode::Append => batches.concat().iter().filter(|change| change.0 == Insert).map(row_of).collect(),
+        Mode::Mirror => current_rows(batches).into_iter().collect(),
+        Mode::Rollup => {
+            let mut sums = BTreeMap::new();
+            for (id, value) in current_rows(batches) {
+                *sums.entry(value).or_default() += id;
             }
-            live.into_iter().collect()
+            sums.into_iter().map(|(value, sum)| (sum, value)).collect()
         }
     };
     rows.sort();
     rows
 }
 
+/// The table's rows after `batches`, by id.
+fn current_rows(batches: &[&[ScriptedChange]]) -> BTreeMap<i64, String> {
+    let mut rows = BTreeMap::new();
+    for batch in batches {
+        rows.retain(|id, _| !batch.iter().any(|change| change.0.retracts() && change.1 == *id));
+        rows.extend(batch.iter().filter(|change| !change.0.retracts()).map(row_of));
+    }
+    rows
+}
+
+fn row_of(&(_, id, value): &ScriptedChange) -> (i64, String) {
+    (id, value.to_owned())
+}
+
 fn version_of(batch: usize) -> Version {
     Version((batch + 1).saturating_sub(SNAPSHOT_PARTS) as u64)
 }
 
-/// One Arrow batch a row, so that a fault can fall between two.
+/// Each row is an Arrow batch of its own, so that a fault can fall between two rows.
 pub(super) fn rows(batch: usize) -> Rows {
     let version = version_of(batch).0 as i64;
     let rows = BATCHES[batch].iter().map(move |(change, id, value)| {
@@ -138,7 +168,7 @@ impl Source for Script {
         Ok(other.decode::<u64>()?.saturating_sub(read))
     }
 
-    /// Every batch is one version.
+    /// A plan of changes never has more than one version, so there is nothing to split.
     fn split(&self, _: &Cursor, _: &Cursor) -> Result<Option<Cursor>> {
         Ok(None)
     }
