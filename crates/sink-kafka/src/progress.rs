@@ -86,10 +86,6 @@ impl Record {
         Self { epoch, ..self }
     }
 
-    pub(crate) fn sequence(&self) -> u64 {
-        self.position.as_ref().map_or(0, |position| position.sequence)
-    }
-
     pub(crate) fn has_progress(&self) -> bool {
         self.position.as_ref().is_some_and(Position::has_progress)
     }

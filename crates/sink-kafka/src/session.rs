@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use deltatap_core::{Advance, Epoch, Error, ErrorKind, Mode, Result, TargetState, Write};
+use deltatap_core::{Advance, Error, ErrorKind, Fence, Mode, Position, Result, TargetState, Write};
 use tokio::sync::mpsc;
 use tracing::info;
 
@@ -24,6 +24,7 @@ use crate::{
 pub(crate) struct Session {
     target: Arc<Target>,
     key: Key,
+    fence: Fence,
     /// The producer from the start of a transaction until it commits.
     busy: Option<DropLater<Producer>>,
     /// The producer at other times, unless it had to make room for another.
@@ -43,10 +44,10 @@ pub(crate) struct Sent {
 }
 
 impl Session {
-    pub(crate) fn open(target: &Arc<Target>, key: Key, epoch: Epoch) -> Result<(Self, TargetState)> {
+    pub(crate) fn open(target: &Arc<Target>, key: Key, fence: Fence) -> Result<(Self, TargetState)> {
         target.with_cluster(|cluster| {
             progress_topic::ensure(cluster)?;
-            let Takeover { producer, mut ours, others } = target.take_over(cluster, &key, epoch)?;
+            let Takeover { producer, mut ours, others } = target.take_over(cluster, &key, fence)?;
             producer.begin()?;
             producer.commit(&ours)?;
             let parked = Some(Parked::new(producer));
@@ -55,7 +56,10 @@ impl Session {
                 ours.follow(progress::predecessor(&others, topic.as_ref()));
             }
             let state = target.state(cluster, topic.as_ref(), &ours, others)?;
-            Ok((Self { target: target.clone(), key, busy: None, parked, stored: ours, topic, encoder: None }, state))
+            Ok((
+                Self { target: target.clone(), key, fence, busy: None, parked, stored: ours, topic, encoder: None },
+                state,
+            ))
         })
     }
 
@@ -163,10 +167,10 @@ impl Session {
     }
 
     fn store(&mut self, advance: Advance, placement: Option<Placement>) -> Result<()> {
-        let sequence = self.stored.sequence();
-        if sequence != advance.from {
-            return Err(Error::transient(format!("the stream is at commit {sequence}, not {}", advance.from)));
-        }
+        let position = self.stored.position.as_ref();
+        self.fence.check_commit(self.stored.epoch, position, &advance).map_err(|error| {
+            error.about(format!("the stream is at commit {}, not {}", Position::sequence_of(position), advance.from))
+        })?;
         let mut record = self.stored.clone();
         record.position = Some(advance.to);
         record.topic_id = self.topic.as_ref().map(|topic| topic.id.clone());
@@ -211,10 +215,10 @@ impl Session {
 
     /// The broker cannot tell the new producer that another writer came in between, so the record must.
     fn replace_closed_producer(&self) -> Result<DropLater<Producer>> {
-        let take_over = |cluster: &Cluster<'_>| self.target.take_over(cluster, &self.key, self.stored.epoch);
+        let take_over = |cluster: &Cluster<'_>| self.target.take_over(cluster, &self.key, self.fence);
         let Takeover { producer, ours, .. } = self.target.with_cluster(take_over)?;
         if ours.position != self.stored.position {
-            return Err(Error::transient("the stream's progress on the progress topic is not what it was"));
+            return Err(self.fence.refusal(ours.epoch));
         }
         Ok(DropLater::new(producer))
     }

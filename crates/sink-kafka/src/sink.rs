@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use deltatap_core::{Capabilities, Epoch, Layout, Mode, Result, Sink, StreamId, TargetState, Writer};
+use deltatap_core::{Capabilities, Epoch, Fence, Layout, Mode, Result, Sink, StreamId, TargetState, Writer};
 
 use crate::{
     cluster::Cluster,
@@ -42,7 +42,7 @@ impl Sink for Kafka {
     async fn open(&self, stream: &StreamId, epoch: Epoch) -> Result<(Box<dyn Writer>, TargetState)> {
         let (target, settings) = (self.0.clone(), self.0.settings.clone());
         let key = Key { topic: settings.topic.clone(), stream: stream.clone() };
-        let (session, state) = blocking(move || Session::open(&target, key, epoch)).await?;
+        let (session, state) = blocking(move || Session::open(&target, key, Fence::new(epoch))).await?;
         Ok((Box::new(KafkaWriter::new(settings, stream.table.clone(), session)), state))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use deltatap_core::{Epoch, Error, ErrorKind, Mode, Result, TargetState};
+use deltatap_core::{Error, ErrorKind, Fence, Mode, Result, TargetState};
 
 use crate::{
     cluster::Cluster,
@@ -48,10 +48,10 @@ impl Target {
     }
 
     /// Fails with `Replaced` if the stream has a higher epoch.
-    pub(crate) fn take_over(&self, cluster: &Cluster<'_>, key: &Key, epoch: Epoch) -> Result<Takeover> {
+    pub(crate) fn take_over(&self, cluster: &Cluster<'_>, key: &Key, fence: Fence) -> Result<Takeover> {
         let claim = |records: &mut Records| {
             let ours = records.remove(&key.stream).unwrap_or_default();
-            if ours.epoch > epoch { Err(Error::replaced()) } else { Ok(ours.with_epoch(epoch)) }
+            fence.check_open(ours.epoch).map(|()| ours.with_epoch(fence.epoch()))
         };
         let topic = &self.settings.topic;
         let limit = if cluster.describe(topic)?.is_some() { cluster.config(topic)?.max_message_bytes } else { None };

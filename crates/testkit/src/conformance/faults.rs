@@ -123,7 +123,9 @@ impl Staged for Faulty<Box<dyn Staged>> {
             InjectedFault::WhileReading | InjectedFault::BeforeCommit => {}
             InjectedFault::DuringCommit(delay) => drop(tokio::time::timeout(delay, inner.commit(advance)).await),
             InjectedFault::AfterCommit => inner.commit(advance).await?,
-            InjectedFault::LostReply => return inner.commit(advance).await.and(Err(Error::transient("the reply was lost"))),
+            InjectedFault::LostReply => {
+                return inner.commit(advance).await.and(Err(Error::transient("the reply was lost")));
+            }
             InjectedFault::Pause => std::mem::forget(inner),
         }
         Err(Error::failed(CRASH))
