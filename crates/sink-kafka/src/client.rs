@@ -1,4 +1,4 @@
-//! What all of librdkafka's clients share here: their logs, their complaints and the first contact with a broker.
+//! What every librdkafka client here needs: a place for its logs and errors, and a first contact with a broker.
 
 use std::{
     sync::{
@@ -21,36 +21,36 @@ use rdkafka::{
 use tracing::debug;
 
 use crate::{
-    config::Settings,
+    config::KafkaSettings,
     errors::{cannot, code_of},
 };
 
 /// How long the cluster may take over one request, or go without taking or giving a message.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(15);
 
-/// Each wait is longer, so that a refusal is seen early and a slow link still gets its answer.
+/// How long each try at first contact waits. The waits grow, so that
+/// a refusal is seen early and a slow link still gets its answer.
 const CONTACT_MILLIS: [u64; 5] = [200, 400, 800, 1600, 3200];
 
-/// Hears from one client while it is polled.
-pub(crate) struct Listener {
-    settings: Arc<Settings>,
-    /// Why a connection failed.
-    complaint: Mutex<Option<Error>>,
-    undelivered: Mutex<Option<KafkaError>>,
+/// Collects what one client reports while it is polled.
+pub(crate) struct ClientEvents {
+    settings: Arc<KafkaSettings>,
+    connection_error: Mutex<Option<Error>>,
+    delivery_error: Mutex<Option<KafkaError>>,
     had_report: AtomicBool,
 }
 
-pub(crate) fn create<T: FromClientConfigAndContext<Listener>>(
-    settings: &Arc<Settings>,
+pub(crate) fn create<T: FromClientConfigAndContext<ClientEvents>>(
+    settings: &Arc<KafkaSettings>,
     config: &ClientConfig,
 ) -> Result<T> {
-    let listener = Listener {
+    let events = ClientEvents {
         settings: settings.clone(),
-        complaint: Mutex::default(),
-        undelivered: Mutex::default(),
+        connection_error: Mutex::default(),
+        delivery_error: Mutex::default(),
         had_report: false.into(),
     };
-    config.create_with_context(listener).map_err(|cause| {
+    config.create_with_context(events).map_err(|cause| {
         Error::config(redact(settings, &cause.to_string())).help("correct the sink's `properties`").at("properties")
     })
 }
@@ -66,17 +66,17 @@ pub(crate) fn wait_for<T>(mut ask: impl FnMut() -> Result<Option<T>>) -> Result<
     }
 }
 
-/// Waits until a broker answers, and says how many the cluster has. `poll` lets the client's listener hear what has
-/// happened.
-pub(crate) fn contact(client: &Client<Listener>, poll: impl Fn()) -> Result<usize> {
-    let Listener { settings, complaint, .. } = &**client.context();
+/// Waits until a broker answers, and returns how many brokers the cluster has. `poll` must poll the client, so that its
+/// errors reach [`ClientEvents`].
+pub(crate) fn contact(client: &Client<ClientEvents>, poll: impl Fn()) -> Result<usize> {
+    let ClientEvents { settings, connection_error, .. } = &**client.context();
     let mut failure = unreachable(settings, "no answer");
     for millis in CONTACT_MILLIS {
         match client.fetch_metadata(Some(&settings.progress_topic), Duration::from_millis(millis)) {
             Ok(metadata) => return Ok(metadata.brokers().len()),
             Err(_) => poll(),
         }
-        failure = complaint.lock().unwrap().take().unwrap_or(failure);
+        failure = connection_error.lock().unwrap().take().unwrap_or(failure);
         if failure.kind() != ErrorKind::Transient {
             break;
         }
@@ -84,18 +84,18 @@ pub(crate) fn contact(client: &Client<Listener>, poll: impl Fn()) -> Result<usiz
     Err(failure)
 }
 
-fn unreachable(settings: &Settings, reason: &str) -> Error {
+fn unreachable(settings: &KafkaSettings, reason: &str) -> Error {
     Error::transient(format!("cannot reach Kafka at {}: {reason}", settings.brokers)).help(
         "check `brokers`, that the addresses they advertise can be reached from here, and `security.protocol` in \
          `properties`",
     )
 }
 
-fn redact(settings: &Settings, text: &str) -> String {
+fn redact(settings: &KafkaSettings, text: &str) -> String {
     settings.secrets.iter().fold(text.to_owned(), |text, secret| text.replace(secret.expose(), "[redacted]"))
 }
 
-impl Listener {
+impl ClientEvents {
     /// Whether any message was reported on since the last call.
     pub(crate) fn had_report(&self) -> bool {
         self.had_report.swap(false, Ordering::Relaxed)
@@ -103,14 +103,14 @@ impl Listener {
 
     /// Fails if a message was given up on since the last call.
     pub(crate) fn check_deliveries(&self) -> Result<()> {
-        self.undelivered.lock().unwrap().take().map_or(Ok(()), |cause| Err(cannot("deliver a message", cause)))
+        self.delivery_error.lock().unwrap().take().map_or(Ok(()), |cause| Err(cannot("deliver a message", cause)))
     }
 }
 
-impl ClientContext for Listener {
-    /// Whatever stops a stream is also returned as an error, so none of this needs to be loud.
+impl ClientContext for ClientEvents {
+    /// Whatever stops a stream is also returned as an error, so all of this is logged at the debug level.
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        // Readers and writers share the properties, and each remarks on the other's.
+        // Consumers and producers get the same properties, and each warns about those meant for the other.
         if facility != "CONFWARN" {
             debug!(?level, facility, "librdkafka: {}", redact(&self.settings, message));
         }
@@ -119,7 +119,7 @@ impl ClientContext for Listener {
     fn error(&self, error: KafkaError, reason: &str) {
         let reason = redact(&self.settings, reason);
         debug!("librdkafka: {reason}");
-        let complaint = match code_of(&error) {
+        let connection_error = match code_of(&error) {
             Some(Code::AllBrokersDown) => return,
             // A connection that breaks during the login has the same code, with a "Local:" cause.
             Some(Code::Authentication) if !reason.contains("Local:") => {
@@ -132,25 +132,25 @@ impl ClientContext for Listener {
             }
             _ => unreachable(&self.settings, &reason),
         };
-        let mut kept = self.complaint.lock().unwrap();
+        let mut kept = self.connection_error.lock().unwrap();
         if kept.as_ref().is_none_or(|earlier| earlier.kind() == ErrorKind::Transient) {
-            *kept = Some(complaint);
+            *kept = Some(connection_error);
         }
     }
 }
 
-impl ConsumerContext for Listener {}
+impl ConsumerContext for ClientEvents {}
 
-impl ProducerContext for Listener {
+impl ProducerContext for ClientEvents {
     type DeliveryOpaque = ();
 
     fn delivery(&self, outcome: &DeliveryResult<'_>, (): ()) {
         self.had_report.store(true, Ordering::Relaxed);
-        // Messages are purged only from a transaction that can no longer commit, and would hide the reason.
+        // Messages are purged only after their transaction has failed. Reporting the purge would hide that failure.
         if let Err((error, _)) = outcome
             && !matches!(code_of(error), Some(Code::PurgeQueue | Code::PurgeInflight))
         {
-            self.undelivered.lock().unwrap().get_or_insert_with(|| error.clone());
+            self.delivery_error.lock().unwrap().get_or_insert_with(|| error.clone());
         }
     }
 }

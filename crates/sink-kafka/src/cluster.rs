@@ -1,7 +1,8 @@
 //! Looks at topics and creates them. Every call blocks.
 //!
-//! Brokers hear of a new topic one after another, and any of them may be the one that answers. So "no such topic" is
-//! never believed at once of a topic that was seen before.
+//! Brokers hear of a new topic one after another, and any of them may be the one that answers.
+//!
+//! Invariant: a topic that once existed is never taken for deleted because one broker does not know it.
 
 use std::{ops::ControlFlow, sync::Arc};
 
@@ -10,25 +11,26 @@ use futures::executor::block_on;
 use rdkafka::{
     admin::{AdminOptions, NewTopic, TopicReplication},
     error::{KafkaError, RDKafkaErrorCode as Code},
-    message::BorrowedMessage,
 };
 
 use crate::{
     client::{PATIENCE, wait_for},
-    config::Settings,
-    descriptors::Allowance,
+    config::KafkaSettings,
+    descriptors::DescriptorAllowance,
     errors::{ACL_REMEDY, cannot},
-    native::{self, Topic},
-    reader::Reader,
-    shared::{Clients, Shared},
+    live_keys::LiveKeys,
+    native::{self, TopicInfo},
+    reader::PartitionReader,
+    shared_clients::{Clients, SharedClients},
 };
 
 /// Leaves a topic's partitions or replicas to the cluster.
-pub(crate) const CLUSTER_DEFAULT: i32 = -1;
+const CLUSTER_DEFAULT: i32 = -1;
 
+/// One sink's connected view of the cluster, for the length of one operation.
 pub(crate) struct Cluster<'a> {
-    pub(crate) settings: &'a Arc<Settings>,
-    pub(crate) shared: &'a Shared,
+    pub(crate) settings: &'a Arc<KafkaSettings>,
+    pub(crate) shared: &'a SharedClients,
     pub(crate) clients: Arc<Clients>,
 }
 
@@ -44,25 +46,25 @@ pub(crate) fn new_topic(name: &str) -> NewTopic<'_> {
 }
 
 impl Cluster<'_> {
-    pub(crate) fn describe(&self, topic: &str) -> Result<Option<Topic>> {
+    pub(crate) fn describe(&self, topic: &str) -> Result<Option<TopicInfo>> {
         match native::describe_topic(self.clients.admin.inner(), topic, PATIENCE) {
-            Ok(found) => Ok(Some(found)),
+            Ok(description) => Ok(Some(description)),
             Err(KafkaError::AdminOp(Code::UnknownTopicOrPartition | Code::LeaderNotAvailable)) => Ok(None),
             Err(cause) => Err(cannot(&format!("look up the topic `{topic}`"), cause)),
         }
     }
 
     /// Describes a topic that once existed. `None` means that it was deleted.
-    pub(crate) fn describe_again(&self, topic: &str) -> Result<Option<Topic>> {
-        if let Some(found) = self.describe(topic)? {
-            return Ok(Some(found));
+    pub(crate) fn describe_again(&self, topic: &str) -> Result<Option<TopicInfo>> {
+        if let Some(description) = self.describe(topic)? {
+            return Ok(Some(description));
         }
-        // A trial of creating it changes nothing, and is answered by the controller, which is never behind.
+        // Ask whether it could be created. That changes nothing, and the controller answers, which is never behind.
         match self.create(&new_topic(topic), AdminOptions::new().validate_only(true)) {
             Ok(true) => Ok(None),
             Ok(false) => self.await_topic(topic).map(Some),
             Err(error) if error.kind() == ErrorKind::Transient => Err(error),
-            // This user may not create topics, so only time can tell.
+            // This user may not create topics. All that is left is to give the broker time to hear of it.
             Err(_) => wait_for(|| self.describe(topic)),
         }
     }
@@ -85,9 +87,9 @@ impl Cluster<'_> {
     }
 
     /// Creates a topic unless it exists, and waits until it can be used.
-    pub(crate) fn ensure(&self, new: &NewTopic<'_>) -> Result<Topic> {
-        if let Some(found) = self.describe(new.name)? {
-            return Ok(found);
+    pub(crate) fn ensure(&self, new: &NewTopic<'_>) -> Result<TopicInfo> {
+        if let Some(description) = self.describe(new.name)? {
+            return Ok(description);
         }
         self.create(new, AdminOptions::new())?;
         self.await_topic(new.name)
@@ -105,7 +107,7 @@ impl Cluster<'_> {
         }
     }
 
-    fn await_topic(&self, topic: &str) -> Result<Topic> {
+    fn await_topic(&self, topic: &str) -> Result<TopicInfo> {
         wait_for(|| self.describe(topic))?.ok_or_else(|| not_heard_of(topic))
     }
 
@@ -118,34 +120,33 @@ impl Cluster<'_> {
         })
     }
 
-    /// Waits until the process has descriptors for one more client. The caller must not hold a busy producer.
-    pub(crate) fn allowance(&self) -> Allowance {
-        Allowance::take(self.clients.brokers)
+    /// Waits until the process has descriptors for one more client. The caller's own producer must be parked, or
+    /// it could wait for itself.
+    pub(crate) fn allowance(&self) -> DescriptorAllowance {
+        DescriptorAllowance::take(self.clients.broker_count)
     }
 
-    /// Visits every committed message of the sink's topic, once the transactions that are open now have ended.
-    pub(crate) fn read_topic(
-        &self,
-        partitions: i32,
-        mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<()>,
-    ) -> Result<()> {
-        let (topic, mut reader) = (&self.settings.topic, None);
+    /// Reads the whole of the sink's topic, once the transactions that are open now have ended.
+    pub(crate) fn read_live_keys(&self, partitions: i32) -> Result<LiveKeys> {
+        let topic = &self.settings.topic;
+        let mut keys = LiveKeys::new();
+        let mut reader = None;
         for partition in 0..partitions {
             let offsets = self.clients.uncommitted.offsets(topic, partition)?;
             if !offsets.is_empty() {
                 self.await_settled(topic, partition, offsets.end)?;
                 let reader = self.data_reader(&mut reader)?;
-                reader.read(topic, partition, offsets, |message| visit(message).map(ControlFlow::Continue))?;
+                reader.read(topic, partition, offsets, |message| keys.add(message).map(ControlFlow::Continue))?;
             }
         }
-        Ok(())
+        Ok(keys)
     }
 
-    /// The reader in `slot`, which is opened on first use.
-    pub(crate) fn data_reader<'r>(&self, slot: &'r mut Option<Reader>) -> Result<&'r Reader> {
+    /// The reader in `slot`, for reading the sink's topic. It is opened on first use.
+    pub(crate) fn data_reader<'r>(&self, slot: &'r mut Option<PartitionReader>) -> Result<&'r PartitionReader> {
         Ok(match slot {
             Some(reader) => reader,
-            None => slot.insert(Reader::of_data(self.settings, self.allowance())?),
+            None => slot.insert(PartitionReader::of_data(self.settings, self.allowance())?),
         })
     }
 }

@@ -8,23 +8,23 @@ use rdkafka::{ClientConfig, config::RDKafkaLogLevel, error::KafkaError, types::R
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::placement::Partitioner;
+use crate::partitioner::Partitioner;
 
 /// Sends rows to a Kafka topic, exactly once for consumers that set `isolation.level=read_committed`.
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct KafkaConfig {
-    /// One or more brokers to start from, as `host:port`.
+    /// One or more brokers to connect to first, as `host:port`.
     brokers: Vec<String>,
     /// The topic. If it is missing, it is created with the cluster's defaults.
     topic: String,
-    /// The columns of each message's key, which picks its partition. The default is `key`. With neither, all messages
-    /// go to one partition.
+    /// The columns that make up each message's key, which picks its partition. The default is the sink's `key`. If
+    /// neither is set, all messages go to one partition.
     #[serde(default)]
     message_key: Vec<String>,
     /// How a message is written. The default is `json`.
     #[serde(default)]
-    format: Format,
+    format: MessageFormat,
     /// librdkafka's properties, such as `security.protocol` and `sasl.password`.
     #[serde(default)]
     properties: BTreeMap<String, Secret>,
@@ -35,8 +35,8 @@ pub struct KafkaConfig {
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Format {
-    /// One flat JSON object a row.
+pub(crate) enum MessageFormat {
+    /// One flat JSON object for each row.
     #[default]
     Json,
     /// Debezium's envelope, with `before`, `after` and `op`. It needs `mode: changes` and a `key`.
@@ -47,12 +47,13 @@ fn default_progress_topic() -> String {
     "deltatap-progress".into()
 }
 
+/// What every client has, unless `properties` says otherwise.
 const DEFAULTS: [(&str, &str); 12] = [
     ("client.id", "deltatap"),
     // Java's hash. Unlike `murmur2_random`, it keeps messages without a key on one partition, and so in order.
     ("partitioner", "murmur2"),
     ("compression.codec", "lz4"),
-    // A commit does not wait this out.
+    // This delays no commit, because a commit sends what is queued at once.
     ("queue.buffering.max.ms", "50"),
     ("queue.buffering.max.kbytes", "16384"),
     // A partition has one request under way at a time, so requests must be large. A longer queue than this no longer
@@ -67,7 +68,8 @@ const DEFAULTS: [(&str, &str); 12] = [
     ("ssl.ca.location", "probe"),
 ];
 
-/// Other names of the properties that are set here. Given both, librdkafka would obey either.
+/// Other names for properties that are set here. Given both names, librdkafka might obey either, so only the second
+/// is used.
 const ALIASES: [(&str, &str); 4] = [
     ("compression.type", "compression.codec"),
     ("linger.ms", "queue.buffering.max.ms"),
@@ -83,6 +85,7 @@ const FIXED: [(&str, &str); 4] = [
     ("delivery.report.only.error", "false"),
 ];
 
+/// What every consumer has, whatever `properties` says.
 const READER: [(&str, &str); 9] = [
     // librdkafka wants a name, but the group is never joined.
     ("group.id", "deltatap"),
@@ -96,22 +99,26 @@ const READER: [(&str, &str); 9] = [
     ("queued.max.messages.kbytes", "8192"),
 ];
 
-/// `client.rack` would let a replica that lags answer a read of the progress.
+/// Properties that users may not set. `client.rack` would let a replica that lags answer a read of the progress.
 const RESERVED: [&str; 4] = ["bootstrap.servers", "transactional.id", "isolation.level", "client.rack"];
 
-/// Room for the header of a batch, which the broker counts as part of its only message.
+/// Room for the header of a batch. The broker's size limit is for the whole batch, even if that has only one message.
 const BATCH_OVERHEAD: usize = 128;
 
-/// The properties and the progress topic. Sinks that agree on them can share clients. It holds passwords.
+/// Sinks with equal keys can share clients. It holds passwords, so it must never be shown.
 #[derive(PartialEq, Eq, Hash)]
-pub(crate) struct Route(BTreeMap<String, String>, String);
+pub(crate) struct ClientsKey {
+    properties: BTreeMap<String, String>,
+    progress_topic: String,
+}
 
-pub(crate) struct Settings {
+/// A [`KafkaConfig`] that has been validated.
+pub(crate) struct KafkaSettings {
     pub(crate) brokers: String,
     pub(crate) topic: String,
     pub(crate) progress_topic: String,
     pub(crate) message_key: Vec<String>,
-    pub(crate) format: Format,
+    pub(crate) format: MessageFormat,
     pub(crate) partitioner: Partitioner,
     pub(crate) transaction_timeout: Duration,
     /// Values that no log line or error may show.
@@ -121,7 +128,7 @@ pub(crate) struct Settings {
 }
 
 impl KafkaConfig {
-    pub(crate) fn validate(self, context: &Context) -> Result<Settings> {
+    pub(crate) fn validate(self, context: &Context) -> Result<KafkaSettings> {
         let brokers = broker_list(&self.brokers).map_err(|error| error.at("brokers"))?;
         check_topic_name(&self.topic).map_err(|error| error.at("topic"))?;
         check_topic_name(&self.progress_topic).map_err(|error| error.at("progress_topic"))?;
@@ -145,7 +152,7 @@ impl KafkaConfig {
         }
         let native = client.create_native_config().expect("each property was tried");
         let number = |name| native.get(name).ok().and_then(|text| text.parse::<usize>().ok()).expect("it is a number");
-        Ok(Settings {
+        Ok(KafkaSettings {
             brokers,
             topic: self.topic,
             progress_topic: self.progress_topic,
@@ -160,10 +167,10 @@ impl KafkaConfig {
     }
 }
 
-impl Settings {
-    pub(crate) fn route(&self) -> Route {
+impl KafkaSettings {
+    pub(crate) fn clients_key(&self) -> ClientsKey {
         let properties = self.client.config_map().into_iter().map(|(name, value)| (name.into(), value.into()));
-        Route(properties.collect(), self.progress_topic.clone())
+        ClientsKey { properties: properties.collect(), progress_topic: self.progress_topic.clone() }
     }
 
     pub(crate) fn admin(&self) -> ClientConfig {
@@ -179,7 +186,8 @@ impl Settings {
         config
     }
 
-    /// With the topic's own limit, an oversized message is refused while its row is still known.
+    /// `topic_limit` is the topic's `max.message.bytes`. With it the client refuses an oversized message at once, so
+    /// that the error can name the row.
     pub(crate) fn producer(
         &self,
         transactional_id: &str,
@@ -227,8 +235,9 @@ fn set_property(client: &mut ClientConfig, name: &str, value: &str, context: &Co
     ))
 }
 
-/// Given a file, librdkafka no longer looks for the system's authorities, so they are handed over as text. Authorities
-/// that `properties` names stay the only ones.
+/// Trusts `ca_file` as well as the system's authorities, unless `properties` names its own.
+///
+/// Once librdkafka is given a file, it no longer looks for the system's authorities. So they are handed over as text.
 fn trust_also(client: &mut ClientConfig, ca_file: &Path) {
     if client.get("ssl.ca.location") != Some("probe") || client.get("ssl.ca.pem").is_some() {
         return;

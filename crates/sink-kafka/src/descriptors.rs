@@ -5,30 +5,35 @@
 //! opens another when it next commits. Under a generous limit that never happens.
 
 use std::{
+    any::Any,
     collections::BTreeMap,
+    marker::PhantomData,
     sync::{Condvar, Mutex},
 };
 
-use crate::{threads::DropLater, transaction::Producer};
+use crate::threads::DropLater;
 
-static POOL: Mutex<Pool> = Mutex::new(Pool { taken: 0, parked: BTreeMap::new(), next_ticket: 0 });
+static POOL: Mutex<DescriptorPool> = Mutex::new(DescriptorPool { taken: 0, parked: BTreeMap::new(), next_ticket: 0 });
 static CHANGED: Condvar = Condvar::new();
 
-struct Pool {
+struct DescriptorPool {
     taken: u64,
-    /// By ticket, so the first has waited longest.
-    parked: BTreeMap<u64, Producer>,
+    /// The parked clients by ticket, so the first has waited longest.
+    parked: BTreeMap<u64, Box<dyn Any + Send>>,
     next_ticket: u64,
 }
 
-/// The descriptors of one client, until this is dropped.
-pub(crate) struct Allowance(u64);
+/// The descriptors that are set aside for one client. Dropping this gives them back.
+pub(crate) struct DescriptorAllowance(u64);
 
-/// The ticket of a parked producer. Dropping it closes the producer.
-pub(crate) struct Parked(u64);
+/// A claim on an idle client that owns a [`DescriptorAllowance`]. Dropping the claim closes the client.
+pub(crate) struct Parked<T: Send + 'static> {
+    ticket: u64,
+    client: PhantomData<T>,
+}
 
-impl Allowance {
-    /// Blocks until there is room. One client always fits.
+impl DescriptorAllowance {
+    /// Blocks until there is room. If no other client is open there is always room, however low the limit.
     pub(crate) fn take(brokers: usize) -> Self {
         // librdkafka keeps a pipe and a socket for each broker, for the first address and for the coordinator, and one
         // more pipe for itself.
@@ -51,31 +56,31 @@ impl Allowance {
     }
 }
 
-impl Drop for Allowance {
+impl Drop for DescriptorAllowance {
     fn drop(&mut self) {
         POOL.lock().unwrap().taken -= self.0;
         CHANGED.notify_all();
     }
 }
 
-impl Parked {
-    /// The producer must have no open transaction.
-    pub(crate) fn new(producer: Producer) -> Self {
+impl<T: Send> Parked<T> {
+    pub(crate) fn new(client: T) -> Self {
         let mut pool = POOL.lock().unwrap();
         let ticket = pool.next_ticket;
         pool.next_ticket += 1;
-        pool.parked.insert(ticket, producer);
+        pool.parked.insert(ticket, Box::new(client));
         CHANGED.notify_all();
-        Self(ticket)
+        Self { ticket, client: PhantomData }
     }
 
-    /// `None` if the producer was closed to make room.
-    pub(crate) fn reclaim(&self) -> Option<DropLater<Producer>> {
-        POOL.lock().unwrap().parked.remove(&self.0).map(DropLater::new)
+    /// `None` if the client was closed to make room.
+    pub(crate) fn reclaim(&self) -> Option<DropLater<T>> {
+        let client = POOL.lock().unwrap().parked.remove(&self.ticket)?;
+        Some(DropLater::new(*client.downcast().expect("a ticket is for one type")))
     }
 }
 
-impl Drop for Parked {
+impl<T: Send> Drop for Parked<T> {
     fn drop(&mut self) {
         drop(self.reclaim());
     }

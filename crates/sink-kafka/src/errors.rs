@@ -13,7 +13,7 @@ pub(crate) fn code_of(error: &KafkaError) -> Option<Code> {
     }
 }
 
-/// `action` completes "cannot ...".
+/// The error "cannot `action`", with the kind and the remedy that fit `cause`.
 pub(crate) fn cannot(action: &str, cause: KafkaError) -> Error {
     let message = format!("cannot {action}");
     let error = match code_of(&cause) {
@@ -42,7 +42,8 @@ pub(crate) fn cannot(action: &str, cause: KafkaError) -> Error {
         Some(Code::OperationTimedOut | Code::BrokerTransportFailure | Code::AllBrokersDown) => {
             Error::transient(message).help("check that the brokers are up, and can be reached from here")
         }
-        // That includes being fenced: opening again tells a newer process from a transaction that timed out.
+        // This includes a fenced producer, which means either a newer process or a transaction that timed out. The
+        // runtime opens the sink again, and the stored epoch then shows which.
         _ => Error::transient(message),
     };
     error.caused_by(cause)

@@ -12,9 +12,9 @@ use deltatap_core::{
 use deltatap_format::{JsonRows, JsonValues, describe_key, write_json_string};
 use rdkafka::message::{Header, OwnedHeaders};
 
-use crate::config::{Format, Settings};
+use crate::config::{KafkaSettings, MessageFormat};
 
-pub(crate) struct Message<'a> {
+pub(crate) struct OutgoingMessage<'a> {
     pub(crate) key: Option<&'a [u8]>,
     /// `None` is a tombstone.
     pub(crate) value: Option<&'a [u8]>,
@@ -22,44 +22,45 @@ pub(crate) struct Message<'a> {
 }
 
 /// Why a message was not queued.
-pub(crate) enum Unsent {
+pub(crate) enum SendError {
     TooLarge(Error),
-    /// Through no fault of this message.
+    /// Anything else, which is not this message's fault.
     Failed(Error),
 }
 
-impl From<Error> for Unsent {
+impl From<Error> for SendError {
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }
 }
 
-impl From<Unsent> for Error {
-    fn from((Unsent::TooLarge(error) | Unsent::Failed(error)): Unsent) -> Self {
+impl From<SendError> for Error {
+    fn from((SendError::TooLarge(error) | SendError::Failed(error)): SendError) -> Self {
         error
     }
 }
 
 /// Encodes the rows of one layout.
 #[derive(Clone)]
-pub(crate) struct Encoder {
+pub(crate) struct MessageEncoder {
     layout: Layout,
-    format: Format,
+    format: MessageFormat,
     table: String,
     message_key: Vec<usize>,
-    /// The row before an update, until the row after it comes.
+    /// For `format: debezium`: the row before an update, as JSON. It is kept until the row after the update comes.
     preimage: Vec<u8>,
 }
 
-enum Keys {
+/// Writes the message keys of one Arrow batch: none, one column as bare text, or a JSON object.
+enum KeyEncoder {
     None,
     Text(JsonValues),
     Object(JsonRows),
 }
 
-impl Encoder {
+impl MessageEncoder {
     /// Fails if the settings do not fit the layout.
-    pub(crate) fn new(settings: &Settings, layout: &Layout, table: &str) -> Result<Self> {
+    pub(crate) fn new(settings: &KafkaSettings, layout: &Layout, table: &str) -> Result<Self> {
         let named = settings.message_key.iter().map(|name| find_column(&layout.schema, name));
         let named = named.collect::<Result<Vec<_>>>().map_err(|error| error.at("message_key"))?;
         let message_key = if named.is_empty() { layout.key.clone() } else { named };
@@ -68,8 +69,10 @@ impl Encoder {
                 .help("remove `order_by`, or use `mode: changes` and let the consumer compare")
                 .at("order_by"));
         }
-        let within = |some: &[usize], all: &[usize]| some.iter().all(|column| all.contains(column));
-        if layout.mode == Mode::Mirror && !(within(&message_key, &layout.key) && within(&layout.key, &message_key)) {
+        let is_subset = |some: &[usize], all: &[usize]| some.iter().all(|column| all.contains(column));
+        if layout.mode == Mode::Mirror
+            && !(is_subset(&message_key, &layout.key) && is_subset(&layout.key, &message_key))
+        {
             return Err(Error::config("compaction keeps one message for each key, so a mirror's must be its `key`")
                 .help("remove `message_key`")
                 .at("message_key"));
@@ -80,7 +83,7 @@ impl Encoder {
                 .at("partitioner")
                 .at("properties"));
         }
-        if settings.format == Format::Debezium && (layout.mode != Mode::Changes || layout.key.is_empty()) {
+        if settings.format == MessageFormat::Debezium && (layout.mode != Mode::Changes || layout.key.is_empty()) {
             return Err(Error::config("`format: debezium` pairs the rows before and after each update")
                 .help("set `key` to the columns that identify a row, with `mode: changes`")
                 .at("format"));
@@ -102,8 +105,8 @@ impl Encoder {
         !self.message_key.is_empty()
     }
 
-    /// For a mirror, a text that differs whenever the same row would get another message key, as when a decimal gains
-    /// places.
+    /// For a mirror, a description of how its keys are spelt. It changes whenever the same row would get another
+    /// message key. For example, a decimal that gains a place turns the key `1.5` into `1.50`.
     pub(crate) fn key_form(&self) -> Option<String> {
         let form = |&column: &usize| {
             let field = self.layout.schema.field(column);
@@ -123,26 +126,30 @@ impl Encoder {
         OwnedHeaders::new_with_capacity(3).insert(Header { key: "table", value: Some(&self.table) })
     }
 
+    /// Calls `send` with each message that `batch` gives.
     pub(crate) fn encode(
         &mut self,
         batch: &RecordBatch,
         write: Write,
-        mut send: impl FnMut(Message<'_>) -> Result<(), Unsent>,
+        mut send: impl FnMut(OutgoingMessage<'_>) -> Result<(), SendError>,
     ) -> Result<()> {
         let width = self.layout.schema.fields().len();
-        let shown = if self.format == Format::Debezium { width - CHANGE_COLUMNS.len() } else { width };
-        let (rows, keys) = (JsonRows::new(&batch.project(&Vec::from_iter(0..shown))?)?, self.keys(batch)?);
+        let value_columns = if self.format == MessageFormat::Debezium { width - CHANGE_COLUMNS.len() } else { width };
+        let rows = JsonRows::new(&batch.project(&Vec::from_iter(0..value_columns))?)?;
+        let keys = self.keys(batch)?;
         let ops = (write == Write::Merge).then(|| batch.column(width).as_primitive::<UInt8Type>());
         let changes = (self.layout.mode == Mode::Changes).then(|| Changes::of(batch));
         let types = changes.as_ref().map(Changes::types).transpose()?.unwrap_or_default();
-        let (mut key, mut value, mut number) = (Vec::new(), Vec::new(), itoa::Buffer::new());
+        let mut key = Vec::new();
+        let mut value = Vec::new();
+        let mut number = itoa::Buffer::new();
         for row in 0..batch.num_rows() {
             value.clear();
             let change = changes.as_ref().zip(types.get(row).copied());
             match (ops.map(|ops| MergeOp::ALL[usize::from(ops.value(row))]), change) {
                 (Some(MergeOp::ExpectAbsent), _) => continue,
                 (Some(MergeOp::Delete), _) => {}
-                (_, Some((changes, change))) if self.format == Format::Debezium => {
+                (_, Some((changes, change))) if self.format == MessageFormat::Debezium => {
                     if change != ChangeType::UpdatePostimage {
                         self.finish()?;
                     }
@@ -161,15 +168,16 @@ impl Encoder {
                     .insert(Header { key: "change_type", value: Some(change.as_str()) });
             }
             let value = (!value.is_empty()).then_some(&value[..]);
-            send(Message { key: keys.write(row, &mut key), value, headers }).map_err(|unsent| match unsent {
-                Unsent::TooLarge(error) => error.about(self.describe_row(batch, row)),
-                Unsent::Failed(error) => error,
+            let message = OutgoingMessage { key: keys.write(row, &mut key), value, headers };
+            send(message).map_err(|unsent| match unsent {
+                SendError::TooLarge(error) => error.about(self.describe_row(batch, row)),
+                SendError::Failed(error) => error,
             })?;
         }
         Ok(())
     }
 
-    /// Fails if the last update lacks its second half.
+    /// Fails if the row before an update has come without the row after it.
     pub(crate) fn finish(&self) -> Result<()> {
         if self.preimage.is_empty() {
             return Ok(());
@@ -197,7 +205,8 @@ impl Encoder {
             ChangeType::Delete => out.extend_from_slice(b"null"),
             _ => rows.write(row, out),
         }
-        let (times, mut number) = (changes.timestamps(), itoa::Buffer::new());
+        let times = changes.timestamps();
+        let mut number = itoa::Buffer::new();
         out.extend_from_slice(b",\"source\":{\"connector\":\"deltatap\",\"table\":");
         write_json_string(&self.table, out);
         out.extend_from_slice(b",\"commit_version\":");
@@ -213,11 +222,11 @@ impl Encoder {
         }
     }
 
-    fn keys(&self, batch: &RecordBatch) -> Result<Keys> {
+    fn keys(&self, batch: &RecordBatch) -> Result<KeyEncoder> {
         Ok(match (&self.message_key[..], self.format) {
-            ([], _) => Keys::None,
-            (&[column], Format::Json) => Keys::Text(JsonValues::new(batch.column(column))?),
-            (columns, _) => Keys::Object(JsonRows::new(&batch.project(columns)?)?),
+            ([], _) => KeyEncoder::None,
+            (&[column], MessageFormat::Json) => KeyEncoder::Text(JsonValues::new(batch.column(column))?),
+            (columns, _) => KeyEncoder::Object(JsonRows::new(&batch.project(columns)?)?),
         })
     }
 
@@ -228,7 +237,7 @@ impl Encoder {
     }
 }
 
-impl Keys {
+impl KeyEncoder {
     fn write<'a>(&self, row: usize, out: &'a mut Vec<u8>) -> Option<&'a [u8]> {
         out.clear();
         match self {

@@ -15,14 +15,14 @@ use rdkafka::{
     error::{KafkaError, KafkaResult, RDKafkaErrorCode},
 };
 
-use crate::placement::Hash;
+use crate::partitioner::KeyHash;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Topic {
+pub(crate) struct TopicInfo {
     /// Differs between a topic and a later one of the same name, on Kafka 2.8 or newer.
     pub(crate) id: String,
     pub(crate) partitions: i32,
-    /// Of its first partition.
+    /// How many replicas its first partition has.
     pub(crate) replicas: i32,
 }
 
@@ -42,7 +42,7 @@ fn check(code: rd_kafka_resp_err_t) -> KafkaResult<()> {
     }
 }
 
-/// Has `send` make an admin request whose reply goes to the given queue, and `read` copy what it needs from the reply.
+/// Makes an admin request. `send` sends it, naming the queue for the reply. `read` copies what it needs from the reply.
 fn request<T>(
     client: &Client<impl ClientContext>,
     timeout: Duration,
@@ -64,7 +64,11 @@ fn request<T>(
     }
 }
 
-pub(crate) fn describe_topic(client: &Client<impl ClientContext>, name: &str, timeout: Duration) -> KafkaResult<Topic> {
+pub(crate) fn describe_topic(
+    client: &Client<impl ClientContext>,
+    name: &str,
+    timeout: Duration,
+) -> KafkaResult<TopicInfo> {
     let name = CString::new(name)?;
     // SAFETY: the request copies the names.
     let send = |queue| unsafe {
@@ -81,19 +85,20 @@ pub(crate) fn describe_topic(client: &Client<impl ClientContext>, name: &str, ti
         }
         check(rd_kafka_error_code(rd_kafka_TopicDescription_error(*topics)))?;
         let id = rd_kafka_TopicDescription_topic_id(*topics);
-        let (high, low) = (rd_kafka_Uuid_most_significant_bits(id), rd_kafka_Uuid_least_significant_bits(id));
+        let high = rd_kafka_Uuid_most_significant_bits(id);
+        let low = rd_kafka_Uuid_least_significant_bits(id);
         let partitions = rd_kafka_TopicDescription_partitions(*topics, &mut count);
         if count == 0 {
             return Err(KafkaError::AdminOp(RDKafkaErrorCode::LeaderNotAvailable));
         }
         let mut replicas = 0;
         rd_kafka_TopicPartitionInfo_replicas(*partitions, &mut replicas);
-        Ok(Topic { id: format!("{high:016x}{low:016x}"), partitions: count as i32, replicas: replicas as i32 })
+        Ok(TopicInfo { id: format!("{high:016x}{low:016x}"), partitions: count as i32, replicas: replicas as i32 })
     })
 }
 
-/// A topic's settings. The wrapper's call drops the broker's reason for giving none, and so cannot tell a missing right
-/// from a topic that the broker has yet to hear of.
+/// A topic's settings. The `rdkafka` crate has such a call, but it drops the broker's error. So it cannot tell a
+/// missing permission from a topic that the broker has yet to hear of.
 pub(crate) fn topic_config(
     client: &Client<impl ClientContext>,
     name: &str,
@@ -123,27 +128,28 @@ pub(crate) fn topic_config(
 }
 
 /// The partition that librdkafka would pick for `key` on a topic of this many.
-pub(crate) fn partition(hash: Hash, key: &[u8], partitions: i32) -> i32 {
+pub(crate) fn partition(hash: KeyHash, key: &[u8], partitions: i32) -> i32 {
     let partitioner = match hash {
-        Hash::Murmur2 => rd_kafka_msg_partitioner_murmur2,
-        Hash::Crc32 => rd_kafka_msg_partitioner_consistent,
-        Hash::Fnv1a => rd_kafka_msg_partitioner_fnv1a,
+        KeyHash::Murmur2 => rd_kafka_msg_partitioner_murmur2,
+        KeyHash::Crc32 => rd_kafka_msg_partitioner_consistent,
+        KeyHash::Fnv1a => rd_kafka_msg_partitioner_fnv1a,
     };
     let unused = ptr::null_mut();
     // SAFETY: these three read the key and no other pointer, and divide by the count.
     unsafe { partitioner(ptr::null(), key.as_ptr().cast(), key.len(), partitions.max(1), unused, unused) }
 }
 
-/// The offset at which the last fetch from a partition said that it ends.
+/// A partition's end offset, as the broker gave it in reply to the last fetch.
 pub(crate) fn fetched_end(client: &Client<impl ClientContext>, topic: &CStr, partition: i32) -> i64 {
-    let (mut low, mut high) = (-1, -1);
+    let mut low = -1;
+    let mut high = -1;
     // SAFETY: every pointer outlives the call, which only reads the client's cache.
     unsafe { rd_kafka_get_watermark_offsets(client.native_ptr(), topic.as_ptr(), partition, &mut low, &mut high) };
     high
 }
 
-/// For up to `time`, sends what is queued without regard to `linger.ms`, which the wrapper's `flush` cannot. Says
-/// whether every message has been reported on.
+/// Sends what is queued without waiting out `linger.ms`, which the `rdkafka` crate's `flush` cannot do. It waits for up
+/// to `time`, and returns whether every message has been reported on.
 pub(crate) fn hurry(client: &Client<impl ClientContext>, time: Duration) -> bool {
     // SAFETY: the client outlives the call.
     let code = unsafe { rd_kafka_flush(client.native_ptr(), time.as_millis() as c_int) };

@@ -1,54 +1,50 @@
-//! The records on the progress topic: for each stream into each topic, its epoch and position.
+//! The messages on the progress topic. There is one key for each stream into each topic, and its value is that stream's
+//! epoch and position.
+//!
+//! Invariant: both are stored formats. The key's JSON must not change by a byte, because compaction compares it and the
+//! transactional id is its hash.
 
-use std::{collections::HashMap, ops::ControlFlow, time::Instant};
+use std::collections::HashMap;
 
 use aws_lc_rs::digest::{SHA256, digest};
 use deltatap_core::{Epoch, Position, Result, StreamId, read_stored};
-use rdkafka::{
-    Message,
-    message::{BorrowedMessage, OwnedMessage},
-};
+use rdkafka::Message;
 use serde::{Deserialize, Serialize};
 
-use crate::{cluster::Cluster, native::Topic, placement::Placement};
+use crate::{native::TopicInfo, placement::Placement};
 
-/// Records go to this partition alone, so adding partitions cannot reorder or hide them.
+/// Entries go to this partition alone, so adding partitions cannot reorder or hide them.
 pub(crate) const PARTITION: i32 = 0;
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Key {
+pub(crate) struct ProgressKey {
     pub(crate) topic: String,
     pub(crate) stream: StreamId,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Record {
+pub(crate) struct ProgressEntry {
     format: u32,
     pub(crate) epoch: Epoch,
     pub(crate) position: Option<Position>,
     /// The id of the topic, if there was one when `position` was committed.
     pub(crate) topic_id: Option<String>,
-    /// How a mirror's message keys are spelt.
+    /// How a mirror's message keys are spelt, such as `decimal with scale 2`.
     pub(crate) key_form: Option<String>,
     /// Which partition each key is on, for a stream whose keys must not move.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) placement: Option<Placement>,
 }
 
-/// The records of the streams into one topic.
-pub(crate) type Records = HashMap<StreamId, Record>;
+/// The entries of the streams into one topic.
+pub(crate) type ProgressEntries = HashMap<StreamId, ProgressEntry>;
 
-/// What has been read of the progress topic, so that the next read need only add what is new.
-#[derive(Default)]
-pub(crate) struct Settled {
-    /// The latest record of each stream, by its topic. It is parsed only for a sink of that topic.
-    latest: HashMap<String, HashMap<StreamId, Vec<u8>>>,
-    last_message: Option<OwnedMessage>,
-    /// Nothing that had settled by this time is missing.
-    as_of: Option<Instant>,
-}
+impl ProgressKey {
+    /// `None` for a message that deltatap did not write.
+    pub(crate) fn of(message: &impl Message) -> Option<Self> {
+        serde_json::from_slice(message.key()?).ok()
+    }
 
-impl Key {
     pub(crate) fn to_json(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("a key is only text")
     }
@@ -58,7 +54,7 @@ impl Key {
     }
 }
 
-impl Default for Record {
+impl Default for ProgressEntry {
     fn default() -> Self {
         Self {
             format: Self::FORMAT,
@@ -71,14 +67,14 @@ impl Default for Record {
     }
 }
 
-impl Record {
+impl ProgressEntry {
     const FORMAT: u32 = 1;
 
     pub(crate) fn to_json(&self) -> Vec<u8> {
-        serde_json::to_vec(self).expect("a record has only string keys")
+        serde_json::to_vec(self).expect("an entry has only string keys")
     }
 
-    fn from_json(json: &[u8]) -> Result<Self> {
+    pub(crate) fn from_json(json: &[u8]) -> Result<Self> {
         read_stored("a record on the progress topic", Self::FORMAT, json)
     }
 
@@ -90,95 +86,21 @@ impl Record {
         self.position.as_ref().is_some_and(Position::has_progress)
     }
 
-    /// Whether the topic that this was committed to is gone, given the one that has its name now.
-    pub(crate) fn has_lost(&self, topic: Option<&Topic>) -> bool {
+    /// Whether the topic that this entry was committed to has been deleted. `topic` is the one that has its name now.
+    pub(crate) fn topic_is_gone(&self, topic: Option<&TopicInfo>) -> bool {
         self.topic_id.as_ref().is_some_and(|id| topic.is_none_or(|now| now.id != *id))
     }
 
-    /// Spells and places keys as `predecessor` did, or afresh if there is none.
-    pub(crate) fn follow(&mut self, predecessor: Option<&Self>) {
-        self.key_form = predecessor.and_then(|record| record.key_form.clone());
-        self.placement = predecessor.and_then(|record| record.placement);
+    /// Takes over how `predecessor` spelt and placed its keys. With `None`, both are forgotten and will be chosen anew.
+    pub(crate) fn inherit_keys_from(&mut self, predecessor: Option<&Self>) {
+        self.key_form = predecessor.and_then(|entry| entry.key_form.clone());
+        self.placement = predecessor.and_then(|entry| entry.placement);
     }
 }
 
-/// The record of a stream that already keeps keys in `topic`. That is a new stream's own under a former name, or
-/// that of a stream that it shares the topic with.
-pub(crate) fn predecessor<'a>(others: &'a Records, topic: Option<&Topic>) -> Option<&'a Record> {
-    let keeps_keys = |record: &Record| record.key_form.is_some() || record.placement.is_some();
-    others.values().find(|record| record.has_progress() && keeps_keys(record) && !record.has_lost(topic))
-}
-
-impl Settled {
-    /// Reads on from the last message. If that is no longer there as it was, the topic was compacted, cut back or made
-    /// again, and is read from its start.
-    fn catch_up(&mut self, cluster: &Cluster<'_>) -> Result<()> {
-        let (topic, reader) = (&cluster.settings.progress_topic, &cluster.clients.committed);
-        let began = Instant::now();
-        let offsets = reader.offsets(topic, PARTITION)?;
-        let mut is_continued = false;
-        if let Some(last) = self.last_message.clone() {
-            reader.read(topic, PARTITION, last.offset()..offsets.end, |message| {
-                is_continued = is_continued || is_same(message, &last);
-                Ok(if is_continued { self.add(message) } else { ControlFlow::Break(()) })
-            })?;
-        }
-        if !is_continued {
-            *self = Self::default();
-            reader.read(topic, PARTITION, offsets, |message| Ok(self.add(message)))?;
-        }
-        self.as_of = Some(began);
-        Ok(())
-    }
-
-    fn add(&mut self, message: &BorrowedMessage<'_>) -> ControlFlow<()> {
-        if let Some(Key { topic, stream }) = key_of(message) {
-            let streams = self.latest.entry(topic).or_default();
-            match message.payload() {
-                Some(json) => streams.insert(stream, json.to_vec()),
-                None => streams.remove(&stream),
-            };
-        }
-        self.last_message = Some(message.detach());
-        ControlFlow::Continue(())
-    }
-}
-
-fn is_same(one: &impl Message, other: &impl Message) -> bool {
-    (one.offset(), one.timestamp(), one.key(), one.payload())
-        == (other.offset(), other.timestamp(), other.key(), other.payload())
-}
-
-/// The records before the earliest open transaction. Later ones may have been committed.
-pub(crate) fn read_settled(cluster: &Cluster<'_>) -> Result<Records> {
-    let asked = Instant::now();
-    let mut settled = cluster.shared.settled.lock().unwrap();
-    // Streams that waited for the lock together are served by one read.
-    if settled.as_of.is_none_or(|time| time <= asked) {
-        settled.catch_up(cluster)?;
-    }
-    let ours = settled.latest.get(&cluster.settings.topic).into_iter().flatten();
-    ours.map(|(stream, json)| Ok((stream.clone(), Record::from_json(json)?))).collect()
-}
-
-/// Every record committed before this call. An open transaction delays it only if one of them may lie behind it.
-pub(crate) fn read_all(cluster: &Cluster<'_>) -> Result<Records> {
-    let (topic, clients) = (&cluster.settings.progress_topic, &cluster.clients);
-    let end = clients.uncommitted.offsets(topic, PARTITION)?.end;
-    let settled = clients.committed.offsets(topic, PARTITION)?.end;
-    let mut needed = settled;
-    clients.uncommitted.read(topic, PARTITION, settled..end, |message| {
-        if key_of(message).is_some_and(|key| key.topic == cluster.settings.topic) {
-            needed = message.offset() + 1;
-        }
-        Ok(ControlFlow::Continue(()))
-    })?;
-    if needed > settled {
-        cluster.await_settled(topic, PARTITION, needed)?;
-    }
-    read_settled(cluster)
-}
-
-fn key_of(message: &BorrowedMessage<'_>) -> Option<Key> {
-    serde_json::from_slice(message.key()?).ok()
+/// The entry of a stream that already keeps keys in `topic`, and that a new stream must therefore agree with. It is
+/// either the new stream itself under a former name, or another stream that shares the topic.
+pub(crate) fn predecessor<'a>(others: &'a ProgressEntries, topic: Option<&TopicInfo>) -> Option<&'a ProgressEntry> {
+    let keeps_keys = |entry: &ProgressEntry| entry.key_form.is_some() || entry.placement.is_some();
+    others.values().find(|entry| entry.has_progress() && keeps_keys(entry) && !entry.topic_is_gone(topic))
 }

@@ -1,4 +1,4 @@
-//! Reads partitions. Every call blocks.
+//! Reads ranges of a topic's partitions. Every call blocks.
 
 use std::{
     ffi::CString,
@@ -16,53 +16,54 @@ use rdkafka::{
 };
 
 use crate::{
-    client::{self, Listener, PATIENCE, wait_for},
-    config::Settings,
-    descriptors::Allowance,
+    client::{self, ClientEvents, PATIENCE, wait_for},
+    config::KafkaSettings,
+    descriptors::DescriptorAllowance,
     errors::{cannot, code_of},
     native,
     threads::DropLater,
 };
 
-/// Aborted messages are fetched and dropped in silence, which on a slow link may go on for long.
+/// A consumer fetches aborted messages and drops them without a sign. On a slow link that may go on for long.
 const LONGEST_SILENCE_IN_DATA: Duration = Duration::from_secs(900);
 
 /// A consumer at one isolation level. For `read_committed`, a partition ends at its earliest open transaction.
-pub(crate) struct Reader {
-    open: DropLater<Open>,
+pub(crate) struct PartitionReader {
+    open: DropLater<OpenConsumer>,
     /// Held during a read, since a consumer has one assignment.
     turn: Mutex<()>,
     longest_silence: Duration,
 }
 
-struct Open {
-    consumer: BaseConsumer<Listener>,
-    /// Given back once the consumer has closed.
-    _allowance: Option<Allowance>,
+struct OpenConsumer {
+    consumer: BaseConsumer<ClientEvents>,
+    /// It comes last, so that it is given back after the consumer has closed.
+    _allowance: Option<DescriptorAllowance>,
 }
 
-impl Reader {
-    pub(crate) fn committed(settings: &Arc<Settings>) -> Result<Self> {
+impl PartitionReader {
+    pub(crate) fn committed(settings: &Arc<KafkaSettings>) -> Result<Self> {
         Self::new(settings, "read_committed", None)
     }
 
-    pub(crate) fn uncommitted(settings: &Arc<Settings>) -> Result<Self> {
+    pub(crate) fn uncommitted(settings: &Arc<KafkaSettings>) -> Result<Self> {
         Self::new(settings, "read_uncommitted", None)
     }
 
-    /// A reader of one stream's own, whose long reads of the data hold up no other stream.
-    pub(crate) fn of_data(settings: &Arc<Settings>, allowance: Allowance) -> Result<Self> {
+    /// A reader for the sink's topic. It is not shared, so its long reads hold up no other stream.
+    pub(crate) fn of_data(settings: &Arc<KafkaSettings>, allowance: DescriptorAllowance) -> Result<Self> {
         let reader = Self::new(settings, "read_committed", Some(allowance))?;
         reader.contact()?;
         Ok(Self { longest_silence: LONGEST_SILENCE_IN_DATA, ..reader })
     }
 
-    fn new(settings: &Arc<Settings>, isolation: &str, allowance: Option<Allowance>) -> Result<Self> {
-        let open = Open { consumer: client::create(settings, &settings.reader(isolation))?, _allowance: allowance };
+    fn new(settings: &Arc<KafkaSettings>, isolation: &str, allowance: Option<DescriptorAllowance>) -> Result<Self> {
+        let open =
+            OpenConsumer { consumer: client::create(settings, &settings.reader(isolation))?, _allowance: allowance };
         Ok(Self { open: DropLater::new(open), turn: Mutex::default(), longest_silence: PATIENCE })
     }
 
-    /// Waits until a broker answers, and says how many the cluster has.
+    /// Waits until a broker answers, and returns how many brokers the cluster has.
     pub(crate) fn contact(&self) -> Result<usize> {
         client::contact(self.open.consumer.client(), || self.take_old_events())
     }
@@ -71,12 +72,14 @@ impl Reader {
         while self.open.consumer.poll(Duration::from_millis(1)).is_some() {}
     }
 
+    /// The offsets at which a partition now starts and ends.
     pub(crate) fn offsets(&self, topic: &str, partition: i32) -> Result<Range<i64>> {
-        let (consumer, action) = (&self.open.consumer, format!("find the end of the topic `{topic}`"));
+        let consumer = &self.open.consumer;
+        let action = format!("find the end of the topic `{topic}`");
         let offsets = wait_for(|| match consumer.fetch_watermarks(topic, partition, PATIENCE) {
             Ok((start, end)) => Ok(Some(start..end)),
             Err(cause) if awaits_leader(&cause) => {
-                // Only for its effect: it replaces what the client remembers of the topic.
+                // This refreshes what the client remembers of the topic. The answer itself is not needed.
                 drop(consumer.fetch_metadata(Some(topic), PATIENCE));
                 Ok(None)
             }
@@ -86,7 +89,7 @@ impl Reader {
     }
 
     /// Visits a partition's messages from the start of `offsets` to its end, and says whether `visit` broke off.
-    /// Silence is a fault, never the end.
+    /// If the broker goes silent, that is an error. It is never taken for the end of the partition.
     pub(crate) fn read(
         &self,
         topic: &str,
@@ -116,7 +119,8 @@ impl Reader {
         end: i64,
         mut visit: impl FnMut(&BorrowedMessage<'_>) -> Result<ControlFlow<()>>,
     ) -> Result<bool> {
-        let (consumer, name) = (&self.open.consumer, CString::new(topic).expect("a topic's name has no NUL"));
+        let consumer = &self.open.consumer;
+        let name = CString::new(topic).expect("a topic's name has no NUL");
         let mut silent_since = None;
         loop {
             let Some(event) = consumer.poll(PATIENCE) else {
@@ -157,7 +161,7 @@ fn awaits_leader(error: &KafkaError) -> bool {
     )
 }
 
-/// The group is never used, and one failed address of several does not stop a read.
+/// Whether a read can go on despite `error`. The consumer group is never used, and a broker may have other addresses.
 fn is_incidental(error: &KafkaError) -> bool {
     matches!(code_of(error), Some(Code::GroupAuthorizationFailed | Code::BrokerTransportFailure | Code::Resolve))
 }

@@ -1,4 +1,7 @@
-//! One writer's hold on its stream: its producer, its stored record and its transactions. Every call blocks.
+//! One writer's work on its stream: it takes the stream over, sends batches and commits them. Every call blocks.
+//!
+//! Invariant: while the broker accepts this session's producer, no other writer has changed the stream's progress
+//! entry. So the copy in the session is the stored one.
 
 use std::sync::Arc;
 
@@ -9,61 +12,55 @@ use tracing::info;
 
 use crate::{
     cluster::{Cluster, new_topic},
-    descriptors::Parked,
-    messages::{Encoder, Message},
-    native::Topic,
+    messages::{MessageEncoder, OutgoingMessage},
+    native::TopicInfo,
     placement::Placement,
-    progress::{self, Key, Record},
+    producer::Producer,
+    producer_slot::ProducerSlot,
+    progress::{self, ProgressEntry, ProgressKey},
     progress_topic,
-    stale_keys::StaleKeys,
-    target::{Takeover, Target, check_cleanup},
-    threads::DropLater,
-    transaction::Producer,
+    target::{Takeover, TargetTopic, check_cleanup},
 };
 
-pub(crate) struct Session {
-    target: Arc<Target>,
-    key: Key,
+pub(crate) struct StreamSession {
+    target: Arc<TargetTopic>,
+    key: ProgressKey,
     fence: Fence,
-    /// The producer from the start of a transaction until it commits.
-    busy: Option<DropLater<Producer>>,
-    /// The producer at other times, unless it had to make room for another.
-    parked: Option<Parked>,
-    /// While the broker accepts our producer, no other can have changed this.
-    stored: Record,
-    topic: Option<Topic>,
+    producer: ProducerSlot,
+    stored: ProgressEntry,
+    /// `None` until the topic exists.
+    topic: Option<TopicInfo>,
     /// Set once the session is prepared.
-    encoder: Option<Encoder>,
+    encoder: Option<MessageEncoder>,
 }
 
 /// A batch whose messages are in the open transaction.
-pub(crate) struct Sent {
+pub(crate) struct SentBatch {
     id: String,
     write: Write,
     placement: Option<Placement>,
 }
 
-impl Session {
-    pub(crate) fn open(target: &Arc<Target>, key: Key, fence: Fence) -> Result<(Self, TargetState)> {
+impl StreamSession {
+    /// Shuts out earlier writers, and commits the fence's epoch in a transaction of its own.
+    pub(crate) fn open(target: &Arc<TargetTopic>, key: ProgressKey, fence: Fence) -> Result<(Self, TargetState)> {
         target.with_cluster(|cluster| {
             progress_topic::ensure(cluster)?;
             let Takeover { producer, mut ours, others } = target.take_over(cluster, &key, fence)?;
             producer.begin()?;
             producer.commit(&ours)?;
-            let parked = Some(Parked::new(producer));
+            let producer = ProducerSlot::parked(producer);
             let topic = target.describe(cluster, &ours, &others)?;
             if !ours.has_progress() {
-                ours.follow(progress::predecessor(&others, topic.as_ref()));
+                ours.inherit_keys_from(progress::predecessor(&others, topic.as_ref()));
             }
             let state = target.state(cluster, topic.as_ref(), &ours, others)?;
-            Ok((
-                Self { target: target.clone(), key, fence, busy: None, parked, stored: ours, topic, encoder: None },
-                state,
-            ))
+            Ok((Self { target: target.clone(), key, fence, producer, stored: ours, topic, encoder: None }, state))
         })
     }
 
-    pub(crate) fn prepare(&mut self, encoder: Encoder) -> Result<()> {
+    /// Creates the topic if need be, and fails if it does not suit the messages.
+    pub(crate) fn prepare(&mut self, encoder: MessageEncoder) -> Result<()> {
         if let (Some(was), Some(is)) = (&self.stored.key_form, encoder.key_form())
             && *was != is
         {
@@ -72,7 +69,7 @@ impl Session {
         }
         let topic = self.target.with_cluster(|cluster| {
             let topic = match (&self.topic, encoder.mode()) {
-                (Some(_), _) => self.same_topic(cluster)?,
+                (Some(_), _) => self.require_same_topic(cluster)?,
                 (None, Mode::Mirror) => {
                     cluster.ensure(&new_topic(&cluster.settings.topic).set("cleanup.policy", "compact"))?
                 }
@@ -91,20 +88,25 @@ impl Session {
     }
 
     /// Sends a batch in a new transaction, and leaves that open.
-    pub(crate) fn send(&mut self, id: String, write: Write, rows: mpsc::Receiver<Result<RecordBatch>>) -> Result<Sent> {
-        let mut sent = Sent { id, write, placement: None };
-        self.send_rows(&mut sent, rows).inspect_err(|error| self.give_up(&sent, error))?;
+    pub(crate) fn send(
+        &mut self,
+        id: String,
+        write: Write,
+        rows: mpsc::Receiver<Result<RecordBatch>>,
+    ) -> Result<SentBatch> {
+        let mut sent = SentBatch { id, write, placement: None };
+        self.send_rows(&mut sent, rows).inspect_err(|error| self.after_failure(&sent, error))?;
         Ok(sent)
     }
 
-    fn send_rows(&mut self, sent: &mut Sent, mut rows: mpsc::Receiver<Result<RecordBatch>>) -> Result<()> {
+    fn send_rows(&mut self, sent: &mut SentBatch, mut rows: mpsc::Receiver<Result<RecordBatch>>) -> Result<()> {
         let mut encoder = self.encoder.clone().expect("a writer is prepared before its first batch");
-        // Reading a topic can take long, so it is done outside any transaction.
-        self.park()?;
-        let mut stale = None;
+        // An abandoned transaction is ended first, because the topic may be read below and that can take long.
+        self.producer.park()?;
+        let mut stale_keys = None;
         if sent.write == Write::Replace {
-            let topic = self.target.with_cluster(|cluster| self.same_topic(cluster))?;
-            stale = Some(self.target.with_cluster(|cluster| StaleKeys::read(cluster, topic.partitions))?);
+            let topic = self.target.with_cluster(|cluster| self.require_same_topic(cluster))?;
+            stale_keys = Some(self.target.with_cluster(|cluster| cluster.read_live_keys(topic.partitions))?);
             self.topic = Some(topic);
         }
         sent.placement = self.placement(&encoder, sent.write)?;
@@ -117,47 +119,53 @@ impl Session {
             encoder.encode(&batch?, sent.write, |message| {
                 let key = message.key.unwrap_or_default();
                 let partition = sent.placement.map(|placement| placement.partition(key));
-                if let (Some(stale), Some(partition)) = (&mut stale, partition) {
-                    stale.replace(key, partition)?;
+                if let Some(stale_keys) = &mut stale_keys
+                    && let Some(partition) = partition
+                {
+                    stale_keys.replace(key, partition)?;
                 }
                 producer.send(message, partition)
             })?;
         }
         encoder.finish()?;
-        if let Some(stale) = stale {
-            stale.for_each(|key, partition| {
-                let tombstone = Message { key: Some(key), value: None, headers: encoder.headers() };
+        if let Some(stale_keys) = stale_keys {
+            stale_keys.for_each(|key, partition| {
+                let tombstone = OutgoingMessage { key: Some(key), value: None, headers: encoder.headers() };
                 Ok(producer.send(tombstone, Some(partition))?)
             })?;
         }
         producer.flush()
     }
 
-    /// `None` leaves each message's partition to the producer.
-    fn placement(&mut self, encoder: &Encoder, write: Write) -> Result<Option<Placement>> {
-        let (partitioner, is_mirror) = (self.target.settings.partitioner, encoder.mode() == Mode::Mirror);
+    /// Decides how this batch's keys are placed. `None` leaves each message's partition to the producer.
+    fn placement(&mut self, encoder: &MessageEncoder, write: Write) -> Result<Option<Placement>> {
+        let partitioner = self.target.settings.partitioner;
+        let is_mirror = encoder.mode() == Mode::Mirror;
         let hash = partitioner.hash.filter(|_| is_mirror || !partitioner.gives_up_order);
         let (Some(hash), Some(topic)) = (hash, &self.topic) else { return Ok(None) };
-        let over_all = Placement { hash, partitions: topic.partitions };
-        // A reload removes what lies elsewhere, so it need not know where that is.
+        let configured = Placement { hash, partitions: topic.partitions };
+        // A reload may place keys anew, because it sends tombstones for the keys that lie on other partitions.
         let builds_on_old_keys = is_mirror && self.stored.has_progress() && write != Write::Replace;
         if builds_on_old_keys && self.stored.placement.is_none() {
-            self.stored.placement = Some(self.target.with_cluster(|cluster| over_all.or_as_found(cluster))?);
+            let live_keys = self.target.with_cluster(|cluster| cluster.read_live_keys(topic.partitions))?;
+            self.stored.placement = Some(configured.or_inferred_from(live_keys, &self.target.settings.topic)?);
         }
-        // Only a mirror is harmed for good by a move, so any other stream may choose another hash.
-        Ok(Some(self.stored.placement.filter(|kept| is_mirror || kept.hash == hash).unwrap_or(over_all)))
+        // Moving keys does lasting harm only to a mirror. Any other stream follows a change of `partitioner`.
+        Ok(Some(self.stored.placement.filter(|kept| is_mirror || kept.hash == hash).unwrap_or(configured)))
     }
 
     /// Commits the open transaction.
-    pub(crate) fn commit(&mut self, sent: &Sent, advance: Advance) -> Result<()> {
-        // Producers go by a topic's name, and would carry on into another that has taken it. This look comes after the
-        // brokers have taken the messages, so it proves that they are in the topic that has the earlier ones.
-        let looked = self.target.with_cluster(|cluster| {
-            self.same_topic(cluster)?;
+    pub(crate) fn commit(&mut self, sent: &SentBatch, advance: Advance) -> Result<()> {
+        // A producer knows a topic only by name, and would carry on if it were deleted and made again. This check comes
+        // after the brokers have taken the messages, so it proves that they are in the same topic as the earlier ones.
+        let topic_check = self.target.with_cluster(|cluster| {
+            self.require_same_topic(cluster)?;
             let mirror = self.encoder.as_ref().filter(|encoder| encoder.mode() == Mode::Mirror);
             mirror.map_or(Ok(()), |encoder| check_cleanup(cluster, encoder))
         });
-        looked.and_then(|()| self.store(advance, sent.placement)).inspect_err(|error| self.give_up(sent, error))
+        topic_check
+            .and_then(|()| self.store(advance, sent.placement))
+            .inspect_err(|error| self.after_failure(sent, error))
     }
 
     /// Commits a position with no messages.
@@ -166,69 +174,53 @@ impl Session {
         self.store(advance, self.stored.placement)
     }
 
+    /// Adds the new progress entry to the open transaction, and commits that.
     fn store(&mut self, advance: Advance, placement: Option<Placement>) -> Result<()> {
         let position = self.stored.position.as_ref();
         self.fence.check_commit(self.stored.epoch, position, &advance).map_err(|error| {
             error.about(format!("the stream is at commit {}, not {}", Position::sequence_of(position), advance.from))
         })?;
-        let mut record = self.stored.clone();
-        record.position = Some(advance.to);
-        record.topic_id = self.topic.as_ref().map(|topic| topic.id.clone());
-        record.placement = placement;
+        let mut entry = self.stored.clone();
+        entry.position = Some(advance.to);
+        entry.topic_id = self.topic.as_ref().map(|topic| topic.id.clone());
+        entry.placement = placement;
         if let Some(encoder) = &self.encoder {
-            record.key_form = encoder.key_form();
+            entry.key_form = encoder.key_form();
         }
-        if !record.has_progress() {
-            record.follow(None);
+        if !entry.has_progress() {
+            entry.inherit_keys_from(None);
         }
-        self.producer()?.commit(&record)?;
-        self.stored = record;
-        self.park()
+        self.producer()?.commit(&entry)?;
+        self.stored = entry;
+        self.producer.park()
     }
 
-    /// The topic as it is now. Opening again decides what follows if it is no longer the same one.
-    fn same_topic(&self, cluster: &Cluster<'_>) -> Result<Topic> {
+    /// The topic as it is now. If it was deleted or replaced, the error is transient: the runtime then opens the sink
+    /// again, learns that the target is gone, and decides what follows.
+    fn require_same_topic(&self, cluster: &Cluster<'_>) -> Result<TopicInfo> {
         let name = &cluster.settings.topic;
-        let is_same = |now: &Topic| self.topic.as_ref().is_some_and(|opened| opened.id == now.id);
+        let is_same = |now: &TopicInfo| self.topic.as_ref().is_some_and(|opened| opened.id == now.id);
         let topic = cluster.describe_again(name)?.filter(is_same);
         topic.ok_or_else(|| Error::transient(format!("the topic `{name}` was deleted while in use")))
     }
 
-    fn give_up(&mut self, sent: &Sent, error: &Error) {
+    fn after_failure(&mut self, sent: &SentBatch, error: &Error) {
         if error.is_too_large() {
-            self.target.timeout.lock().unwrap().was_exceeded_by(&sent.id, sent.write);
+            self.target.note_timeout(&sent.id, sent.write);
         }
         // The process may now exit, and must not leave consumers waiting for the transaction to time out.
         if error.kind() != ErrorKind::Transient {
-            drop(self.park());
+            drop(self.producer.park());
         }
     }
 
     fn producer(&mut self) -> Result<&Producer> {
-        let kept = self.busy.take().or_else(|| self.parked.take()?.reclaim());
-        let producer = match kept {
-            Some(producer) => producer,
-            None => self.replace_closed_producer()?,
-        };
-        Ok(self.busy.insert(producer))
-    }
-
-    /// The broker cannot tell the new producer that another writer came in between, so the record must.
-    fn replace_closed_producer(&self) -> Result<DropLater<Producer>> {
-        let take_over = |cluster: &Cluster<'_>| self.target.take_over(cluster, &self.key, self.fence);
-        let Takeover { producer, ours, .. } = self.target.with_cluster(take_over)?;
-        if ours.position != self.stored.position {
-            return Err(self.fence.refusal(ours.epoch));
-        }
-        Ok(DropLater::new(producer))
-    }
-
-    /// Lets go of the producer, after aborting a transaction that was abandoned.
-    fn park(&mut self) -> Result<()> {
-        if let Some(producer) = self.busy.take() {
-            producer.abort()?;
-            self.parked = Some(Parked::new(producer.into_inner()));
-        }
-        Ok(())
+        self.producer.get(|| {
+            // The last producer was closed, so the broker can no longer tell us whether another writer came in
+            // between. The stored entry must show that none did.
+            let take_over = |cluster: &Cluster<'_>| self.target.take_over(cluster, &self.key, self.fence);
+            let Takeover { producer, ours, .. } = self.target.with_cluster(take_over)?;
+            if ours.position == self.stored.position { Ok(producer) } else { Err(self.fence.refusal(ours.epoch)) }
+        })
     }
 }

@@ -1,4 +1,4 @@
-//! Checks a topic, reads a stream's progress and takes the stream over.
+//! The [`Sink`] of one topic: it checks the topic, reads a stream's progress, and opens writers.
 
 use std::sync::Arc;
 
@@ -7,21 +7,30 @@ use deltatap_core::{Capabilities, Epoch, Fence, Layout, Mode, Result, Sink, Stre
 
 use crate::{
     cluster::Cluster,
-    messages::Encoder,
-    progress::{self, Key, Records},
+    config::KafkaSettings,
+    messages::MessageEncoder,
+    progress::{ProgressEntries, ProgressKey},
     progress_topic,
-    session::Session,
-    target::{Target, check_cleanup},
+    session::StreamSession,
+    target::{TargetTopic, check_cleanup},
     threads::blocking,
     writer::KafkaWriter,
 };
 
-pub(crate) struct Kafka(pub(crate) Arc<Target>);
+pub(crate) struct KafkaSink {
+    target: Arc<TargetTopic>,
+}
+
+impl KafkaSink {
+    pub(crate) fn new(settings: KafkaSettings) -> Self {
+        Self { target: Arc::new(TargetTopic::new(settings)) }
+    }
+}
 
 #[async_trait]
-impl Sink for Kafka {
+impl Sink for KafkaSink {
     fn target(&self) -> String {
-        format!("the topic {} at {}", self.0.settings.topic, self.0.settings.brokers)
+        format!("the topic {} at {}", self.target.settings.topic, self.target.settings.brokers)
     }
 
     fn capabilities(&self) -> Capabilities {
@@ -30,25 +39,29 @@ impl Sink for Kafka {
     }
 
     async fn check(&self, layout: &Layout) -> Result<Vec<String>> {
-        let (target, encoder) = (self.0.clone(), Encoder::new(&self.0.settings, layout, "")?);
+        let target = self.target.clone();
+        let encoder = MessageEncoder::new(&self.target.settings, layout, "")?;
         blocking(move || target.with_cluster(|cluster| check(cluster, &encoder))).await
     }
 
     async fn inspect(&self, stream: &StreamId) -> Result<TargetState> {
-        let (target, stream) = (self.0.clone(), stream.clone());
+        let target = self.target.clone();
+        let stream = stream.clone();
         blocking(move || target.with_cluster(|cluster| inspect(&target, cluster, &stream))).await
     }
 
     async fn open(&self, stream: &StreamId, epoch: Epoch) -> Result<(Box<dyn Writer>, TargetState)> {
-        let (target, settings) = (self.0.clone(), self.0.settings.clone());
-        let key = Key { topic: settings.topic.clone(), stream: stream.clone() };
-        let (session, state) = blocking(move || Session::open(&target, key, Fence::new(epoch))).await?;
+        let target = self.target.clone();
+        let settings = target.settings.clone();
+        let key = ProgressKey { topic: settings.topic.clone(), stream: stream.clone() };
+        let (session, state) = blocking(move || StreamSession::open(&target, key, Fence::new(epoch))).await?;
         Ok((Box::new(KafkaWriter::new(settings, stream.table.clone(), session)), state))
     }
 }
 
-fn check(cluster: &Cluster<'_>, encoder: &Encoder) -> Result<Vec<String>> {
-    let (settings, mut steps) = (cluster.settings, Vec::new());
+fn check(cluster: &Cluster<'_>, encoder: &MessageEncoder) -> Result<Vec<String>> {
+    let settings = cluster.settings;
+    let mut steps = Vec::new();
     match cluster.describe(&settings.progress_topic)? {
         Some(topic) => progress_topic::check(cluster, &topic)?,
         None => steps.push(format!("create the compacted topic {}", settings.progress_topic)),
@@ -61,12 +74,12 @@ fn check(cluster: &Cluster<'_>, encoder: &Encoder) -> Result<Vec<String>> {
     Ok(steps)
 }
 
-fn inspect(target: &Target, cluster: &Cluster<'_>, stream: &StreamId) -> Result<TargetState> {
-    let mut records = match cluster.describe(&cluster.settings.progress_topic)? {
-        Some(_) => progress::read_all(cluster)?,
-        None => Records::new(),
+fn inspect(target: &TargetTopic, cluster: &Cluster<'_>, stream: &StreamId) -> Result<TargetState> {
+    let mut entries = match cluster.describe(&cluster.settings.progress_topic)? {
+        Some(_) => progress_topic::read_all(cluster)?,
+        None => ProgressEntries::new(),
     };
-    let ours = records.remove(stream).unwrap_or_default();
-    let topic = target.describe(cluster, &ours, &records)?;
-    target.state(cluster, topic.as_ref(), &ours, records)
+    let ours = entries.remove(stream).unwrap_or_default();
+    let topic = target.describe(cluster, &ours, &entries)?;
+    target.state(cluster, topic.as_ref(), &ours, entries)
 }

@@ -12,7 +12,8 @@ use tracing::Span;
 pub(crate) fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> impl Future<Output = Result<T>> {
-    let ((reply, outcome), span) = (oneshot::channel(), Span::current());
+    let (reply, outcome) = oneshot::channel();
+    let span = Span::current();
     thread::spawn(move || drop(reply.send(span.in_scope(work))));
     async { outcome.await.map_err(|_| Error::failed("a Kafka thread ended early"))? }
 }

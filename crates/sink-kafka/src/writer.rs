@@ -8,29 +8,29 @@ use futures::StreamExt;
 use tokio::sync::{Mutex, OwnedMutexGuard, mpsc};
 
 use crate::{
-    config::Settings,
-    messages::Encoder,
-    session::{Sent, Session},
+    config::KafkaSettings,
+    messages::MessageEncoder,
+    session::{SentBatch, StreamSession},
     threads::blocking,
 };
 
-/// A commit holds what would pass within the transaction timeout at this rate, which a poor link still reaches.
+/// A rate that even a poor link reaches. One commit takes only as much as can be sent at this rate before it times out.
 const SLOWEST_BYTES_PER_SECOND: f64 = 500_000.0;
 
 pub(crate) struct KafkaWriter {
-    settings: Arc<Settings>,
+    settings: Arc<KafkaSettings>,
     table: String,
     /// Locked for the length of a transaction.
-    session: Arc<Mutex<Session>>,
+    session: Arc<Mutex<StreamSession>>,
 }
 
-struct Transaction {
-    session: OwnedMutexGuard<Session>,
-    sent: Sent,
+struct StagedTransaction {
+    session: OwnedMutexGuard<StreamSession>,
+    sent: SentBatch,
 }
 
 impl KafkaWriter {
-    pub(crate) fn new(settings: Arc<Settings>, table: String, session: Session) -> Self {
+    pub(crate) fn new(settings: Arc<KafkaSettings>, table: String, session: StreamSession) -> Self {
         Self { settings, table, session: Arc::new(Mutex::new(session)) }
     }
 }
@@ -38,7 +38,7 @@ impl KafkaWriter {
 #[async_trait]
 impl Writer for KafkaWriter {
     async fn prepare(&mut self, layout: &Layout) -> Result<()> {
-        let encoder = Encoder::new(&self.settings, layout, &self.table)?;
+        let encoder = MessageEncoder::new(&self.settings, layout, &self.table)?;
         let mut session = self.session.clone().lock_owned().await;
         blocking(move || session.prepare(encoder)).await
     }
@@ -47,8 +47,9 @@ impl Writer for KafkaWriter {
         let MicroBatch { id, write, mut rows, .. } = batch;
         let mut session = self.session.clone().lock_owned().await;
         let (batches, inbox) = mpsc::channel(1);
-        let sending = blocking(move || session.send(id, write, inbox).map(|sent| Transaction { session, sent }));
-        // If this future is dropped, the thread sees the rows end early. Nothing can commit them then.
+        let sending = blocking(move || session.send(id, write, inbox).map(|sent| StagedTransaction { session, sent }));
+        // If this future is dropped, the thread sees the rows end early. That is safe, because nobody is then left to
+        // commit its transaction.
         while let Some(batch) = rows.next().await
             && batches.send(batch).await.is_ok()
         {}
@@ -68,7 +69,7 @@ impl Writer for KafkaWriter {
 }
 
 #[async_trait]
-impl Staged for Transaction {
+impl Staged for StagedTransaction {
     async fn commit(self: Box<Self>, advance: Advance) -> Result<()> {
         let Self { mut session, sent } = *self;
         blocking(move || session.commit(&sent, advance)).await

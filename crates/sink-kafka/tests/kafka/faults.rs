@@ -1,3 +1,5 @@
+//! Timeouts, a broker that dies, full queues and messages that are too large.
+
 use deltatap_core::{Epoch, ErrorKind, Mode, Write};
 use deltatap_testkit::{conformance::Rig, kafka::PrivateBroker};
 use serde_json::json;
@@ -72,7 +74,8 @@ async fn an_abandoned_batch_does_not_join_the_next_commit() {
 #[tokio::test]
 #[ignore = "needs Kafka: run tests/run"]
 async fn a_message_over_the_topics_limit_names_its_row_and_commits_nothing() {
-    let (topic, keyed) = (Topic::new(json!({})), layout(Mode::Append, &[0]));
+    let topic = Topic::new(json!({}));
+    let keyed = layout(Mode::Append, &[0]);
     topic.broker.create_topic(&topic.name, 1, json!({"max.message.bytes": "5000"})).await;
     let batch = rows([(1, "small".into()), (2, "x".repeat(5000))]);
     let error = topic.deliver(&keyed, Write::Append, vec![batch]).await.unwrap_err();

@@ -1,3 +1,5 @@
+//! What a consumer sees: each message's partition, key, value and headers.
+
 use std::collections::{BTreeMap, HashSet};
 
 use deltatap_core::{ChangeType::*, ErrorKind, Mode, Write};
@@ -74,7 +76,8 @@ async fn a_change_is_a_flat_object_with_headers_and_the_key() {
 #[tokio::test]
 #[ignore = "needs Kafka: run tests/run"]
 async fn debezium_envelopes_join_the_two_images_of_an_update() {
-    let (topic, keyed) = (Topic::new(json!({"format": "debezium"})), layout(Mode::Changes, &[0]));
+    let topic = Topic::new(json!({"format": "debezium"}));
+    let keyed = layout(Mode::Changes, &[0]);
     let changes = [(Insert, "a"), (UpdatePreimage, "a"), (UpdatePostimage, "b"), (UpdatePostimage, "c"), (Delete, "c")];
     topic.deliver(&keyed, Write::Append, changes.map(|(kind, value)| change(kind, 1, value)).into()).await.unwrap();
     let envelope = |before: Option<&str>, after: Option<&str>, op| {

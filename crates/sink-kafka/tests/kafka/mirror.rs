@@ -1,3 +1,5 @@
+//! A mirror on a compacted topic: tombstones, reloads and the spelling of keys.
+
 use std::sync::Arc;
 
 use arrow::{

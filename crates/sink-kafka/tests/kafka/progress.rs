@@ -1,10 +1,12 @@
+//! Reading a stream's progress back, whatever has happened on the progress topic.
+
 use deltatap_core::{Epoch, ErrorKind, StreamId, Write};
 use deltatap_testkit::{conformance::Rig, kafka::PrivateBroker, link::Quality, services::unique_name};
 use serde_json::json;
 
 use crate::rig::*;
 
-/// Writes the last progress record again with a false position, and then aborts or dies.
+/// Writes the last progress entry again with a false position, and then aborts or dies.
 const FORGE: &str = r#"
 import os
 topic, key, value, transactional_id, ending = args
@@ -22,10 +24,11 @@ os._exit(0)
 
 const TRANSACTIONAL_ID: &str = "import hashlib; print('deltatap-' + hashlib.sha256(args[0].encode()).hexdigest()[:32])";
 
-/// Acts as the last stream that committed, up to just before the end of its next commit.
+/// Plays the stream that committed last. It begins another commit, and then aborts or dies as `ending` says.
 async fn interrupt_commit(topic: &Topic, ending: &str) {
     let last = topic.broker.read(&topic.progress).await.pop().unwrap();
-    let (key, value) = (last.key.unwrap(), last.value.unwrap());
+    let key = last.key.unwrap();
+    let value = last.value.unwrap();
     let id = topic.broker.script(TRANSACTIONAL_ID, &[&key]).await;
     topic.broker.script(FORGE, &[&topic.progress, &key, &value, id.trim(), ending]).await;
 }
@@ -80,7 +83,8 @@ async fn an_older_process_is_turned_away_without_fencing_the_newer() {
 async fn a_deleted_topic_is_gone_even_when_another_has_its_name() {
     let topic = Topic::new(json!({}));
     topic.deliver(&appending(), Write::Append, one_row(1)).await.unwrap();
-    let (sink, other) = (topic.sink(), StreamId { sink: "other".into(), ..stream() });
+    let sink = topic.sink();
+    let other = StreamId { sink: "other".into(), ..stream() };
     let gone_and_others =
         async || (sink.inspect(&stream()).await.unwrap().target_gone, sink.inspect(&other).await.unwrap().others.len());
     assert_eq!(gone_and_others().await, (false, 1));
@@ -118,7 +122,8 @@ async fn looking_again_opens_no_connection_and_fetches_no_old_messages() {
     let sink = topic.sink();
     sink.inspect(&stream()).await.unwrap();
 
-    let (connections, downloaded) = (link.connections(), link.downloaded());
+    let connections = link.connections();
+    let downloaded = link.downloaded();
     for _ in 0..20 {
         let state = sink.inspect(&stream()).await.unwrap();
         assert!(state.has_rows && state.position.unwrap().sequence == 100);
@@ -139,7 +144,8 @@ async fn a_progress_topic_that_went_back_is_not_answered_from_memory() {
     let stored = async || sink.inspect(&stream()).await.unwrap().position.map(|position| position.sequence);
     assert_eq!(stored().await, Some(2));
 
-    // As a copy that lacks the last commits would be, after others have written past where it was read to.
+    // Replace the progress topic with a copy that lacks the last commit. Another stream then writes to it, past the
+    // offset that the sink had read up to.
     topic.broker.delete_topic(&topic.progress).await;
     assert_eq!(stored().await, None);
     topic.broker.create_topic(&topic.progress, 1, json!({"cleanup.policy": "compact"})).await;

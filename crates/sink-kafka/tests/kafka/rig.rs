@@ -1,3 +1,5 @@
+//! The conformance suite's rig, and what the other tests use to build batches and call the sink directly.
+
 use std::{collections::BTreeMap, sync::Arc};
 
 use arrow::{
@@ -123,6 +125,7 @@ pub(crate) async fn stage(writer: &dyn Writer, write: Write, batches: Vec<Record
     writer.stage(MicroBatch::new("", write, futures::stream::iter(batches).map(Ok).boxed())).await
 }
 
+/// The advance of a stream that has made `from` commits.
 pub(crate) fn after(from: u64) -> Advance {
     let recipe = Recipe { mode: Mode::Append, key: Vec::new(), order_by: Vec::new(), transform: String::new() };
     let to = Position {

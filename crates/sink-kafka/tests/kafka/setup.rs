@@ -1,3 +1,5 @@
+//! Logins, TLS, permissions, and settings that must be refused.
+
 use deltatap_core::{Context, Epoch, ErrorKind, Layout, Mode, Options, SinkFactory, Write};
 use deltatap_sink_kafka::KafkaFactory;
 use deltatap_testkit::{conformance::Rig, kafka, tls::Identity};
@@ -63,7 +65,8 @@ async fn a_wrong_password_and_an_unknown_authority_each_get_their_own_error() {
     }
 }
 
-/// The environment belongs to the whole process, so a copy of this test runs with the broker's as the system's.
+/// `SSL_CERT_FILE` makes the broker's authority the system's. A variable belongs to the whole process, so the test runs
+/// itself again in a child process that has it set.
 #[tokio::test]
 #[ignore = "needs Kafka: run tests/run"]
 async fn a_ca_file_adds_to_the_systems_authorities_and_a_property_replaces_both() {
@@ -74,7 +77,8 @@ async fn a_ca_file_adds_to_the_systems_authorities_and_a_property_replaces_both(
         let output = String::from_utf8(copy.output().unwrap().stdout).unwrap();
         return assert!(output.contains("1 passed"), "{output}");
     }
-    let (other, mut properties) = (Identity::generate().ca_file, secure.properties);
+    let other = Identity::generate().ca_file;
+    let mut properties = secure.properties;
     properties["sasl.password"] = "wrong".into();
     let context = Context { ca_file: Some(other.path().into()), ..Context::default() };
     // The login is refused only once the broker is trusted.
@@ -89,7 +93,8 @@ async fn a_ca_file_adds_to_the_systems_authorities_and_a_property_replaces_both(
 #[tokio::test]
 #[ignore = "needs Kafka: run tests/run"]
 async fn check_creates_nothing_and_refuses_topics_that_forget() {
-    let (topic, mirror) = (Topic::new(json!({})), layout(Mode::Mirror, &[0]));
+    let topic = Topic::new(json!({}));
+    let mirror = layout(Mode::Mirror, &[0]);
     let steps = [&topic.progress, &topic.name].map(|name| format!("create the compacted topic {name}"));
     for _ in 0..2 {
         assert_eq!(topic.sink().check(&mirror).await.unwrap(), steps);

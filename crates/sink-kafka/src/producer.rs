@@ -1,7 +1,7 @@
 //! One stream's producer and its transactions. Every call blocks.
 //!
-//! Delivery reports are taken on the sending thread, which thereby frees the messages that it allocated. Asking only
-//! for failures leaves that to librdkafka's threads, and contention in the allocator then doubles a message's cost.
+//! The sending thread takes every delivery report, and so frees the messages that it allocated. If only failures were
+//! reported, librdkafka's threads would free them, and contention in the allocator would double a message's cost.
 
 use std::{
     sync::{
@@ -19,42 +19,43 @@ use rdkafka::{
 use tracing::debug;
 
 use crate::{
-    client::{self, Listener, PATIENCE},
-    config::Settings,
-    descriptors::Allowance,
+    client::{self, ClientEvents, PATIENCE},
+    config::KafkaSettings,
+    descriptors::DescriptorAllowance,
     errors::{cannot, code_of},
-    messages::{Message, Unsent},
+    messages::{OutgoingMessage, SendError},
     native,
-    progress::{self, Key, Record},
+    progress::{self, ProgressEntry, ProgressKey},
 };
 
 const REPORT_WAIT: Duration = Duration::from_millis(1);
 
 pub(crate) struct Producer {
-    client: BaseProducer<Listener>,
-    settings: Arc<Settings>,
+    client: BaseProducer<ClientEvents>,
+    settings: Arc<KafkaSettings>,
+    /// The key of the stream's progress entry, as JSON.
     key: Vec<u8>,
     /// When the open transaction began.
     began: Mutex<Option<Instant>>,
     timeout: Duration,
     /// How many of the topic's partitions the client was last told to find.
     known_partitions: AtomicI32,
-    /// Given back once the client has closed.
-    _allowance: Allowance,
+    /// It comes last, so that it is given back after the client has closed.
+    _allowance: DescriptorAllowance,
 }
 
 impl Producer {
     /// Shuts out the stream's earlier producers, and settles the transaction that one may have left.
     pub(crate) fn take_over(
-        settings: &Arc<Settings>,
-        key: &Key,
+        settings: &Arc<KafkaSettings>,
+        key: &ProgressKey,
         topic_limit: Option<usize>,
         timeout: Duration,
-        allowance: Allowance,
+        allowance: DescriptorAllowance,
     ) -> Result<Self> {
         let config = settings.producer(&key.transactional_id(), topic_limit, timeout);
-        let client: BaseProducer<Listener> = client::create(settings, &config)?;
-        // With no broker connected yet, the search for the coordinator would first sleep for half a second.
+        let client: BaseProducer<ClientEvents> = client::create(settings, &config)?;
+        // Connect to a broker first. Otherwise the search for the coordinator would begin by sleeping half a second.
         client::contact(client.client(), || client.poll(Duration::from_millis(1)))?;
         drop(client.client().fetch_watermarks(&settings.progress_topic, progress::PARTITION, PATIENCE));
         client.init_transactions(PATIENCE).map_err(|cause| {
@@ -78,7 +79,7 @@ impl Producer {
         })
     }
 
-    /// Finds the leaders of the topic's `partitions` now, unless it has before. Left to itself, the client may take a
+    /// Looks up the partitions' leaders whenever their number has changed. Left to itself, the client may take a
     /// second to ask, and minutes to learn of new partitions.
     pub(crate) fn find_leaders(&self, partitions: i32) -> Result<()> {
         if self.known_partitions.swap(partitions, Ordering::Relaxed) == partitions {
@@ -97,8 +98,8 @@ impl Producer {
     }
 
     /// Queues a message, waiting for room if need be. With no `partition`, its key picks one.
-    pub(crate) fn send(&self, message: Message<'_>, partition: Option<i32>) -> Result<(), Unsent> {
-        let Message { key, value, headers } = message;
+    pub(crate) fn send(&self, message: OutgoingMessage<'_>, partition: Option<i32>) -> Result<(), SendError> {
+        let OutgoingMessage { key, value, headers } = message;
         let topic = &self.settings.topic;
         self.enqueue(BaseRecord { key, payload: value, headers: Some(headers), partition, ..BaseRecord::to(topic) })
     }
@@ -112,9 +113,10 @@ impl Producer {
         Ok(())
     }
 
-    /// The record goes last, so that the shared progress topic is held up only for a moment.
-    pub(crate) fn commit(&self, record: &Record) -> Result<()> {
-        let json = record.to_json();
+    /// Sends `entry` and commits. An open transaction holds up every reader of the shared progress topic, so the entry
+    /// is sent only now, at the end.
+    pub(crate) fn commit(&self, entry: &ProgressEntry) -> Result<()> {
+        let json = entry.to_json();
         let topic = &self.settings.progress_topic;
         self.enqueue(BaseRecord::to(topic).partition(progress::PARTITION).key(&self.key[..]).payload(&json[..]))?;
         self.flush()?;
@@ -133,12 +135,12 @@ impl Producer {
         while !self.is_drained() && Instant::now() < deadline {
             self.take_report();
         }
-        // This transaction's failures are not the next one's.
+        // Forget this transaction's failed deliveries, so that they are not blamed on the next.
         drop(self.client.context().check_deliveries());
         self.client.abort_transaction(PATIENCE).map_err(|cause| cannot("abort a transaction", cause))
     }
 
-    fn enqueue(&self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<(), Unsent> {
+    fn enqueue(&self, mut record: BaseRecord<'_, [u8], [u8]>) -> Result<(), SendError> {
         let mut stalled_since = None;
         loop {
             match self.client.send(record) {
@@ -147,13 +149,14 @@ impl Producer {
                 Err((KafkaError::MessageProduction(Code::MessageSizeTooLarge), unsent)) => {
                     let bytes: usize = unsent.key.iter().chain(&unsent.payload).map(|part| part.len()).sum();
                     let error = Error::data(format!("a message of {bytes} bytes is too large for `{}`", unsent.topic));
-                    return Err(Unsent::TooLarge(error.help(
+                    return Err(SendError::TooLarge(error.help(
                         "raise the topic's `max.message.bytes` (and any smaller size in `properties`), or leave large \
                          columns out of `select`",
                     )));
                 }
                 Err((cause, _)) => {
-                    // The reason is usually an earlier message's failure, or else one that any transaction call gives.
+                    // `cause` seldom says what is wrong. Usually an earlier message failed, which `flush` reports.
+                    // Otherwise any transactional call returns the real reason, so one is made to get it.
                     self.flush()?;
                     let is_spoilt = matches!(code_of(&cause), Some(Code::State | Code::Fatal));
                     let cause = is_spoilt.then(|| self.client.begin_transaction().err()).flatten().unwrap_or(cause);
@@ -168,7 +171,8 @@ impl Producer {
         native::hurry(self.client.client(), Duration::ZERO)
     }
 
-    /// Takes the report on one batch of messages, or else hurries them on and waits a moment. Says if there was one.
+    /// Takes the delivery report on one batch of messages, and says whether there was one. If there is none yet, it
+    /// sends what is queued and waits a moment.
     fn take_report(&self) -> bool {
         loop {
             let pending = self.client.in_flight_count();
@@ -176,7 +180,7 @@ impl Producer {
             if self.client.context().had_report() {
                 return true;
             }
-            // The count includes log lines, behind which a report may wait.
+            // The count includes log lines. While it falls, a report may be queued behind one, so poll again.
             if self.client.in_flight_count() >= pending {
                 native::hurry(self.client.client(), REPORT_WAIT);
                 return false;
@@ -191,13 +195,13 @@ impl Producer {
         } else if stalled_since.get_or_insert_with(Instant::now).elapsed() > PATIENCE.max(self.timeout / 4) {
             let stall = Error::transient(format!("Kafka at {} has stopped taking messages", self.settings.brokers));
             let stall = stall.help("check that the brokers are up, and that the topic has enough replicas in sync");
-            // On a very slow link one full request takes this long, and a smaller batch makes smaller requests.
+            // On a very slow link, one full request can take this long. A smaller batch makes smaller requests.
             return Err(stall.too_large());
         }
         self.client.context().check_deliveries().map_err(|error| self.explain(error))
     }
 
-    /// The broker reports a transaction that timed out only as a fenced producer.
+    /// Says so if the transaction has timed out. The broker reports that only as a fenced producer.
     fn explain(&self, error: Error) -> Error {
         let is_overdue = self.began.lock().unwrap().is_some_and(|began| began.elapsed() >= self.timeout);
         if is_overdue && error.kind() == ErrorKind::Transient {
