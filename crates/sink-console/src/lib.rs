@@ -28,7 +28,7 @@ enum ConsoleFormat {
     /// An aligned table for each batch.
     #[default]
     Table,
-    /// One JSON object a line.
+    /// One JSON object on each line.
     Json,
 }
 

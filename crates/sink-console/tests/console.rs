@@ -1,3 +1,5 @@
+//! The sink, printing to memory or to a pipe in place of standard output.
+
 use std::{
     io::{self, Read},
     sync::{Arc, Mutex},

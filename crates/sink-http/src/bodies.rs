@@ -1,4 +1,6 @@
-//! Cuts a batch into request bodies. The cuts depend on the rows alone, so a replay makes the same ones.
+//! Cuts a batch into request bodies, and gives each its idempotency key.
+//!
+//! Invariant: the cuts depend only on the rows and the limits, so a replay makes the same bodies with the same keys.
 
 use std::mem;
 
@@ -8,25 +10,18 @@ use deltatap_core::{MicroBatch, Result, Rows, tasks::in_parallel};
 use deltatap_format::lines;
 use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 
-use crate::config::Format;
-
-#[derive(Clone, Copy)]
-pub(crate) struct Framing {
-    pub(crate) format: Format,
-    pub(crate) max_rows: u32,
-    pub(crate) max_bytes: u64,
-}
+use crate::config::{BodyFormat, Framing};
 
 pub(crate) struct Body {
     /// Counts a batch's requests from 0.
     pub(crate) number: u64,
     pub(crate) rows: u32,
-    pub(crate) key: String,
+    pub(crate) idempotency_key: String,
     pub(crate) bytes: Bytes,
 }
 
 /// A body that has no key yet.
-struct Text {
+struct BodyText {
     bytes: Vec<u8>,
     rows: u32,
 }
@@ -35,30 +30,32 @@ struct Text {
 pub(crate) fn bodies(batch: MicroBatch, framing: Framing, first: u64) -> BoxStream<'static, Result<Body>> {
     let MicroBatch { id, rows, .. } = batch;
     let numbered = texts(rows, framing).enumerate().map(move |(index, text)| Ok((first + index as u64, text?)));
-    in_parallel(numbered.boxed(), move |(number, Text { bytes, rows })| {
-        Ok(Body { number, rows, key: idempotency_key(&id, number, &bytes), bytes: bytes.into() })
+    in_parallel(numbered.boxed(), move |(number, BodyText { bytes, rows })| {
+        Ok(Body { number, rows, idempotency_key: idempotency_key(&id, number, &bytes), bytes: bytes.into() })
     })
 }
 
-fn texts(rows: Rows, framing: Framing) -> impl Stream<Item = Result<Text>> {
+fn texts(rows: Rows, framing: Framing) -> impl Stream<Item = Result<BodyText>> {
     async_stream::try_stream! {
-        let (mut pieces, mut draft) = (lines(rows, deltatap_format::Format::Json, None), Draft { framing, text: Vec::new(), rows: 0 });
+        let mut pieces = lines(rows, deltatap_format::Format::Json, None);
+        let mut builder = BodyBuilder { framing, text: Vec::new(), rows: 0 };
         while let Some(piece) = pieces.try_next().await? {
             let mut start = 0;
             for end in memchr::memchr_iter(b'\n', &piece) {
-                if let Some(full) = draft.push(&piece[start..end]) {
+                if let Some(full) = builder.push(&piece[start..end]) {
                     yield full;
                 }
                 start = end + 1;
             }
         }
-        if let Some(last) = draft.take() {
+        if let Some(last) = builder.take() {
             yield last;
         }
     }
 }
 
-/// The body is hashed too, so that other rows never get a used key, even if the limits change before a replay.
+/// If the limits change before a replay, a request with the same number holds other rows. The body is hashed too, so
+/// that those rows do not get a key that the endpoint has already seen.
 fn idempotency_key(batch: &str, number: u64, body: &[u8]) -> String {
     let mut hash = digest::Context::new(&digest::SHA256);
     hash.update(format!("{batch}\n{number}\n").as_bytes());
@@ -66,24 +63,24 @@ fn idempotency_key(batch: &str, number: u64, body: &[u8]) -> String {
     hex::encode(&hash.finish().as_ref()[..16])
 }
 
-struct Draft {
+struct BodyBuilder {
     framing: Framing,
-    /// The next body, without its last byte.
+    /// The body so far. It still lacks its closing `]` or line break.
     text: Vec<u8>,
     rows: u32,
 }
 
-impl Draft {
-    /// Adds a row, and returns the body that had no room for it.
-    fn push(&mut self, row: &[u8]) -> Option<Text> {
+impl BodyBuilder {
+    /// Adds a row. If the body has no room for it, that body is returned and the row begins the next.
+    fn push(&mut self, row: &[u8]) -> Option<BodyText> {
         // A separator goes before the row, and one byte ends the body.
         let size = (self.text.len() + 1 + row.len() + 1) as u64;
         let full = if self.rows == self.framing.max_rows || size > self.framing.max_bytes { self.take() } else { None };
         match (self.framing.format, self.rows) {
-            (Format::Json, 0) => self.text.push(b'['),
-            (Format::Json, _) => self.text.push(b','),
-            (Format::Jsonl, 0) => {}
-            (Format::Jsonl, _) => self.text.push(b'\n'),
+            (BodyFormat::Json, 0) => self.text.push(b'['),
+            (BodyFormat::Json, _) => self.text.push(b','),
+            (BodyFormat::Jsonl, 0) => {}
+            (BodyFormat::Jsonl, _) => self.text.push(b'\n'),
         }
         self.text.extend_from_slice(row);
         self.rows += 1;
@@ -91,13 +88,13 @@ impl Draft {
     }
 
     /// Ends the body, if it has rows.
-    fn take(&mut self) -> Option<Text> {
+    fn take(&mut self) -> Option<BodyText> {
         let rows = mem::take(&mut self.rows);
         if rows == 0 {
             return None;
         }
-        self.text.push(if self.framing.format == Format::Json { b']' } else { b'\n' });
+        self.text.push(if self.framing.format == BodyFormat::Json { b']' } else { b'\n' });
         let next = Vec::with_capacity(self.text.len() + self.text.len() / 8);
-        Some(Text { bytes: mem::replace(&mut self.text, next), rows })
+        Some(BodyText { bytes: mem::replace(&mut self.text, next), rows })
     }
 }

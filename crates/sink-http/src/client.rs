@@ -1,4 +1,4 @@
-//! The HTTP client. Sinks share one, or a pipeline of many tables would keep an idle connection for each.
+//! The HTTP client. Sinks share one, so that a pipeline of many tables does not keep an idle connection for each.
 
 use std::{
     collections::BTreeMap,
@@ -15,7 +15,7 @@ use reqwest::{
 
 const MAX_REDIRECTS: usize = 5;
 
-/// By `tls.ca_file`, which is all that clients differ in.
+/// One client for each `tls.ca_file`, which is the only setting that a client depends on.
 static CLIENTS: Mutex<BTreeMap<Option<PathBuf>, Weak<Client>>> = Mutex::new(BTreeMap::new());
 
 pub(crate) fn shared(context: &Context) -> Result<Arc<Client>> {
@@ -32,7 +32,8 @@ pub(crate) fn shared(context: &Context) -> Result<Arc<Client>> {
     Ok(client)
 }
 
-/// Other redirects would drop the rows by turning into a GET, or take them and the secrets to another server.
+/// Follows only a 307 or 308 to the same origin. Another status would turn the request into a GET and drop the rows.
+/// Another origin would be given the rows and the secrets.
 fn may_follow(attempt: &Attempt<'_>) -> bool {
     matches!(attempt.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT)
         && attempt.previous().len() <= MAX_REDIRECTS

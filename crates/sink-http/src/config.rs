@@ -1,4 +1,6 @@
-//! The sink's options. No error shows the URL or a header's value, since either may be a secret.
+//! The sink's options.
+//!
+//! Invariant: no error shows the URL or a header's value, since either may be a secret.
 
 use std::{collections::BTreeMap, num::NonZeroU32};
 
@@ -10,7 +12,7 @@ use reqwest::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{bodies::Framing, endpoint::IDEMPOTENCY_KEY};
+pub(crate) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
 
 const DEFAULT_ROWS: u32 = 1000;
 const DEFAULT_BYTES: u64 = 1_000_000;
@@ -26,21 +28,29 @@ pub struct HttpConfig {
     headers: BTreeMap<String, Secret>,
     /// How a request holds its rows. The default is `json`.
     #[serde(default)]
-    format: Format,
+    format: BodyFormat,
     /// The most rows in one request. The default is 1000.
     max_rows: Option<NonZeroU32>,
-    /// The largest body, except that a larger row is sent alone. The default is `1MB`.
+    /// The largest body of a request. A row that is larger than this is sent alone. The default is `1MB`.
     max_size: Option<ByteSize>,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Format {
+pub(crate) enum BodyFormat {
     /// An array of objects.
     #[default]
     Json,
-    /// One object a line.
+    /// One object on each line.
     Jsonl,
+}
+
+/// How rows are packed into request bodies.
+#[derive(Clone, Copy)]
+pub(crate) struct Framing {
+    pub(crate) format: BodyFormat,
+    pub(crate) max_rows: u32,
+    pub(crate) max_bytes: u64,
 }
 
 impl HttpConfig {
@@ -53,8 +63,8 @@ impl HttpConfig {
 
     pub(crate) fn headers(&self) -> Result<HeaderMap> {
         let content_type = match self.format {
-            Format::Json => "application/json",
-            Format::Jsonl => "application/x-ndjson",
+            BodyFormat::Json => "application/json",
+            BodyFormat::Jsonl => "application/x-ndjson",
         };
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(content_type))]);
         for (name, value) in &self.headers {
@@ -74,7 +84,7 @@ impl HttpConfig {
 }
 
 fn header(typed: &str, value: &Secret) -> Result<(HeaderName, HeaderValue)> {
-    // A mistyped name may hold the value too, so it is not shown.
+    // The name is not shown, because a mistyped one such as `Authorization: abc` holds the value too.
     let name = HeaderName::try_from(typed.trim()).map_err(|_| {
         Error::config("a header's name has a character that HTTP forbids").help("write each as `Name: value`")
     })?;

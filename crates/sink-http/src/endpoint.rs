@@ -4,42 +4,37 @@ use std::{sync::Arc, time::Duration};
 
 use deltatap_core::{Context, Error, ErrorKind, Result};
 use deltatap_net::{Backoff, is_untrusted, retry_after};
-use reqwest::{
-    Client, Response, StatusCode, Url,
-    header::{HeaderMap, HeaderName},
-};
+use reqwest::{Client, Response, StatusCode, Url, header::HeaderMap};
 use tracing::warn;
 
-use crate::{bodies::Body, client};
-
-pub(crate) const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+use crate::{bodies::Body, client, config::IDEMPOTENCY_KEY};
 
 const BACKOFF: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(30));
 
-/// Giving up brings a fault to light, but makes the runtime read the batch again up to this request. That costs little
-/// at a batch's first request. Later ones hold out for a minute or so.
+/// Giving up on a request lets the runtime report the fault. But the runtime must then read the batch again, up to that
+/// request. That is cheap for a batch's first request, so it gives up soon. Later ones hold out for a minute or so.
 const FIRST_RETRIES: u32 = 2;
 const LATER_RETRIES: u32 = 10;
 
-/// An endpoint answers 409 while it is still at work on an earlier request with the same key, and that passes. It may
-/// also mean that the rows clash with what the endpoint holds, and that does not.
+/// A 409 has two meanings. The endpoint may still be at work on an earlier request with the same key, which passes. Or
+/// the rows may clash with what it holds, which does not. So it is tried this often, and then stops the stream.
 const CONFLICT_TRIES: u32 = 10;
 
 /// A reply is read only so that its connection can be used again.
 const LONGEST_REPLY: usize = 1 << 20;
 
-pub(crate) struct Endpoint {
+pub(crate) struct HttpEndpoint {
     client: Arc<Client>,
     url: Url,
     headers: HeaderMap,
 }
 
-impl Endpoint {
+impl HttpEndpoint {
     pub(crate) fn new(url: Url, headers: HeaderMap, context: &Context) -> Result<Self> {
         Ok(Self { client: client::shared(context)?, url, headers })
     }
 
-    /// The rest of a webhook's URL is its password.
+    /// The scheme, host and port. Only they may be shown, because the rest of a webhook's URL is often its password.
     pub(crate) fn origin(&self) -> String {
         self.url.origin().ascii_serialization()
     }
@@ -78,7 +73,7 @@ impl Endpoint {
 
     async fn attempt(&self, body: &Body) -> reqwest::Result<Response> {
         let request = self.client.post(self.url.clone()).headers(self.headers.clone());
-        request.header(IDEMPOTENCY_KEY, &body.key).body(body.bytes.clone()).send().await
+        request.header(IDEMPOTENCY_KEY, &body.idempotency_key).body(body.bytes.clone()).send().await
     }
 
     fn unreached(&self, cause: reqwest::Error) -> Error {

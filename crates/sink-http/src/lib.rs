@@ -15,9 +15,9 @@ use deltatap_core::{Context, MicroBatch, Outlet, Result, Sink, SinkFactory};
 use futures::TryStreamExt;
 
 use crate::{
-    bodies::{Framing, bodies},
-    config::HttpConfig,
-    endpoint::Endpoint,
+    bodies::bodies,
+    config::{Framing, HttpConfig},
+    endpoint::HttpEndpoint,
 };
 
 /// Makes the sinks of `type: http`.
@@ -29,18 +29,18 @@ impl SinkFactory for HttpFactory {
     type Config = HttpConfig;
 
     fn build(&self, config: HttpConfig, context: &Context) -> Result<Arc<dyn Sink>> {
-        let endpoint = Endpoint::new(config.url()?, config.headers()?, context)?;
-        Ok(Http { endpoint, framing: config.framing() }.into_sink())
+        let endpoint = HttpEndpoint::new(config.url()?, config.headers()?, context)?;
+        Ok(HttpOutlet { endpoint, framing: config.framing() }.into_sink())
     }
 }
 
-struct Http {
-    endpoint: Endpoint,
+struct HttpOutlet {
+    endpoint: HttpEndpoint,
     framing: Framing,
 }
 
 #[async_trait]
-impl Outlet for Http {
+impl Outlet for HttpOutlet {
     fn target(&self) -> String {
         self.endpoint.origin()
     }

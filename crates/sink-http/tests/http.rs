@@ -26,6 +26,7 @@ struct Request {
     body: String,
 }
 
+/// A status, and perhaps one header.
 type Reply = (u16, Option<(&'static str, String)>);
 
 /// Gives the planned replies, and then 200.
@@ -38,7 +39,8 @@ impl Server {
     async fn replying(replies: impl IntoIterator<Item = Reply>) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let server = Self { origin: format!("http://{}", listener.local_addr().unwrap()), requests: Arc::default() };
-        let (requests, replies) = (server.requests.clone(), Arc::new(Mutex::new(VecDeque::from_iter(replies))));
+        let requests = server.requests.clone();
+        let replies = Arc::new(Mutex::new(VecDeque::from_iter(replies)));
         let answer = move |method: Method, uri: Uri, headers: HeaderMap, body: String| async move {
             requests.lock().unwrap().push(Request { line: format!("{method} {uri}"), headers, body });
             let (status, header) = replies.lock().unwrap().pop_front().unwrap_or((200, None));
@@ -53,16 +55,16 @@ impl Server {
         build(options).unwrap()
     }
 
-    fn seen(&self, part: impl Fn(&Request) -> &str) -> Vec<String> {
+    fn of_each_request(&self, part: impl Fn(&Request) -> &str) -> Vec<String> {
         self.requests.lock().unwrap().iter().map(|request| part(request).to_owned()).collect()
     }
 
     fn bodies(&self) -> Vec<String> {
-        self.seen(|request| &request.body)
+        self.of_each_request(|request| &request.body)
     }
 
     fn header(&self, name: &str) -> Vec<String> {
-        self.seen(|request| request.headers[name].to_str().unwrap())
+        self.of_each_request(|request| request.headers[name].to_str().unwrap())
     }
 }
 
@@ -128,7 +130,8 @@ async fn a_body_keeps_to_its_size_unless_one_row_is_larger() {
 
 #[tokio::test]
 async fn a_replay_repeats_its_keys_however_the_rows_are_sliced() {
-    let (first, replay) = (Server::start().await, Server::start().await);
+    let first = Server::start().await;
+    let replay = Server::start().await;
     post(&*first.sink(), "a", &[&[1, 2, 3, 4, 5]]).await.unwrap();
     post(&*replay.sink(), "a", &[&[1], &[], &[2, 3], &[4, 5]]).await.unwrap();
     assert_eq!(first.bodies().len(), 3);
@@ -178,8 +181,8 @@ async fn a_refusal_stops_with_its_status_and_no_secret() {
 
 #[tokio::test(start_paused = true)]
 async fn a_conflict_is_tried_ten_times_and_then_stops() {
-    // A paused clock jumps to its next timer whenever all tasks wait. This one keeps it from reaching the client's
-    // timeouts while a reply is on its way.
+    // A paused clock jumps to its next timer whenever all tasks wait. This frequent timer keeps the clock from
+    // jumping to the client's timeouts while a reply is on its way.
     tokio::spawn(async {
         loop {
             tokio::time::sleep(Duration::from_millis(2)).await;
@@ -207,7 +210,8 @@ async fn a_broken_connection_is_a_passing_fault_that_shows_only_the_origin() {
 
 #[tokio::test]
 async fn rows_go_over_https_only_to_an_endpoint_that_is_trusted() {
-    let (server, identity) = (Server::start().await, Identity::generate());
+    let server = Server::start().await;
+    let identity = Identity::generate();
     let options = json!({"url": identity.secure(&format!("{}/hunter2", server.origin)).await});
     let error = post(&*build(options.clone()).unwrap(), "a", &[&[1]]).await.unwrap_err();
     let text = format!("{error:?}");
@@ -224,7 +228,10 @@ async fn rows_go_over_https_only_to_an_endpoint_that_is_trusted() {
 async fn a_redirect_is_followed_only_as_a_post_to_the_same_origin() {
     let server = Server::replying([(307, Some(("location", "/moved".into())))]).await;
     post(&*server.sink(), "a", &[&[1]]).await.unwrap();
-    assert_eq!((&*server.seen(|request| &request.line)[1], &*server.bodies()[1]), ("POST /moved", r#"[{"id":1}]"#));
+    assert_eq!(
+        (&*server.of_each_request(|request| &request.line)[1], &*server.bodies()[1]),
+        ("POST /moved", r#"[{"id":1}]"#)
+    );
 
     let elsewhere = Server::start().await;
     for (status, location) in [(301, "/moved"), (302, "/moved"), (303, "/moved"), (308, &elsewhere.origin)] {
