@@ -1,6 +1,6 @@
 //! Delta tables written by other tools, with the rows that a correct reader returns.
 //!
-//! A test that reads them has `corpus` in its name, so that `tests/run` can leave it out where there are none.
+//! A test that reads them has `corpus` in its name, so that `tests/run` can leave it out if they are missing.
 
 use std::{fs::File, path::PathBuf, process::Command};
 
@@ -9,8 +9,9 @@ use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
 use serde::Deserialize;
 use tempfile::TempDir;
 
+/// What the corpus's index says about one table.
 #[derive(Debug, Clone, Deserialize)]
-pub struct Entry {
+pub struct TableInfo {
     pub name: String,
     pub features: Vec<String>,
     pub rows: usize,
@@ -26,7 +27,7 @@ fn folder() -> PathBuf {
     std::env::var_os("DELTATAP_CORPUS").expect("DELTATAP_CORPUS is not set: run this test through tests/run").into()
 }
 
-pub fn index() -> Vec<Entry> {
+pub fn index() -> Vec<TableInfo> {
     serde_json::from_slice(&std::fs::read(folder().join("index.json")).expect("the corpus has an index")).unwrap()
 }
 

@@ -8,10 +8,10 @@ use std::{
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-/// A word to plant in samples. Mutations never copy it to another place.
+/// A word to plant in samples wherever a secret would be. Mutations never copy it elsewhere, so no error may show it.
 pub const SECRET: &str = "hunter2";
 
-/// Only so that a parser that hangs fails.
+/// A parser that takes longer than this over one input is taken to hang.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[rustfmt::skip]
@@ -22,8 +22,8 @@ const WORDS: &[&str] = &[
     "-9223372036854775808", "18446744073709551615", "99999999999999999999999999999999999999999",
 ];
 
-/// Calls `parse` with `rounds` mutations of `samples`. It returns whether it accepted the input, and must accept every
-/// sample and refuse some mutation. A panic or a hang fails the test and shows the input.
+/// Calls `parse` with `rounds` mutations of `samples`. `parse` returns whether it accepted the input. It must accept
+/// every sample and refuse at least one mutation. A panic or a hang fails the test and shows the input.
 pub fn bytes(samples: &[impl AsRef<[u8]>], rounds: u64, mut parse: impl FnMut(&[u8]) -> bool + Send + 'static) {
     let samples: Vec<_> = samples.iter().map(|sample| sample.as_ref().to_vec()).collect();
     let times = std::env::var("DELTATAP_FUZZ_TIMES").map_or(1, |times| times.parse().expect("a whole number"));
@@ -72,7 +72,8 @@ fn pick<'a, T>(items: &'a [T], random: &mut Rng) -> &'a T {
 /// Changes a value in a line of JSON, or else a line, a word or a byte.
 fn mutate(input: &[u8], donor: &[u8], random: &mut Rng) -> Vec<u8> {
     let mut pieces: Vec<_> = input.split_inclusive(|&byte| byte == b'\n').map(<[u8]>::to_vec).collect();
-    let (strategy, line) = (random.u8(..10), random.usize(..pieces.len().max(1)));
+    let strategy = random.u8(..10);
+    let line = random.usize(..pieces.len().max(1));
     if strategy < 6
         && let Some(Ok(mut json @ Value::Object(_))) = pieces.get(line).map(|line| serde_json::from_slice(line))
     {

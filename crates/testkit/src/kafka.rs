@@ -196,7 +196,7 @@ pub struct PrivateBroker {
     folder: TempDir,
     process: Option<Child>,
     controller: SocketAddr,
-    /// The way to the controller, for a broker that is not its own.
+    /// The link to the controller, for a broker that is not the controller itself.
     _to_controller: Option<Link>,
 }
 
@@ -213,7 +213,7 @@ impl PrivateBroker {
         (Self::start_alone(address, link.address, controller).await, link)
     }
 
-    /// Adds a second broker to this one's cluster. It gets the cluster's news through a link of this quality.
+    /// Adds a second broker to this one's cluster. It reaches the controller through a link of this quality.
     pub async fn add_broker(&self, quality: Quality) -> Self {
         let [address] = free_addresses();
         let link = Link::to(self.controller, quality).await;
@@ -237,7 +237,7 @@ impl PrivateBroker {
         private
     }
 
-    /// Makes a node's folder. `properties` overrule the shared broker's.
+    /// Makes a node's folder. Its settings are the shared broker's, overruled by `properties`.
     fn format(node: u32, address: SocketAddr, controller: SocketAddr, properties: &str) -> Self {
         let folder = TempDir::new().unwrap();
         let data = folder.path().join("data");
@@ -266,7 +266,7 @@ impl PrivateBroker {
         self.process.as_ref().expect("the broker is running").id()
     }
 
-    /// As `kill -9` does.
+    /// Kills the broker with no warning, as `kill -9` does.
     pub fn kill(&mut self) {
         if let Some(mut process) = self.process.take() {
             process.kill().and_then(|()| process.wait()).expect("the broker is our child");
@@ -276,7 +276,8 @@ impl PrivateBroker {
     /// Kills the broker if it is running, starts it, and waits until it serves.
     pub async fn restart(&mut self) {
         self.kill();
-        let (log, began) = (self.folder.path().join("log"), Instant::now());
+        let log = self.folder.path().join("log");
+        let began = Instant::now();
         let mut java = Command::new("java");
         java.arg(format!("@{}", shared_file("java-options").display())).arg("-cp").arg(home().join("jars/*"));
         java.arg("kafka.Kafka").arg(self.folder.path().join("server.properties"));

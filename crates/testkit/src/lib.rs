@@ -1,4 +1,9 @@
-//! The conformance suite that every sink runs, faults and test services.
+//! What tests share:
+//!
+//! - [`conformance`](mod@conformance): the suite that every sink runs.
+//! - [`services`], [`kafka`] and [`gcs`]: the throw-away servers that `tests/run` starts.
+//! - [`proxy`] and [`link`]: a sharing server that misbehaves, and a poor network.
+//! - [`corpus`], [`fuzz`] and [`tls`]: tables that other tools wrote, mutated inputs, and certificates.
 
 pub mod conformance;
 pub mod corpus;

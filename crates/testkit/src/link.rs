@@ -21,7 +21,7 @@ use tokio::{
 
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Quality {
-    /// For each connection, towards the server.
+    /// Limits what each connection sends towards the server.
     pub upload_bytes_per_second: Option<u32>,
     /// How long each piece of a reply is held.
     pub reply_delay: Duration,
@@ -55,7 +55,7 @@ impl Link {
         Self { address, traffic, accepting }
     }
 
-    /// How many have been made so far.
+    /// How many connections have been made so far.
     pub fn connections(&self) -> usize {
         self.traffic.connections.load(Ordering::Relaxed)
     }

@@ -28,7 +28,8 @@ pub struct Postgres {
 }
 
 pub async fn postgres() -> Postgres {
-    let (server, database) = (variable("DELTATAP_TEST_POSTGRES"), unique_name());
+    let server = variable("DELTATAP_TEST_POSTGRES");
+    let database = unique_name();
     Postgres::connect(format!("{server}/postgres")).await.execute(&format!("CREATE DATABASE {database}")).await;
     Postgres::connect(format!("{server}/{database}")).await
 }

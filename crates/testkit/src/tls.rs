@@ -24,7 +24,8 @@ impl Identity {
         authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
         authority.distinguished_name.push(DnType::CommonName, "test authority");
         let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate().unwrap()).unwrap();
-        let (key, ca_file) = (KeyPair::generate().unwrap(), NamedTempFile::new().unwrap());
+        let key = KeyPair::generate().unwrap();
+        let ca_file = NamedTempFile::new().unwrap();
         let certificate = CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &authority).unwrap();
         fs::write(&ca_file, authority.pem()).unwrap();
         Self { ca_file, certificate, key }

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-/// How often a fault strikes the requests that it can.
+/// How often a fault strikes, among the requests that it applies to.
 #[derive(Debug, Clone, Copy, Default)]
 pub enum Rate {
     #[default]
     Never,
-    /// The next so many, and then no more.
+    /// This many of the next requests, and then no more.
     Next(u32),
     Chance(f64),
     Always,
@@ -17,7 +17,7 @@ pub enum Rate {
 pub struct Faults {
     /// Added to every request.
     pub latency: Duration,
-    /// Reorders a reply's lines, but for the two that open it and the one that closes it.
+    /// Reorders a reply's lines, except the two that open it and the one that closes it.
     pub shuffle: Rate,
     /// Refuses a file's URL from then on. A new query gives one that works, unless it is struck too.
     pub expire_urls: Rate,
@@ -61,7 +61,7 @@ impl Faults {
     }
 }
 
-/// Requests by kind, whatever became of them, and then the faults that struck.
+/// The first group of fields counts requests by kind, whether or not they succeeded. The second counts faults.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Counts {
     pub listings: u64,

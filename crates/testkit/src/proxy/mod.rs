@@ -1,12 +1,11 @@
 //! A loopback proxy that makes a sharing server misbehave. File URLs pass through it too.
 
+mod bodies;
 mod faults;
-mod ledger;
+mod injector;
+mod request;
 
-use std::{
-    io,
-    sync::{Arc, Mutex, MutexGuard},
-};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use axum::{
     Router,
@@ -19,12 +18,15 @@ use axum::{
     response::{IntoResponse, Response},
     serve::ListenerExt,
 };
-use futures::{StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, sync::oneshot};
 
 pub use self::faults::{Counts, Faults, Rate};
-use self::ledger::Ledger;
+use self::{
+    bodies::{broken_off, silence},
+    injector::FaultInjector,
+    request::UpstreamRequest,
+};
 
 /// It stops when it is dropped.
 pub struct Proxy {
@@ -45,7 +47,7 @@ impl Proxy {
             http: deltatap_net::http_client_builder(None).unwrap().no_proxy().build().unwrap(),
             upstream: format!("http://{}", upstream.authority().expect("an endpoint has a host")),
             origin,
-            ledger: Mutex::new(Ledger::with_seed(seed)),
+            injector: Mutex::new(FaultInjector::with_seed(seed)),
         });
         let router = Router::new().fallback(handle).with_state(relay.clone());
         let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
@@ -61,17 +63,16 @@ impl Proxy {
 
     /// Replaces the faults.
     pub fn set(&self, faults: Faults) {
-        self.relay.ledger().faults = faults;
+        self.relay.injector().faults = faults;
     }
 
     /// Refuses every URL that has been handed out so far.
     pub fn expire_issued_urls(&self) {
-        let mut ledger = self.relay.ledger();
-        ledger.expired_replies = ledger.replies;
+        self.relay.injector().expire_issued_urls();
     }
 
     pub fn counts(&self) -> Counts {
-        self.relay.ledger().counts.clone()
+        self.relay.injector().counts.clone()
     }
 }
 
@@ -79,14 +80,7 @@ struct Relay {
     http: reqwest::Client,
     upstream: String,
     origin: String,
-    ledger: Mutex<Ledger>,
-}
-
-struct Forward {
-    method: Method,
-    target: String,
-    headers: HeaderMap,
-    body: Bytes,
+    injector: Mutex<FaultInjector>,
 }
 
 async fn handle(
@@ -101,85 +95,77 @@ async fn handle(
         let (reply, target) = rest.split_at(rest.find('/')?);
         Some((reply.parse::<u64>().ok()?, target))
     });
-    relay.ledger().count(uri.path(), file.is_some(), &headers);
-    let latency = relay.ledger().faults.latency;
+    relay.injector().count(uri.path(), file.is_some(), &headers);
+    let latency = relay.injector().faults.latency;
     if !latency.is_zero() {
         tokio::time::sleep(latency).await;
     }
-    if let Some(response) = relay.ledger().overloaded() {
+    if let Some(response) = relay.injector().overloaded() {
         return response;
     }
     let response = match file {
-        Some((reply, target)) => relay.file(reply, Forward { method, target: target.into(), headers, body }).await,
-        None => relay.call(Forward { method, target: target.into(), headers, body }).await,
+        Some((reply, target)) => {
+            relay.file(reply, UpstreamRequest { method, target: target.into(), headers, body }).await
+        }
+        None => relay.call(UpstreamRequest { method, target: target.into(), headers, body }).await,
     };
     response.unwrap_or_else(|_| StatusCode::BAD_GATEWAY.into_response())
 }
 
 impl Relay {
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap()
+    fn injector(&self) -> MutexGuard<'_, FaultInjector> {
+        self.injector.lock().unwrap()
     }
 
     async fn forward(
         &self,
-        Forward { method, target, mut headers, body }: Forward,
+        UpstreamRequest { method, target, mut headers, body }: UpstreamRequest,
     ) -> reqwest::Result<reqwest::Response> {
         headers.remove(HOST);
         headers.remove(CONTENT_LENGTH);
         self.http.request(method, format!("{}{target}", self.upstream)).headers(headers).body(body).send().await
     }
 
-    async fn call(&self, mut request: Forward) -> reqwest::Result<Response> {
-        if let Some(id) = self.ledger().defer(&mut request) {
+    /// Answers a request of the sharing protocol. The reply's file URLs are rewritten to lead through the proxy.
+    async fn call(&self, mut request: UpstreamRequest) -> reqwest::Result<Response> {
+        if let Some(id) = self.injector().defer(&mut request) {
             let status = json!({"queryStatus": {"queryId": id, "status": "pending"}});
             return Ok(([("delta-sharing-capabilities", "asyncquery=true")], format!("{status}\n")).into_response());
         }
         let response = self.forward(request).await?;
-        let (status, mut headers) = (response.status(), response.headers().clone());
+        let status = response.status();
+        let mut headers = response.headers().clone();
         headers.remove(CONTENT_LENGTH);
         headers.remove(TRANSFER_ENCODING);
         let text = response.text().await?;
         if !text.starts_with(r#"{"protocol""#) {
             return Ok((status, headers, text).into_response());
         }
-        let mut ledger = self.ledger();
-        ledger.replies += 1;
-        let text = text.replace(&self.upstream, &format!("{}/reply/{}", self.origin, ledger.replies));
-        Ok((status, headers, ledger.spoil(&text)).into_response())
+        let mut injector = self.injector();
+        let text = text.replace(&self.upstream, &format!("{}/reply/{}", self.origin, injector.next_reply_number()));
+        Ok((status, headers, injector.spoil(&text)).into_response())
     }
 
-    async fn file(&self, reply: u64, request: Forward) -> reqwest::Result<Response> {
-        if self.ledger().has_expired(reply, &request.target) {
-            return Ok(self.ledger().refusal());
+    /// Answers a request for a file, whose URL came in the reply with the number `reply`.
+    async fn file(&self, reply: u64, request: UpstreamRequest) -> reqwest::Result<Response> {
+        if self.injector().has_expired(reply, &request.target) {
+            return Ok(self.injector().refusal());
         }
         let response = self.forward(request).await?;
-        let (status, headers) = (response.status(), response.headers().clone());
+        let status = response.status();
+        let headers = response.headers().clone();
         if status == StatusCode::FORBIDDEN {
-            let mut ledger = self.ledger();
-            ledger.counts.expired += 1;
-            return Ok(ledger.refusal());
+            let mut injector = self.injector();
+            injector.counts.expired += 1;
+            return Ok(injector.refusal());
         }
-        let body = if status.is_success() && self.ledger().strikes(|f| &mut f.hang_files, |c| &mut c.hung) {
+        let body = if status.is_success() && self.injector().strikes(|f| &mut f.hang_files, |c| &mut c.hung) {
             silence()
-        } else if status.is_success() && self.ledger().strikes(|f| &mut f.cut_files, |c| &mut c.cut_files) {
+        } else if status.is_success() && self.injector().strikes(|f| &mut f.cut_files, |c| &mut c.cut_files) {
             broken_off(response.bytes().await?)
         } else {
             Body::from_stream(response.bytes_stream())
         };
         Ok((status, headers, body).into_response())
     }
-}
-
-fn silence() -> Body {
-    Body::from_stream(stream::pending::<io::Result<Bytes>>())
-}
-
-fn broken_off(bytes: Bytes) -> Body {
-    let failure = async {
-        // The first half leaves only once the body has nothing ready.
-        tokio::task::yield_now().await;
-        Err(io::Error::other("cut short"))
-    };
-    Body::from_stream(stream::iter([Ok(bytes.slice(..bytes.len() / 2))]).chain(stream::once(failure)))
 }

@@ -12,26 +12,31 @@ use axum::{
 };
 use serde_json::{Value, json};
 
-use super::{Counts, Faults, Forward, Rate, silence};
+use super::{
+    bodies::silence,
+    faults::{Counts, Faults, Rate},
+    request::UpstreamRequest,
+};
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct FaultInjector {
     pub(super) faults: Faults,
     pub(super) counts: Counts,
     random: fastrand::Rng,
-    /// File URLs carry the number of the reply that they came in.
-    pub(super) replies: u64,
-    pub(super) expired_replies: u64,
+    /// How many replies have been numbered. Each file URL carries the number of the reply that it came in.
+    replies: u64,
+    /// The URLs of replies up to this number are refused.
+    expired_replies: u64,
     expired_urls: HashSet<String>,
-    deferred: HashMap<String, Deferred>,
+    deferred: HashMap<String, DeferredQuery>,
 }
 
-struct Deferred {
+struct DeferredQuery {
     query: Value,
     polled: bool,
 }
 
-impl Ledger {
+impl FaultInjector {
     pub(super) fn with_seed(seed: u64) -> Self {
         Self { random: fastrand::Rng::with_seed(seed), ..Self::default() }
     }
@@ -76,6 +81,15 @@ impl Ledger {
         Some((status, [(RETRY_AFTER, self.faults.retry_after_seconds)]).into_response())
     }
 
+    pub(super) fn next_reply_number(&mut self) -> u64 {
+        self.replies += 1;
+        self.replies
+    }
+
+    pub(super) fn expire_issued_urls(&mut self) {
+        self.expired_replies = self.replies;
+    }
+
     pub(super) fn has_expired(&mut self, reply: u64, target: &str) -> bool {
         let url = format!("{reply}/{target}");
         if reply <= self.expired_replies || self.expired_urls.contains(&url) {
@@ -89,12 +103,13 @@ impl Ledger {
         if self.faults.expire_with_400 { StatusCode::BAD_REQUEST } else { StatusCode::FORBIDDEN }.into_response()
     }
 
-    /// Gives the id of a query that is to be answered as pending. Otherwise turns a poll back into its query.
-    pub(super) fn defer(&mut self, request: &mut Forward) -> Option<String> {
+    /// Returns a query's id if `request` is to be answered as pending: a query that the fault strikes, or its first
+    /// poll. A later poll is rewritten into the original query, for the real server to answer.
+    pub(super) fn defer(&mut self, request: &mut UpstreamRequest) -> Option<String> {
         let body = || serde_json::from_slice::<Value>(&request.body).unwrap_or(json!({}));
         if request.target.ends_with("/query") && self.strikes(|f| &mut f.asynchronous, |c| &mut c.deferred) {
             let id = format!("query-{}", self.counts.deferred);
-            self.deferred.insert(id.clone(), Deferred { query: body(), polled: false });
+            self.deferred.insert(id.clone(), DeferredQuery { query: body(), polled: false });
             return Some(id);
         }
         let (table, id) = request.target.split_once("/queries/")?;
@@ -104,13 +119,16 @@ impl Ledger {
         }
         let mut query = deferred.query.clone();
         if let Some(token) = body().get("pageToken") {
-            (query["pageToken"], query["includeRefreshToken"], query["refreshToken"]) =
-                (token.clone(), Value::Null, Value::Null);
+            query["pageToken"] = token.clone();
+            query["includeRefreshToken"] = Value::Null;
+            query["refreshToken"] = Value::Null;
         }
-        (request.target, request.body) = (format!("{table}/query"), query.to_string().into());
+        request.target = format!("{table}/query");
+        request.body = query.to_string().into();
         None
     }
 
+    /// The body of a reply that lists files: whole, shuffled, cut short or never sent.
     pub(super) fn spoil(&mut self, reply: &str) -> Body {
         let mut lines: Vec<_> = reply.split_inclusive('\n').collect();
         let closing = usize::from(lines.last().is_some_and(|line| line.starts_with(r#"{"endStreamAction""#)));
