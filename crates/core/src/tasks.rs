@@ -1,14 +1,20 @@
 //! Moves work to other threads.
 
-use std::sync::{Arc, LazyLock};
+use std::{
+    pin::Pin,
+    sync::{Arc, LazyLock},
+    task::{Context, Poll},
+};
 
-use futures::{StreamExt, TryStreamExt, future, stream, stream::BoxStream};
-use tokio::{sync::mpsc, task::JoinError};
-use tokio_util::task::AbortOnDropHandle;
+use futures::{FutureExt, StreamExt, TryStreamExt, future, stream, stream::BoxStream};
+use tokio::{
+    sync::mpsc,
+    task::{JoinError, JoinHandle},
+};
 
 use crate::{Error, Result};
 
-/// The machine's, or as many as the process may use.
+/// How many cores the process may use.
 pub fn all_cores() -> usize {
     static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, Into::into));
     *CORES
@@ -19,20 +25,46 @@ pub fn cores() -> usize {
     all_cores().min(4)
 }
 
-/// Runs `work` off the async threads. It starts at once.
-pub fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> impl Future<Output = Result<T>> {
-    let task = tokio::task::spawn_blocking(work);
-    async { task.await.map_err(ended_early)? }
+/// Work that goes on whether or not it is polled. Awaiting it gives the work's result.
+#[must_use = "the result may be an error, and a spawned task stops when it is dropped"]
+pub struct Task<T> {
+    handle: JoinHandle<Result<T>>,
+    stops_when_dropped: bool,
+    explain_panic: fn(JoinError) -> Error,
 }
 
-/// Runs `work` as a task of its own. It starts at once, and stops if the result is dropped.
-pub fn spawned<T: Send + 'static>(
-    work: impl Future<Output = Result<T>> + Send + 'static,
-) -> impl Future<Output = Result<T>> {
-    let task = AbortOnDropHandle::new(tokio::spawn(work));
-    async { task.await.map_err(ended_early)? }
+/// Runs `work` off the async threads. It starts at once, and runs to its end even if the task is dropped.
+pub fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Task<T> {
+    Task { handle: tokio::task::spawn_blocking(work), stops_when_dropped: false, explain_panic: ended_early }
+}
+
+/// Runs `work` as a task of its own. It starts at once, and stops if the task is dropped.
+pub fn spawned<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Task<T> {
+    Task { handle: tokio::spawn(work), stops_when_dropped: true, explain_panic: ended_early }
+}
+
+impl<T> Task<T> {
+    /// Chooses the error for work that panics or is cancelled. The default is [`ended_early`].
+    pub fn on_panic(mut self, explain: fn(JoinError) -> Error) -> Self {
+        self.explain_panic = explain;
+        self
+    }
+}
+
+impl<T> Future for Task<T> {
+    type Output = Result<T>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Result<T>> {
+        self.handle.poll_unpin(context).map(|outcome| outcome.map_err(self.explain_panic)?)
+    }
+}
+
+impl<T> Drop for Task<T> {
+    fn drop(&mut self) {
+        if self.stops_when_dropped {
+            self.handle.abort();
+        }
+    }
 }
 
 /// Maps several items at once, off the async threads and ahead of the consumer, and keeps their order.
@@ -65,6 +97,7 @@ pub fn read_ahead<T: Send + 'static>(mut items: BoxStream<'static, Result<T>>) -
     stream::once(start).flatten().boxed()
 }
 
+/// The error for a task that panicked or was cancelled.
 pub fn ended_early(cause: JoinError) -> Error {
     Error::failed("a task ended early").caused_by(cause)
 }

@@ -13,12 +13,12 @@ use std::{
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use deltatap_core::{Result, Secret, Timestamp, Version};
+use deltatap_core::{Result, Secret, Timestamp, Version, tasks::spawned};
 use indexmap::IndexMap;
 use tokio::sync::OnceCell;
 
 use super::{Blob, Commit, DataFile, Definition, FileKind, Listing, Log, SnapshotRequest};
-use crate::{read::Task, trail::Footprint};
+use crate::trail::Footprint;
 
 /// For all tables together.
 const KEPT_BYTES: u64 = 16 << 20;
@@ -150,7 +150,7 @@ impl Blob for SharedBlob {
         let download = self.download(&range, KEPT.lock().expect("no panic holds the lock"));
         // On a task of its own, so that the others get it even if this stream stops asking for rows.
         let blob = self.blob.clone();
-        Task::spawn(async move { download.get_or_try_init(|| blob.read(range)).await.cloned() }).await
+        spawned(async move { download.get_or_try_init(|| blob.read(range)).await.cloned() }).await
     }
 
     async fn url(&self) -> Result<Secret> {

@@ -1,35 +1,19 @@
+//! Starts jobs before their results are needed, within a budget of memory.
+
 use std::{collections::VecDeque, task::Poll};
 
-use deltatap_core::Result;
+use deltatap_core::{
+    Result,
+    tasks::{Task, spawned},
+};
 use futures::{FutureExt, Stream, StreamExt, stream};
-use tokio_util::task::AbortOnDropHandle;
 
 use super::damaged;
 
-/// Work that goes on by itself, and ends when this is dropped.
-pub(crate) struct Task<T>(AbortOnDropHandle<Result<T>>);
-
-impl<T: Send + 'static> Task<T> {
-    pub(crate) fn spawn(work: impl Future<Output = Result<T>> + Send + 'static) -> Self {
-        Self(AbortOnDropHandle::new(tokio::spawn(work)))
-    }
-
-    pub(super) fn blocking(work: impl FnOnce() -> Result<T> + Send + 'static) -> Self {
-        Self(AbortOnDropHandle::new(tokio::task::spawn_blocking(work)))
-    }
-}
-
-impl<T> Future for Task<T> {
-    type Output = Result<T>;
-
-    /// The Parquet decoder panics on some damaged files.
-    fn poll(mut self: std::pin::Pin<&mut Self>, context: &mut std::task::Context<'_>) -> Poll<Result<T>> {
-        self.0.poll_unpin(context).map(|outcome| outcome.map_err(damaged)?)
-    }
-}
-
-/// Runs weighted jobs before their results are asked for, and gives the results in order. At most `count` wait at a
-/// time, and more than one only within `budget`.
+/// Runs jobs before their results are asked for, and gives the results in order.
+///
+/// Each job comes with a weight. At most `count` jobs are running or waiting to be taken, and their weights add up to
+/// at most `budget`. A job that is heavier than that runs alone.
 pub(super) fn ahead<T, F>(
     jobs: impl Stream<Item = Result<(u64, F)>> + Send + 'static,
     count: usize,
@@ -54,7 +38,7 @@ where
                     break;
                 }
                 if let Poll::Ready(Some(job)) = jobs.poll_next_unpin(context) {
-                    running.push_back((weight, Task::spawn(async move { job?.1.await })));
+                    running.push_back((weight, spawned(async move { job?.1.await }).on_panic(damaged)));
                 }
             }
             if finished.is_some() {

@@ -7,7 +7,10 @@ use std::{
 };
 
 use bytes::{Buf, Bytes};
-use deltatap_core::{Error, Result};
+use deltatap_core::{
+    Error, Result,
+    tasks::{Task, spawned},
+};
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::{
     errors::{ParquetError, Result as ParquetResult},
@@ -15,7 +18,7 @@ use parquet::{
 };
 use tokio::{runtime::Handle, sync::Semaphore};
 
-use super::{ahead::Task, damaged, file::OpenFile};
+use super::{damaged, file::OpenFile};
 
 const REQUESTS_IN_FLIGHT: usize = 16;
 /// Neighbouring chunks share a request up to this size, and across gaps up to the next.
@@ -101,7 +104,7 @@ fn length(range: &Range<u64>) -> u64 {
 impl Shared {
     fn request(&self, range: Range<u64>) -> Task<Bytes> {
         let (file, requests) = (self.file.clone(), self.requests.clone());
-        Task::spawn(async move {
+        spawned(async move {
             let _turn = requests.acquire().await;
             file.bytes(range).await
         })

@@ -10,14 +10,17 @@ use arrow::{
     error::ArrowError,
     ipc::{reader::StreamReader, writer::StreamWriter},
 };
-use deltatap_core::{Error, Result};
+use deltatap_core::{
+    Error, Result,
+    tasks::{Task, blocking},
+};
 use deltatap_delta_log::{DeltaType, text_as_bytes};
 use parquet::arrow::{
     ProjectionMask,
     arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection},
 };
 
-use super::{ahead::Task, chunks::Chunks, conform::conform, damaged, file::OpenFile, group::Stored};
+use super::{chunks::Chunks, conform::conform, damaged, file::OpenFile, group::Stored};
 
 pub(super) struct Lane {
     /// Where its arrays belong in a batch of change rows.
@@ -66,12 +69,12 @@ impl Lane {
     }
 
     pub(super) fn step(mut self) -> Task<(Self, Vec<ArrayRef>)> {
-        Task::blocking(move || (self.next)().map(|arrays| (self, arrays)))
+        blocking(move || (self.next)().map(|arrays| (self, arrays))).on_panic(damaged)
     }
 
     /// Decodes all of its `rows` into an unnamed temporary file, and gives a lane that reads them back.
     pub(super) fn spill(mut self, rows: usize) -> Task<Self> {
-        Task::blocking(move || {
+        blocking(move || {
             let mut next_batch = || -> Result<RecordBatch> {
                 let arrays = (self.next)()?.into_iter().map(|array| ("", array, true));
                 RecordBatch::try_from_iter_with_nullable(arrays).map_err(damaged)
@@ -100,6 +103,7 @@ impl Lane {
             };
             Ok(Self { columns: self.columns, next: Box::new(next) })
         })
+        .on_panic(damaged)
     }
 }
 

@@ -25,8 +25,8 @@ use arrow::{array::RecordBatch, compute::concat_batches, datatypes::SchemaRef};
 use deltatap_core::{ChangeType, Error, Result, Rows, Scan, Version, change::change_schema, column::check_readable};
 use futures::{StreamExt, TryStreamExt, stream};
 
-pub(crate) use self::{ahead::Task, conform::padded, difference::difference, misread::was_misread, plain::plain_files};
 use self::{ahead::ahead, file::OpenFile, invalid_text::InvalidText};
+pub(crate) use self::{conform::padded, difference::difference, misread::was_misread, plain::plain_files};
 use crate::{
     log::{DataFile, Vector},
     shape::Shape,
@@ -160,6 +160,7 @@ fn join(held: &mut Vec<RecordBatch>) -> Result<RecordBatch> {
     Ok(concat_batches(batches[0].schema_ref(), &batches)?)
 }
 
+/// The Parquet decoder panics on some damaged files, so this is also the error for a panic in a task that decodes.
 fn damaged(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Error {
     Error::data("a data file is damaged").caused_by(cause).help("ask the table's owner to repair it")
 }
