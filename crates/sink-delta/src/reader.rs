@@ -1,19 +1,25 @@
-//! Reads the table's own data files, whoever wrote them, a row group at a time.
+//! Reads the target table's own data files, whoever wrote them, one row group at a time.
+//!
+//! This module only fetches and decodes. What the values mean is decided by [`deltatap_data_file`], as for the source.
+//! Unlike the source, a merge also needs each row's position in its file, so deleted rows are decoded too.
+//!
+//! Invariant: a value that cannot be read exactly stops the sink. Otherwise a rewrite would alter it for good.
 
-use std::ops::Range;
+use std::{ops::Range, sync::Arc};
 
 use arrow::{
-    array::{ArrayRef, BooleanArray, BooleanBufferBuilder, RecordBatch, RecordBatchOptions, UInt32Array},
-    compute::{filter_record_batch, not, take},
+    array::RecordBatch,
+    compute::{filter_record_batch, not},
     datatypes::SchemaRef,
     error::ArrowError,
 };
 use deltatap_core::{
-    Error, Result, Rows, find_field,
+    Error, Result, Rows,
     tasks::{blocking, spawned},
 };
-use deltatap_delta_log::{Add, ParquetFile, WriterZone, calendar::Calendar, value};
-use deltatap_lake::conform;
+pub(crate) use deltatap_data_file::marked;
+use deltatap_data_file::{FileColumns, Origin, TableSchema, repeated, strict_text};
+use deltatap_delta_log::{Add, DeletionVector, Field, ParquetFile};
 use deltatap_storage::{Location, classify};
 use futures::{Stream, StreamExt, TryStreamExt, stream};
 use object_store::ObjectStoreExt;
@@ -29,15 +35,18 @@ const BATCH_ROWS: Range<i64> = 64..16_384;
 
 pub(crate) struct FileReader {
     file: Location,
-    schema: SchemaRef,
-    /// The partition columns of `schema`, each with its one value.
-    constants: Vec<(usize, ArrayRef)>,
-    calendar: Calendar,
-    /// Where the columns that are read stand among the file's top-level fields.
+    schema: Arc<TableSchema>,
+    columns: FileColumns,
+    /// One for each column of `schema`.
+    origins: Vec<Origin>,
+    /// The indices of the file's top-level fields that are decoded, ascending. A decoded batch has them in this order.
     roots: Vec<usize>,
     groups: ParquetRecordBatchStream<ParquetFile>,
+    /// The row group that is partly read.
     group: Option<ParquetRecordBatchReader>,
+    /// The position of the next row.
     position: u64,
+    /// How many rows the file has, deleted or not.
     pub(crate) rows: u64,
     /// The positions that the file's deletion vector marks.
     pub(crate) deleted: RoaringTreemap,
@@ -49,10 +58,12 @@ pub(crate) fn open_all(
     files: Vec<Add>,
     schema: &SchemaRef,
 ) -> impl Stream<Item = Result<FileReader>> + use<> {
-    let (root, schema) = (root.clone(), schema.clone());
+    let root = root.clone();
+    let schema = Arc::new(TableSchema::for_rewriting(schema.clone()));
     let open = move |file| {
-        let (root, schema) = (root.clone(), schema.clone());
-        spawned(async move { FileReader::open(&root, &file, schema).await })
+        let root = root.clone();
+        let schema = schema.clone();
+        spawned(async move { FileReader::open_as(&root, &file, schema).await })
     };
     stream::iter(files).map(open).buffered(FILES_OPENED_AHEAD)
 }
@@ -63,37 +74,26 @@ pub(crate) fn live_rows(root: &Location, files: Vec<Add>, schema: &SchemaRef) ->
     open_all(root, files, schema).map_ok(move |file| stream::try_unfold(file, next)).try_flatten().boxed()
 }
 
-/// Which of the `count` rows from `first` on are among `positions`.
-pub(crate) fn marked(positions: &RoaringTreemap, first: u64, count: usize) -> BooleanArray {
-    let mut marks = BooleanBufferBuilder::new(count);
-    marks.append_n(count, false);
-    let mut positions = positions.iter();
-    positions.advance_to(first);
-    positions
-        .map(|position| (position - first) as usize)
-        .take_while(|&row| row < count)
-        .for_each(|row| marks.set_bit(row, true));
-    marks.finish().into()
-}
-
 impl FileReader {
-    /// Rows will have `schema`, which is some of the table's columns.
+    /// The rows will have `schema`, which must be some of the table's columns.
     pub(crate) async fn open(root: &Location, add: &Add, schema: SchemaRef) -> Result<Self> {
+        Self::open_as(root, add, Arc::new(TableSchema::for_rewriting(schema))).await
+    }
+
+    async fn open_as(root: &Location, add: &Add, schema: Arc<TableSchema>) -> Result<Self> {
         let file = root.resolve(&add.path)?;
         let builder = ParquetFile::open(&file, add.size).await?;
-        let mut constants = Vec::new();
-        for (name, text) in &add.partition_values {
-            if let Some(column) = find_field(schema.fields(), name) {
-                let value = value::parse(text.as_deref(), schema.field(column).data_type());
-                let misfit = || Error::failed(format!("the log's value of `{name}` for {file} is not of its type"));
-                constants.push((column, value.ok_or_else(misfit)?));
-            }
-        }
-        let columns = builder.schema().fields().iter().enumerate();
-        let wanted = columns.filter(|(_, field)| find_field(schema.fields(), field.name()).is_some());
-        let roots: Vec<_> = wanted.map(|(column, _)| column).collect();
+        let columns = FileColumns::new(schema.clone(), builder.metadata(), builder.schema().clone());
+        let locate = |field: &Field| {
+            columns.locate(field, Some(&add.partition_values)).map_err(|_| {
+                Error::failed(format!("the log's value of `{}` for {file} is not of its type", field.name))
+            })
+        };
+        let origins = schema.fields.iter().map(locate).collect::<Result<Vec<_>>>()?;
+        let mut roots: Vec<_> = origins.iter().filter_map(Origin::root).collect();
+        roots.sort_unstable();
+        roots.dedup();
         let mask = ProjectionMask::roots(builder.parquet_schema(), roots.iter().copied());
-        let calendar = Calendar::of(builder.metadata().file_metadata(), WriterZone::default());
         let rows = builder.metadata().file_metadata().num_rows();
         let bytes: i64 = builder.metadata().row_groups().iter().map(|group| group.total_byte_size()).sum();
         let batch_rows = (BATCH_BYTES * rows / bytes.max(1)).clamp(BATCH_ROWS.start, BATCH_ROWS.end);
@@ -103,28 +103,10 @@ impl FileReader {
             .build()
             .map_err(|cause| ParquetFile::unreadable(&file, cause))?;
         let deleted = match &add.deletion_vector {
-            Some(vector) => match vector.path()? {
-                Some(path) => {
-                    let stored = root.resolve(&path)?;
-                    let bytes = stored.store().get_range(stored.prefix(), vector.range()).await;
-                    vector.decode(&bytes.map_err(|error| classify(&stored, error))?)?
-                }
-                None => vector.decode(&[])?,
-            },
+            Some(vector) => deleted_positions(root, vector).await?,
             None => RoaringTreemap::new(),
         };
-        Ok(Self {
-            file,
-            schema,
-            constants,
-            calendar,
-            roots,
-            groups,
-            group: None,
-            position: 0,
-            rows: rows as u64,
-            deleted,
-        })
+        Ok(Self { file, schema, columns, origins, roots, groups, group: None, position: 0, rows: rows as u64, deleted })
     }
 
     /// The next rows, deleted or not, and the position of the first.
@@ -140,27 +122,39 @@ impl FileReader {
             let mut group = group.ok_or_else(|| ParquetFile::unreadable(&self.file, short()))?;
             let (Some(batch), group) = blocking(move || Ok((group.next(), group))).await? else { continue };
             let batch = batch.map_err(|cause| self.undecodable(cause))?;
-            let batch = conform(&self.rebase(batch)?, &self.schema)?;
-            let (schema, mut columns, count) = batch.into_parts();
-            for (column, value) in &self.constants {
-                columns[*column] = take(value, &UInt32Array::from_value(0, count), None)?;
-            }
             let first = self.position;
-            (self.group, self.position) = (Some(group), first + count as u64);
-            return Ok(Some((first, RecordBatch::try_new(schema, columns)?)));
+            self.position += batch.num_rows() as u64;
+            self.group = Some(group);
+            return Ok(Some((first, self.in_table_form(&batch)?)));
         }
         Ok(None)
     }
 
-    /// The files that we write are in the Gregorian calendar, whatever the calendar of those that they replace.
-    fn rebase(&self, batch: RecordBatch) -> Result<RecordBatch> {
-        let columns = self.roots.iter().zip(batch.columns()).map(|(&root, column)| self.calendar.rebase(root, column));
-        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-        Ok(RecordBatch::try_new_with_options(batch.schema(), columns.collect::<Result<_, _>>()?, &options)?)
+    fn in_table_form(&self, decoded: &RecordBatch) -> Result<RecordBatch> {
+        let TableSchema { fields, arrow, .. } = &*self.schema;
+        let column = |(index, origin): (usize, &Origin)| match origin {
+            Origin::Constant(value) => Ok(repeated(value, decoded.num_rows())?),
+            Origin::Stored(root) => {
+                let array = decoded.column(self.roots.partition_point(|other| other < root));
+                let field = &fields[index];
+                let wanted = arrow.field(index).data_type();
+                let converted = self.columns.convert(*root, array, &field.data_type, wanted, &strict_text);
+                converted.map_err(|cause| self.inexact(field, cause))
+            }
+        };
+        let columns = self.origins.iter().enumerate().map(column).collect::<Result<_>>()?;
+        Ok(RecordBatch::try_new(arrow.clone(), columns)?)
+    }
+
+    /// This is not a `Data` error. That kind blames an incoming row, which `dead_letter` would then set aside.
+    fn inexact(&self, field: &Field, cause: ArrowError) -> Error {
+        Error::failed(format!("cannot read the column `{}` of {} exactly", field.name, self.file))
+            .caused_by(cause)
+            .help("rewrite the file in the table's types; or, for a mirror, run `deltatap reset`")
     }
 
     fn undecodable(&self, cause: ArrowError) -> Error {
-        // The decoder has no other way to say so.
+        // Only the text of the error tells bad UTF-8 from other damage.
         if !cause.to_string().to_lowercase().contains("utf-8") {
             return ParquetFile::unreadable(&self.file, cause.into());
         }
@@ -175,4 +169,11 @@ impl FileReader {
         let Some((first, batch)) = self.next().await? else { return Ok(None) };
         Ok(Some(filter_record_batch(&batch, &not(&marked(&self.deleted, first, batch.num_rows()))?)?))
     }
+}
+
+async fn deleted_positions(root: &Location, vector: &DeletionVector) -> Result<RoaringTreemap> {
+    let Some(path) = vector.path()? else { return vector.decode(&[]) };
+    let file = root.resolve(&path)?;
+    let bytes = file.store().get_range(file.prefix(), vector.range()).await;
+    vector.decode(&bytes.map_err(|error| classify(&file, error))?)
 }

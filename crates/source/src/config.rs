@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use deltatap_core::{Context, Error, ListedTable, Options, Result, SourceFactory, TableBrowser, TablePattern, Tables};
-use deltatap_delta_log::READER_FEATURES;
+use deltatap_delta_log::{READER_FEATURES, WriterZone};
 use deltatap_sharing::{Client, Profile, TableName, split_address};
 use deltatap_storage::{Location, StorageOptions};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -14,7 +14,6 @@ use serde_json::Value;
 use crate::{
     log::{DirectLog, SharedDownloads, sharing_error},
     plan::{Follow, Planner, Rechecks, Watermark},
-    shape::WriterZone,
     shared_tables::{SHARING, SharedTables},
     shares,
     table::DeltaBrowser,

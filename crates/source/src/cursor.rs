@@ -4,14 +4,11 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use arrow::datatypes::{Field as ArrowField, Schema as ArrowSchema};
 use deltatap_core::{Cursor, Error, Result, ScanFor, Version};
+use deltatap_data_file::{PHYSICAL_NAME, TableSchema, physical_name};
 use deltatap_delta_log::{DeltaType, Field};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    log::IdScheme,
-    shape::{PHYSICAL_NAME, Shape, physical},
-    trail::Trail,
-};
+use crate::{log::IdScheme, trail::Trail};
 
 /// Counts the changes to how values are read. Edition 0 ignored Spark's legacy calendar, left `CHAR` values unpadded
 /// and gave variants as bytes.
@@ -130,12 +127,12 @@ pub(crate) struct Columns {
 }
 
 impl Columns {
-    pub(crate) fn of(shape: &Shape, in_use: &[usize]) -> Self {
+    pub(crate) fn of(shape: &TableSchema, in_use: &[usize]) -> Self {
         let fields = || in_use.iter().map(|&index| &shape.fields[index]);
         let mapped = fields().filter(|field| field.metadata.contains_key(PHYSICAL_NAME));
         Self {
             columns: fields().map(|field| (field.name.clone(), field.data_type.clone())).collect(),
-            physical_names: mapped.map(|field| (field.name.clone(), physical(field).to_owned())).collect(),
+            physical_names: mapped.map(|field| (field.name.clone(), physical_name(field).to_owned())).collect(),
             zone: shape.zone_in_use(in_use),
         }
     }
@@ -145,7 +142,7 @@ impl Columns {
     }
 
     /// Stops at a change that would make new rows mean something else than those delivered before.
-    pub(crate) fn check(&self, shape: &Shape, by: Match, scan_for: ScanFor<'_>) -> Result<()> {
+    pub(crate) fn check(&self, shape: &TableSchema, by: Match, scan_for: ScanFor<'_>) -> Result<()> {
         let mut faults = BTreeMap::new();
         for (name, was) in &self.columns {
             let stored_as = self.physical_names.get(name).unwrap_or(name);
@@ -171,7 +168,7 @@ impl Columns {
 
 fn field_fault(path: &str, name: &str, stored_as: &str, was: &DeltaType, now: &[Field], by: Match) -> Option<String> {
     let found = now.iter().find(|field| match by {
-        Match::ByStorage => physical(field) == stored_as,
+        Match::ByStorage => physical_name(field) == stored_as,
         Match::ByName => field.name == name,
     });
     match found {
@@ -188,7 +185,7 @@ fn type_fault(path: &str, was: &DeltaType, now: &DeltaType, by: Match) -> Option
     match (was, now) {
         (DeltaType::Struct(was), DeltaType::Struct(now)) => was.fields.iter().find_map(|field| {
             let path = format!("{path}.{}", field.name);
-            field_fault(&path, &field.name, physical(field), &field.data_type, &now.fields, by)
+            field_fault(&path, &field.name, physical_name(field), &field.data_type, &now.fields, by)
         }),
         (DeltaType::Array { element: was, .. }, DeltaType::Array { element: now, .. }) => {
             type_fault(path, was, now, by)

@@ -9,7 +9,6 @@ mod log;
 mod plan;
 mod prune;
 mod read;
-mod shape;
 mod shared_tables;
 mod shares;
 mod table;

@@ -6,6 +6,7 @@ use std::{cmp::Ordering, mem::discriminant};
 
 use arrow::datatypes::{DataType, TimeUnit};
 use deltatap_core::{Comparison, Literal, Predicate};
+use deltatap_data_file::{TableSchema, partition_text, physical_name};
 use deltatap_delta_log::{
     DeltaType, Field, calendar,
     statistics::{above_padded, lower_bound, upper_bound},
@@ -14,10 +15,7 @@ use deltatap_delta_log::{
 use parquet::file::statistics::Statistics;
 use serde_json::Value;
 
-use crate::{
-    log::DataFile,
-    shape::{Shape, physical},
-};
+use crate::log::DataFile;
 
 /// What is known of one column in some rows.
 #[derive(Debug, Default)]
@@ -53,7 +51,7 @@ pub(crate) fn may_match(predicate: &Predicate, bounds_of: &dyn Fn(&str) -> Bound
     }
 }
 
-pub(crate) fn file_may_match(file: &DataFile, shape: &Shape, predicate: Option<&Predicate>) -> bool {
+pub(crate) fn file_may_match(file: &DataFile, shape: &TableSchema, predicate: Option<&Predicate>) -> bool {
     predicate.is_none_or(|predicate| {
         let stats = file.statistics();
         may_match(predicate, &|name| {
@@ -62,13 +60,13 @@ pub(crate) fn file_may_match(file: &DataFile, shape: &Shape, predicate: Option<&
     })
 }
 
-pub(crate) fn of_file(file: &DataFile, stats: &Value, shape: &Shape, field: &Field) -> Bounds {
-    if let Some(text) = file.partition_value(field) {
+pub(crate) fn of_file(file: &DataFile, stats: &Value, shape: &TableSchema, field: &Field) -> Bounds {
+    if let Some(text) = partition_text(file.partition_values.as_ref(), field) {
         let Some(array) = shape.partition_value(field, text) else { return Bounds::default() };
         let (is_null, value) = (array.logical_null_count() > 0, value::literal(&array));
         return Bounds { min: value.clone(), max: value, no_nulls: !is_null, all_nulls: is_null }.for_floats();
     }
-    let of = |kind: &str| &stats[kind][physical(field)];
+    let of = |kind: &str| &stats[kind][physical_name(field)];
     let nulls = of("nullCount").as_u64().filter(|_| !field.data_type.to_arrow().is_nested());
     Bounds {
         min: lower_bound(of("minValues"), &field.data_type),

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use deltatap_core::Context;
+use deltatap_delta_log::WriterZone;
 use deltatap_sharing::{Client, TableName};
 use deltatap_storage::StorageOptions;
 
 use crate::{
     log::{ShareLog, SharedDownloads},
     plan::{Follow, Planner, Rechecks},
-    shape::WriterZone,
 };
 
 /// The source's `type`.

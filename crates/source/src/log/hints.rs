@@ -2,13 +2,15 @@
 
 use chrono::{DateTime, NaiveDate, SecondsFormat};
 use deltatap_core::{Comparison, Literal, Predicate};
-use deltatap_delta_log::{DeltaType, statistics::TIMESTAMP_SLACK};
+use deltatap_data_file::TableSchema;
+use deltatap_delta_log::{
+    DeltaType, calendar,
+    statistics::{TIMESTAMP_SLACK, WHOLE_MINUTE_OFFSETS_SINCE},
+};
 use deltatap_sharing::{Predicate as Hint, ValueType};
 
-use crate::shape::Shape;
-
 /// A hint that every row matching `predicate` also matches, if there is a useful one.
-pub(super) fn hint(predicate: &Predicate, shape: &Shape) -> Option<Hint> {
+pub(super) fn hint(predicate: &Predicate, shape: &TableSchema) -> Option<Hint> {
     let column = |name: &str| Some(Hint::Column(name.to_owned(), value_type(&shape.field(name)?.data_type)?));
     let some = |hints: Vec<Hint>| (!hints.is_empty()).then_some(hints);
     match predicate {
@@ -16,8 +18,7 @@ pub(super) fn hint(predicate: &Predicate, shape: &Shape) -> Option<Hint> {
         Predicate::Or(any) => some(any.iter().map(|part| hint(part, shape)).collect::<Option<_>>()?).map(Hint::Or),
         Predicate::IsNull(name) => Some(Hint::IsNull(column(name)?.into())),
         Predicate::IsNotNull(_) => None,
-        // A server would compare partition values in its own zone, and old dates in either calendar.
-        Predicate::Compare { column, value, .. } if !shape.others_compare_alike(column, value) => None,
+        Predicate::Compare { column, value, .. } if !server_compares_alike(shape, column, value) => None,
         Predicate::Compare { column: name, comparison, value } => {
             let kind = value_type(&shape.field(name)?.data_type)?;
             let sides = |slack| Some(Box::new([column(name)?, Hint::Literal(text(value, slack)?, kind)]));
@@ -35,6 +36,14 @@ pub(super) fn hint(predicate: &Predicate, shape: &Shape) -> Option<Hint> {
             })
         }
     }
+}
+
+/// Whether a server is sure to compare a column with `value` as deltatap would. It may read partition values in its own
+/// zone, and old dates in either calendar.
+fn server_compares_alike(shape: &TableSchema, column: &str, value: &Literal) -> bool {
+    let has_odd_offset = matches!(*value, Literal::Timestamp(micros) if micros < WHOLE_MINUTE_OFFSETS_SINCE);
+    let is_zoned = shape.field(column).is_some_and(|field| shape.is_zoned_partition(field));
+    !(calendar::is_ancient(value) || has_odd_offset || is_zoned)
 }
 
 /// Floats are left out, because a server may not allow for NaN.

@@ -13,8 +13,9 @@ use std::{ops::Range, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use deltatap_core::{Result, Scan, Secret, Timestamp, Version, same_name};
-use deltatap_delta_log::{DeletionVector, Field, Metadata, PartitionValues, Protocol, statistics};
+use deltatap_core::{Result, Scan, Secret, Timestamp, Version};
+use deltatap_data_file::TableSchema;
+use deltatap_delta_log::{DeletionVector, Metadata, PartitionValues, Protocol, statistics};
 pub(crate) use deltatap_sharing::FileKind;
 use deltatap_sharing::Format;
 use serde::{Deserialize, Serialize};
@@ -22,10 +23,7 @@ use serde_json::Value;
 
 pub(crate) use self::share::sharing_error;
 pub(crate) use self::{direct::DirectLog, downloads::SharedDownloads, share::ShareLog};
-use crate::{
-    shape::{Shape, physical},
-    trail::Footprint,
-};
+use crate::trail::Footprint;
 
 const VACUUMED: &str = "it was probably vacuumed: start again from a snapshot";
 
@@ -72,7 +70,7 @@ pub(crate) struct SnapshotRequest<'a> {
     pub version: Option<Version>,
     /// Repeats the ids of an earlier listing.
     pub scheme: Option<IdScheme>,
-    pub hints: Option<(&'a Shape, &'a Scan)>,
+    pub hints: Option<(&'a TableSchema, &'a Scan)>,
 }
 
 /// What a share's file ids, and so their order, depend on.
@@ -124,12 +122,6 @@ pub(crate) struct Vector {
 }
 
 impl DataFile {
-    /// The outer `None` means that this file is not partitioned by the column, whatever the table is by now.
-    pub(crate) fn partition_value(&self, field: &Field) -> Option<Option<&str>> {
-        let mut values = self.partition_values.iter().flatten();
-        values.find(|(name, _)| same_name(name, physical(field))).map(|(_, value)| value.as_deref())
-    }
-
     /// The rows outside the deletion vector, if the statistics say.
     pub(crate) fn live_rows(&self) -> Option<u64> {
         statistics::live_rows(self.stats.as_deref(), self.vector.as_ref().map(|vector| &vector.descriptor))

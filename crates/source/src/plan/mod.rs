@@ -19,13 +19,14 @@ use deltatap_core::{
     Cursor, Error, ErrorKind, Label, Plan, PlanRequest, Result, ScanFor, Source, SourceInfo, Start, Table, Timestamp,
     Version,
 };
+use deltatap_data_file::TableSchema;
+use deltatap_delta_log::WriterZone;
 use tokio::time::Instant;
 
 pub(crate) use self::{rechecks::Rechecks, watermark::Watermark};
 use crate::{
     cursor::{TableCursor, head_at, head_version, last_version, versions_read},
     log::{Definition, Log},
-    shape::{Shape, WriterZone},
 };
 
 #[derive(Clone)]
@@ -54,8 +55,8 @@ pub(crate) struct Planner {
 }
 
 impl Planner {
-    fn shape(&self, definition: &Definition) -> Result<Shape> {
-        Ok(Shape::of(definition)?.written_in(self.writer_zone))
+    fn shape(&self, definition: &Definition) -> Result<TableSchema> {
+        TableSchema::new(&definition.protocol, &definition.metadata, self.writer_zone)
     }
 
     fn blame(&self, version: Version, error: Error) -> Error {

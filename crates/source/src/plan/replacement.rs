@@ -7,13 +7,13 @@
 use std::sync::Arc;
 
 use deltatap_core::{Error, ErrorKind, Result, ScanFor};
+use deltatap_data_file::TableSchema;
 use deltatap_delta_log::{ColumnMapping, DeltaType, Field, Metadata, Schema};
 
 use super::Planner;
 use crate::{
     cursor::{Match, TableCursor},
     log::{Commit, Definition, FileKind, SnapshotRequest},
-    shape::Shape,
 };
 
 impl Planner {
@@ -23,9 +23,9 @@ impl Planner {
         &self,
         place: &TableCursor,
         commit: &Commit,
-        shape: &Shape,
+        shape: &TableSchema,
         scan_for: ScanFor<'_>,
-    ) -> Result<Option<Shape>> {
+    ) -> Result<Option<TableSchema>> {
         let blame = |error: Error| self.blame(commit.version, error);
         let unchanged = place.columns.check(shape, Match::ByStorage, scan_for).map_err(blame);
         let has_new_id = commit.definition.metadata.id != place.table_id;

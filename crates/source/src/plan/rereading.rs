@@ -5,12 +5,12 @@
 
 use arrow::datatypes::SchemaRef;
 use deltatap_core::{ErrorKind, Result, Scan, ScanFor, Version};
+use deltatap_delta_log::WriterZone;
 
 use super::Planner;
 use crate::{
     cursor::{EDITION, TableCursor},
     read::was_misread,
-    shape::WriterZone,
 };
 
 impl Planner {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use aws_lc_rs::digest;
 use deltatap_core::{ChangeType, Contents, Cursor, Error, Part, Plan, PlanRequest, Result, Rows, ScanFor, Version};
+use deltatap_data_file::TableSchema;
 
 use super::{Follow, Planner};
 use crate::{
@@ -13,7 +14,6 @@ use crate::{
     log::{DataFile, Definition, IdScheme, SnapshotRequest},
     prune::file_may_match,
     read::{FileRead, Projection, plain_files, read},
-    shape::Shape,
 };
 
 /// Less than this is not worth a loader of its own.
@@ -22,7 +22,7 @@ const SMALLEST_SHARE: u64 = 2 << 20;
 /// The files of a snapshot that a scan needs, by id.
 pub(crate) struct SnapshotScan {
     pub version: Version,
-    pub shape: Arc<Shape>,
+    pub shape: Arc<TableSchema>,
     pub files: Vec<DataFile>,
     pub(super) projection: Arc<Projection>,
     timestamp: Option<i64>,

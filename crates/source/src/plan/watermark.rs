@@ -11,6 +11,7 @@ use arrow::{
 use deltatap_core::{
     Comparison, Contents, Error, Interval, Literal, Plan, PlanRequest, Predicate, Result, Scan, find_column, same_name,
 };
+use deltatap_data_file::TableSchema;
 use deltatap_delta_log::value;
 use futures::{StreamExt, TryStreamExt, future::ready};
 
@@ -18,7 +19,6 @@ use super::{Planner, reloads::listing_digest, snapshot::SnapshotScan};
 use crate::{
     cursor::{Mark, TableCursor},
     prune,
-    shape::Shape,
 };
 
 #[derive(Clone)]
@@ -114,7 +114,7 @@ impl Watermark {
     }
 
     /// The column's index, if it suits a watermark with this lookback.
-    pub(super) fn column_in(&self, shape: &Shape) -> Result<usize> {
+    pub(super) fn column_in(&self, shape: &TableSchema) -> Result<usize> {
         let index = find_column(&shape.arrow, &self.column).map_err(|error| error.at("watermark"))?;
         let data_type = shape.arrow.field(index).data_type();
         let is_number = data_type.is_integer() || matches!(data_type, DataType::Decimal128(..));

@@ -2,13 +2,11 @@
 
 use std::{ops::Range, sync::Arc};
 
-use arrow::{
-    array::{ArrayRef, new_null_array},
-    datatypes::{DataType, FieldRef, Fields, Schema},
-};
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 use bytes::Bytes;
 use deltatap_core::{Error, Result, change::CHANGE_TYPE};
-use deltatap_delta_log::{DeltaType, Field, arrow_footer, calendar::Calendar};
+use deltatap_data_file::{FileColumns, Origin, PartitionFault};
+use deltatap_delta_log::{Field, arrow_footer};
 use parquet::{
     arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions},
     errors::{ParquetError, Result as ParquetResult},
@@ -16,7 +14,7 @@ use parquet::{
 };
 use roaring::RoaringTreemap;
 
-use super::{FileRead, Projection, conform::find_field, damaged};
+use super::{FileRead, Projection, damaged};
 use crate::log::{DataFile, Vector};
 
 /// Up to this size, one request for everything is quicker than two for less.
@@ -31,7 +29,7 @@ pub(super) struct OpenFile {
     pub footer: ArrowReaderMetadata,
     /// Reads text as views of its pages, for a scan that will drop rows.
     pub with_views: Option<ArrowReaderMetadata>,
-    pub calendar: Calendar,
+    pub columns: FileColumns,
     pub pick: Pick,
     /// One for each of the scan's columns, then one for a change file's `_change_type`.
     pub origins: Vec<Origin>,
@@ -42,13 +40,6 @@ pub(super) struct OpenFile {
 pub(super) enum Pick {
     AllBut(RoaringTreemap),
     Only(RoaringTreemap),
-}
-
-pub(super) enum Origin {
-    /// An index among the file's top-level fields.
-    Stored(usize),
-    /// An array of one element.
-    Constant(ArrayRef),
 }
 
 /// About how many bytes the open file will hold.
@@ -72,18 +63,21 @@ impl OpenFile {
             None => Pick::AllBut(deleted.unwrap_or_default()),
         };
         let (metadata, whole) = footer(&read.file).await?;
-        let calendar = Calendar::of(metadata.file_metadata(), projection.shape.writer_zone);
         let footer = arrow_footer(Arc::new(metadata)).map_err(damaged)?;
-        let stored = footer.schema().fields();
-        let fields = projection.scan.columns.iter().map(|&index| &projection.shape.fields[index]);
-        let mut origins = fields.map(|field| origin(field, stored, &read, &projection)).collect::<Result<Vec<_>>>()?;
+        let columns = FileColumns::new(projection.shape.clone(), footer.metadata(), footer.schema().clone());
+        let locate = |&index: &usize| {
+            let field = &projection.shape.fields[index];
+            columns.locate(field, read.file.partition_values.as_ref()).map_err(|fault| partition_error(field, fault))
+        };
+        let mut origins = projection.scan.columns.iter().map(locate).collect::<Result<Vec<_>>>()?;
         if read.change.is_none() {
+            let stored = footer.schema().fields();
             let (index, _) = stored.find(CHANGE_TYPE).ok_or_else(|| damaged("a change file has no _change_type"))?;
             origins.push(Origin::Stored(index));
         }
         let with_views = projection.scan.predicate.as_ref().map(|_| text_as_views(&footer)).transpose();
         let with_views = with_views.map_err(damaged)?;
-        Ok(Some(Arc::new(Self { read, projection, footer, with_views, calendar, pick, origins, whole })))
+        Ok(Some(Arc::new(Self { read, projection, footer, with_views, columns, pick, origins, whole })))
     }
 
     pub(super) async fn bytes(self: Arc<Self>, range: Range<u64>) -> Result<Bytes> {
@@ -134,23 +128,14 @@ fn text_as_views(footer: &ArrowReaderMetadata) -> ParquetResult<ArrowReaderMetad
     ArrowReaderMetadata::try_new(footer.metadata().clone(), ArrowReaderOptions::new().with_schema(Arc::new(schema)))
 }
 
-fn origin(field: &Field, stored: &Fields, read: &FileRead, projection: &Projection) -> Result<Origin> {
-    let name = &field.name;
-    // Such a column is never in use, but a search for changed rows asks for every column.
-    if matches!(field.data_type, DeltaType::Unknown(_)) {
-        return Ok(Origin::Constant(new_null_array(&DataType::Null, 1)));
-    }
-    let text = match (read.file.partition_value(field), find_field(stored, field)) {
-        (Some(text), _) => text,
-        (None, Some(index)) => return Ok(Origin::Stored(index)),
-        (None, None) if read.file.partition_values.is_none() && projection.shape.is_partition(field) => {
-            return Err(Error::history_lost(format!("a removed file comes without its value of `{name}`"))
-                .help("start again from a snapshot"));
+fn partition_error(field: &Field, fault: PartitionFault) -> Error {
+    let Field { name, data_type, .. } = field;
+    match fault {
+        PartitionFault::Missing => Error::history_lost(format!("a removed file comes without its value of `{name}`"))
+            .help("start again from a snapshot"),
+        PartitionFault::WrongType => {
+            Error::data(format!("the column `{name}` has a partition value that is not a {data_type}"))
+                .help("leave the column out of `select`, or ask the table's owner to repair it")
         }
-        (None, None) => None,
-    };
-    projection.shape.partition_value(field, text).map(Origin::Constant).ok_or_else(|| {
-        Error::data(format!("the column `{name}` has a partition value that is not a {}", field.data_type))
-            .help("leave the column out of `select`, or ask the table's owner to repair it")
-    })
+    }
 }

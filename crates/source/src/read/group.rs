@@ -2,13 +2,9 @@
 
 use std::{ops::Range, sync::Arc};
 
-use arrow::{
-    array::{
-        ArrayRef, BooleanArray, BooleanBufferBuilder, Int64Array, StringArray, TimestampMicrosecondArray, UInt32Array,
-    },
-    compute::take,
-};
+use arrow::array::{ArrayRef, BooleanArray, Int64Array, StringArray, TimestampMicrosecondArray};
 use deltatap_core::{Result, Rows, change::UTC, tasks::cores};
+use deltatap_data_file::{Origin, marked, repeated};
 use futures::{StreamExt, TryStreamExt, stream};
 use parquet::{
     arrow::arrow_reader::{ArrowReaderMetadata, RowSelection},
@@ -20,7 +16,7 @@ use super::{
     chunks::Chunks,
     cores::CoreShare,
     damaged,
-    file::{OpenFile, Origin, Pick},
+    file::{OpenFile, Pick},
     filter::assemble,
     lane::{Decoding, Lane},
 };
@@ -58,10 +54,7 @@ pub(super) fn all_of(file: Arc<OpenFile>) -> impl Iterator<Item = Group> {
 
 impl Group {
     fn new(file: Arc<OpenFile>, index: usize, positions: Range<u64>) -> Option<Self> {
-        let stored = file.origins.iter().enumerate().filter_map(|(column, origin)| match origin {
-            Origin::Stored(root) => Some((column, *root)),
-            Origin::Constant(_) => None,
-        });
+        let stored = file.origins.iter().enumerate().filter_map(|(column, origin)| Some((column, origin.root()?)));
         let mut stored: Vec<_> = stored.collect();
         stored.sort_by_key(|(_, root)| *root);
         let all_rows = (positions.end - positions.start) as usize;
@@ -242,7 +235,7 @@ impl Group {
         let mut columns: Vec<Option<ArrayRef>> = Vec::new();
         for origin in &self.file.origins {
             columns.push(match origin {
-                Origin::Constant(value) => Some(take(value, &UInt32Array::from_value(0, rows), None)?),
+                Origin::Constant(value) => Some(repeated(value, rows)?),
                 Origin::Stored(_) => None,
             });
         }
@@ -259,20 +252,15 @@ impl Group {
     }
 }
 
+/// Which rows to decode of the row group that has `positions`. `None` is all of them.
 fn select(pick: &Pick, positions: Range<u64>) -> Option<RowSelection> {
-    let (Pick::AllBut(marked) | Pick::Only(marked)) = pick;
-    let keep_marked = matches!(pick, Pick::Only(_));
-    if marked.is_empty() {
-        return None;
-    }
-    let mut keep = BooleanBufferBuilder::new(0);
-    keep.append_n((positions.end - positions.start) as usize, !keep_marked);
-    let mut marked = marked.iter();
-    marked.advance_to(positions.start);
-    for position in marked.take_while(|position| *position < positions.end) {
-        keep.set_bit((position - positions.start) as usize, keep_marked);
-    }
-    Some(RowSelection::from_filters(&[BooleanArray::new(keep.finish(), None)]))
+    let marks = |set| marked(set, positions.start, (positions.end - positions.start) as usize);
+    let keep = match pick {
+        Pick::AllBut(deleted) if deleted.is_empty() => return None,
+        Pick::AllBut(deleted) => BooleanArray::from(!marks(deleted).values()),
+        Pick::Only(wanted) => marks(wanted),
+    };
+    Some(RowSelection::from_filters(&[keep]))
 }
 
 fn decoded_bytes(chunk: &ColumnChunkMetaData) -> u64 {

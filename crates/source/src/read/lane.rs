@@ -6,7 +6,7 @@ use std::{
 };
 
 use arrow::{
-    array::{ArrayRef, RecordBatch, new_null_array},
+    array::{ArrayRef, BinaryArray, RecordBatch, new_null_array},
     error::ArrowError,
     ipc::{reader::StreamReader, writer::StreamWriter},
 };
@@ -20,7 +20,7 @@ use parquet::arrow::{
     arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder, RowSelection},
 };
 
-use super::{chunks::Chunks, conform::conform, damaged, file::OpenFile, group::Stored};
+use super::{chunks::Chunks, damaged, file::OpenFile, group::Stored};
 
 pub(super) struct Lane {
     /// Where its arrays belong in a batch of change rows.
@@ -128,8 +128,8 @@ impl Decoding {
         let wanted = projection.schema.field(column);
         let field = projection.scan.columns.get(column).map(|&index| &projection.shape.fields[index]);
         let delta = field.map_or(&DeltaType::String, |field| &field.data_type);
-        let rebased = self.file.calendar.rebase(root, array);
-        match rebased.and_then(|array| conform(projection, &array, delta, wanted.data_type())) {
+        let decode_text = |bytes: &BinaryArray| Ok(projection.invalid_text.decode(bytes));
+        match self.file.columns.convert(root, array, delta, wanted.data_type(), &decode_text) {
             Err(_) if field.is_some() && column >= projection.exact => {
                 Ok(new_null_array(wanted.data_type(), array.len()))
             }

@@ -3,6 +3,7 @@
 //! It left `CHAR` columns unpadded, gave variants as their bytes, and did not know Spark's legacy calendar.
 
 use deltatap_core::{ErrorKind, Literal, Result};
+use deltatap_data_file::{TableSchema, find_in_file};
 use deltatap_delta_log::{
     DeltaType, Field, arrow_footer,
     calendar::{Calendar, is_ancient},
@@ -13,8 +14,8 @@ use parquet::{
     file::{metadata::ColumnChunkMetaData, statistics::Statistics},
 };
 
-use super::{Projection, conform::find_field, damaged, file::footer};
-use crate::{log::DataFile, prune, shape::Shape};
+use super::{Projection, damaged, file::footer};
+use crate::{log::DataFile, prune};
 
 const FOOTERS_AT_ONCE: usize = 8;
 
@@ -44,7 +45,7 @@ pub(crate) async fn was_misread(files: &[DataFile], projection: &Projection) -> 
     stream::iter(checks).buffer_unordered(FOOTERS_AT_ONCE).try_any(ready).await
 }
 
-async fn may_have_been_legacy(file: &DataFile, shape: &Shape, dated: &[&Field]) -> Result<bool> {
+async fn may_have_been_legacy(file: &DataFile, shape: &TableSchema, dated: &[&Field]) -> Result<bool> {
     let statistics = file.statistics();
     let logged = |field: &Field| {
         let bounds = prune::of_file(file, &statistics, shape, field);
@@ -69,7 +70,7 @@ async fn may_have_been_legacy(file: &DataFile, shape: &Shape, dated: &[&Field]) 
         oldest => calendar.is_from_spark() && (oldest == Oldest::Ancient || logged(field) == Oldest::Ancient),
     };
     Ok(suspects.into_iter().any(|field| {
-        let root = find_field(footer.schema().fields(), field);
+        let root = find_in_file(footer.schema().fields(), field);
         let chunks = footer.metadata().row_groups().iter().flat_map(|group| group.columns().iter().enumerate());
         let mut chunks = chunks.filter(|(leaf, _)| Some(footer.parquet_schema().get_column_root_idx(*leaf)) == root);
         chunks.any(|(_, chunk)| is_affected(field, chunk))

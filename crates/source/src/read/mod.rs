@@ -8,7 +8,6 @@
 
 mod ahead;
 mod chunks;
-mod conform;
 mod cores;
 mod difference;
 mod file;
@@ -23,14 +22,12 @@ use std::sync::Arc;
 
 use arrow::{array::RecordBatch, compute::concat_batches, datatypes::SchemaRef};
 use deltatap_core::{ChangeType, Error, Result, Rows, Scan, Version, change::change_schema, column::check_readable};
+use deltatap_data_file::TableSchema;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use self::{ahead::ahead, file::OpenFile, invalid_text::InvalidText};
-pub(crate) use self::{conform::padded, difference::difference, misread::was_misread, plain::plain_files};
-use crate::{
-    log::{DataFile, Vector},
-    shape::Shape,
-};
+pub(crate) use self::{difference::difference, misread::was_misread, plain::plain_files};
+use crate::log::{DataFile, Vector};
 
 const BATCH_ROWS: usize = 32_768;
 /// Small batches are joined up to this size.
@@ -48,7 +45,7 @@ const GROUP_BYTES_WITH_LIMIT: u64 = 1 << 20;
 /// What to take from each file.
 pub(crate) struct Projection {
     pub table: Arc<str>,
-    pub shape: Arc<Shape>,
+    pub shape: Arc<TableSchema>,
     pub scan: Scan,
     /// How many of the scan's columns must be read exactly. Later ones are null in files where they had another type.
     exact: usize,
@@ -72,12 +69,12 @@ pub(crate) struct FileRead {
 }
 
 impl Projection {
-    pub(crate) fn new(table: Arc<str>, shape: Arc<Shape>, scan: Scan) -> Result<Self> {
+    pub(crate) fn new(table: Arc<str>, shape: Arc<TableSchema>, scan: Scan) -> Result<Self> {
         let exact = scan.columns.len();
         Self::with_exact(table, shape, scan, exact)
     }
 
-    fn with_exact(table: Arc<str>, shape: Arc<Shape>, scan: Scan, exact: usize) -> Result<Self> {
+    fn with_exact(table: Arc<str>, shape: Arc<TableSchema>, scan: Scan, exact: usize) -> Result<Self> {
         scan.columns[..exact].iter().try_for_each(|&index| check_readable(shape.arrow.field(index)))?;
         let schema = change_schema(&shape.arrow.project(&scan.columns)?);
         Ok(Self { table, shape, exact, scan, parts_at_once: 1, schema, invalid_text: InvalidText::default() })
