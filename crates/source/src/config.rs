@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::{
     log::{DirectLog, SharedDownloads, sharing_error},
-    plan::{Follow, Planner, Rechecks, Watermark},
+    plan::{DeltaSource, Follow, Rechecks, SourceTable, Watermark},
     shared_tables::{SHARING, SharedTables},
     shares,
     table::DeltaBrowser,
@@ -130,7 +130,7 @@ impl SharingConfig {
 }
 
 impl DeltaConfig {
-    fn into_table(self, context: &Context) -> Result<Planner> {
+    fn into_table(self, context: &Context) -> Result<DeltaSource> {
         if self.table.contains(".share#") {
             let error = Error::config("this names a shared table, and `type: delta` takes a folder or a URL");
             return Err(error.help("set `type: sharing`").at("table"));
@@ -142,13 +142,15 @@ impl DeltaConfig {
             true => location.to_string(),
             false => typed.strip_prefix("./").unwrap_or(typed).trim_end_matches('/').to_owned(),
         };
-        Ok(Planner {
+        Ok(DeltaSource {
             kind: DeltaFactory.kind(),
-            table: if table.is_empty() { typed.into() } else { table.into() },
             default_poll: Duration::from_secs(1),
             follow: follow(self.follow, self.watermark)?,
-            writer_zone: writer_zone(self.writer_time_zone.as_deref())?,
-            log: SharedDownloads::between(context.sinks, Box::new(DirectLog::at(location))),
+            table: SourceTable {
+                name: if table.is_empty() { typed.into() } else { table.into() },
+                writer_zone: writer_zone(self.writer_time_zone.as_deref())?,
+                log: SharedDownloads::between(context.sinks, Box::new(DirectLog::at(location))),
+            },
             client: None,
             rechecks: Rechecks::default(),
         })

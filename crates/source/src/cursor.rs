@@ -1,4 +1,6 @@
-//! How far a stream has read. Later releases must read whatever these types serialise to.
+//! How far a stream has read a table.
+//!
+//! Invariant: sinks and checkpoints store these types, so later releases must read whatever they serialise to.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -16,29 +18,31 @@ pub(crate) const EDITION: u32 = 1;
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct TableCursor {
-    /// The table's id at this place. A table that is replaced has another from then on.
+    /// The table's id at the cursor's version. A table that is replaced has another id from then on.
     pub table_id: String,
     /// The last version read whole.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version: Option<Version>,
+    /// Set until the first snapshot is read whole.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub snapshot: Option<Progress>,
+    pub snapshot: Option<SnapshotProgress>,
     /// A starting time that no commit has reached yet, in microseconds.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub not_before: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub watermark: Option<Mark>,
+    pub watermark: Option<WatermarkValue>,
     /// What identifies the commit of `version`, or of the snapshot's version.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trail: Option<Trail>,
-    /// Without history: a digest of the files that were read, since a view's rows change under one version.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub listing: Option<String>,
+    /// For a stream without history: a digest of the files that it read. A view's rows change under one version, so
+    /// the version alone does not say what was read.
+    #[serde(rename = "listing", skip_serializing_if = "Option::is_none")]
+    pub files_digest: Option<String>,
     /// The [`EDITION`] that the rows up to here are known to agree with.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub edition: u32,
     #[serde(flatten)]
-    pub columns: Columns,
+    pub columns: ColumnsRead,
 }
 
 impl TableCursor {
@@ -50,9 +54,9 @@ impl TableCursor {
     /// Whether both have the same rows behind them, whatever else they record.
     pub(crate) fn is_level_with(&self, other: &Self) -> bool {
         let files_done =
-            |place: &Self| place.snapshot.as_ref().map(|progress| (progress.files, progress.digest.clone()));
-        let same_listing = other.listing.is_none() || self.listing == other.listing;
-        self.version == other.version && files_done(self) == files_done(other) && same_listing
+            |cursor: &Self| cursor.snapshot.as_ref().map(|progress| (progress.files, progress.digest.clone()));
+        let same_files = other.files_digest.is_none() || self.files_digest == other.files_digest;
+        self.version == other.version && files_done(self) == files_done(other) && same_files
     }
 }
 
@@ -88,7 +92,7 @@ fn is_zero(edition: &u32) -> bool {
 
 /// How to find, in a later schema, a column that was read before.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Match {
+pub(crate) enum ColumnMatch {
     /// By its name in files, because rows that were delivered before are still in the table.
     ByStorage,
     /// By its name, because every row is being replaced.
@@ -97,43 +101,44 @@ pub(crate) enum Match {
 
 /// An unfinished snapshot.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Progress {
+pub(crate) struct SnapshotProgress {
     pub version: Version,
     /// How many files are done, in the order of their ids.
     pub files: usize,
+    /// A digest of the version and of all the file ids. `None` until the files have been listed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub digest: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub scheme: Option<IdScheme>,
 }
 
-/// The greatest value seen in a column.
+/// The greatest value that a stream has seen in its watermark's column.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Mark {
+pub(crate) struct WatermarkValue {
     pub column: String,
     pub value: String,
 }
 
 /// The columns in use, as they were last read.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Columns {
+pub(crate) struct ColumnsRead {
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     columns: BTreeMap<String, DeltaType>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     physical_names: BTreeMap<String, String>,
-    /// The writer's time zone, if it moved any of their values.
+    /// The writer's time zone, if it is not UTC and some partition values of these columns were read in it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
 }
 
-impl Columns {
-    pub(crate) fn of(shape: &TableSchema, in_use: &[usize]) -> Self {
-        let fields = || in_use.iter().map(|&index| &shape.fields[index]);
+impl ColumnsRead {
+    pub(crate) fn of(schema: &TableSchema, in_use: &[usize]) -> Self {
+        let fields = || in_use.iter().map(|&index| &schema.fields[index]);
         let mapped = fields().filter(|field| field.metadata.contains_key(PHYSICAL_NAME));
         Self {
             columns: fields().map(|field| (field.name.clone(), field.data_type.clone())).collect(),
             physical_names: mapped.map(|field| (field.name.clone(), physical_name(field).to_owned())).collect(),
-            zone: shape.zone_in_use(in_use),
+            zone: schema.zone_in_use(in_use),
         }
     }
 
@@ -141,18 +146,20 @@ impl Columns {
         self.columns.is_empty()
     }
 
-    /// Stops at a change that would make new rows mean something else than those delivered before.
-    pub(crate) fn check(&self, shape: &TableSchema, by: Match, scan_for: ScanFor<'_>) -> Result<()> {
+    /// Fails if `schema` changes one of these columns so that new rows would not mean the same as those delivered
+    /// before.
+    pub(crate) fn check(&self, schema: &TableSchema, by: ColumnMatch, scan_for: ScanFor<'_>) -> Result<()> {
         let mut faults = BTreeMap::new();
         for (name, was) in &self.columns {
             let stored_as = self.physical_names.get(name).unwrap_or(name);
-            faults.extend(field_fault(name, name, stored_as, was, &shape.fields, by).map(|fault| (name, fault)));
+            faults.extend(field_fault(name, name, stored_as, was, &schema.fields, by).map(|fault| (name, fault)));
         }
         if faults.is_empty() {
             return Ok(());
         }
-        // The pipeline may have been edited to leave those columns out. To find out, offer them as they were.
-        let kept = shape.arrow.fields().iter().filter(|field| !faults.contains_key(field.name())).cloned();
+        // The pipeline may have been edited to leave those columns out. To find out, ask it what it would take from a
+        // schema that still has them as they were.
+        let kept = schema.arrow.fields().iter().filter(|field| !faults.contains_key(field.name())).cloned();
         let former = faults.keys().map(|name| Arc::new(ArrowField::new(*name, self.columns[*name].to_arrow(), true)));
         let offered = Arc::new(ArrowSchema::new(kept.chain(former).collect::<Vec<_>>()));
         let scan = scan_for(&offered)?;
@@ -166,12 +173,21 @@ impl Columns {
     }
 }
 
-fn field_fault(path: &str, name: &str, stored_as: &str, was: &DeltaType, now: &[Field], by: Match) -> Option<String> {
-    let found = now.iter().find(|field| match by {
-        Match::ByStorage => physical_name(field) == stored_as,
-        Match::ByName => field.name == name,
+/// What is wrong with the field `name` among the fields `now`, in words. `path` is its full name, such as
+/// `address.city`.
+fn field_fault(
+    path: &str,
+    name: &str,
+    stored_as: &str,
+    was: &DeltaType,
+    now: &[Field],
+    by: ColumnMatch,
+) -> Option<String> {
+    let current = now.iter().find(|field| match by {
+        ColumnMatch::ByStorage => physical_name(field) == stored_as,
+        ColumnMatch::ByName => field.name == name,
     });
-    match found {
+    match current {
         Some(field) if field.name == name => type_fault(path, was, &field.data_type, by),
         Some(field) => Some(format!("the column `{path}` was renamed to `{}`", field.name)),
         None if now.iter().any(|field| field.name == name) => {
@@ -181,7 +197,7 @@ fn field_fault(path: &str, name: &str, stored_as: &str, was: &DeltaType, now: &[
     }
 }
 
-fn type_fault(path: &str, was: &DeltaType, now: &DeltaType, by: Match) -> Option<String> {
+fn type_fault(path: &str, was: &DeltaType, now: &DeltaType, by: ColumnMatch) -> Option<String> {
     match (was, now) {
         (DeltaType::Struct(was), DeltaType::Struct(now)) => was.fields.iter().find_map(|field| {
             let path = format!("{path}.{}", field.name);

@@ -1,7 +1,13 @@
 //! Follows shared and plain Delta tables.
 //!
-//! Two logs, a sharing server's and a table's own, yield one kind of file action. One planner turns those into parts,
-//! and one Parquet reader turns the parts into change rows.
+//! A row takes three steps:
+//!
+//! 1. `log` lists the table's commits and files, from a sharing server or from the table's own log.
+//! 2. `plan` chooses the files that follow a stream's `cursor`, and cuts them into parts. `prune` leaves out files that
+//!    cannot match.
+//! 3. `read` turns a part's files into change rows.
+//!
+//! Invariant: the rows between two cursors are the same however often they are read.
 
 mod config;
 mod cursor;

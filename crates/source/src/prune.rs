@@ -1,6 +1,7 @@
 //! Rules out files and row groups that cannot hold a matching row.
 //!
-//! Invariant: bounds are loosened by every error that a writer is known to make, and what is unknown rules out nothing.
+//! Invariant: no matching row is ever ruled out. Bounds are loosened to allow for every error that a writer is known to
+//! make, and a bound that is unknown rules out nothing.
 
 use std::{cmp::Ordering, mem::discriminant};
 
@@ -19,14 +20,15 @@ use crate::log::DataFile;
 
 /// What is known of one column in some rows.
 #[derive(Debug, Default)]
-pub(crate) struct Bounds {
+pub(crate) struct ColumnBounds {
     pub min: Option<Literal>,
     pub max: Option<Literal>,
     pub no_nulls: bool,
     pub all_nulls: bool,
 }
 
-pub(crate) fn may_match(predicate: &Predicate, bounds_of: &dyn Fn(&str) -> Bounds) -> bool {
+/// Whether some row may match. `bounds_of` gives the bounds of a column, by its name.
+pub(crate) fn may_match(predicate: &Predicate, bounds_of: &dyn Fn(&str) -> ColumnBounds) -> bool {
     match predicate {
         Predicate::And(all) => all.iter().all(|predicate| may_match(predicate, bounds_of)),
         Predicate::Or(any) => any.iter().any(|predicate| may_match(predicate, bounds_of)),
@@ -51,24 +53,26 @@ pub(crate) fn may_match(predicate: &Predicate, bounds_of: &dyn Fn(&str) -> Bound
     }
 }
 
-pub(crate) fn file_may_match(file: &DataFile, shape: &TableSchema, predicate: Option<&Predicate>) -> bool {
+pub(crate) fn file_may_match(file: &DataFile, schema: &TableSchema, predicate: Option<&Predicate>) -> bool {
     predicate.is_none_or(|predicate| {
         let stats = file.statistics();
         may_match(predicate, &|name| {
-            shape.field(name).map(|field| of_file(file, &stats, shape, field)).unwrap_or_default()
+            schema.field(name).map(|field| of_file(file, &stats, schema, field)).unwrap_or_default()
         })
     })
 }
 
-pub(crate) fn of_file(file: &DataFile, stats: &Value, shape: &TableSchema, field: &Field) -> Bounds {
+/// The bounds of a column in a file, from its partition value or else from `stats`, the file's parsed statistics.
+pub(crate) fn of_file(file: &DataFile, stats: &Value, schema: &TableSchema, field: &Field) -> ColumnBounds {
     if let Some(text) = partition_text(file.partition_values.as_ref(), field) {
-        let Some(array) = shape.partition_value(field, text) else { return Bounds::default() };
-        let (is_null, value) = (array.logical_null_count() > 0, value::literal(&array));
-        return Bounds { min: value.clone(), max: value, no_nulls: !is_null, all_nulls: is_null }.for_floats();
+        let Some(array) = schema.partition_value(field, text) else { return ColumnBounds::default() };
+        let is_null = array.logical_null_count() > 0;
+        let value = value::literal(&array);
+        return ColumnBounds { min: value.clone(), max: value, no_nulls: !is_null, all_nulls: is_null }.for_floats();
     }
     let of = |kind: &str| &stats[kind][physical_name(field)];
     let nulls = of("nullCount").as_u64().filter(|_| !field.data_type.to_arrow().is_nested());
-    Bounds {
+    ColumnBounds {
         min: lower_bound(of("minValues"), &field.data_type),
         max: upper_bound(of("maxValues"), &field.data_type),
         no_nulls: nulls == Some(0),
@@ -78,7 +82,7 @@ pub(crate) fn of_file(file: &DataFile, stats: &Value, shape: &TableSchema, field
 }
 
 /// The bounds of a column chunk that is `stored` in one type and `wanted` in another.
-pub(crate) fn of_chunk(statistics: &Statistics, rows: u64, stored: &DataType, wanted: &DeltaType) -> Bounds {
+pub(crate) fn of_chunk(statistics: &Statistics, rows: u64, stored: &DataType, wanted: &DeltaType) -> ColumnBounds {
     let is_padded = matches!(wanted, DeltaType::Char(_));
     let wanted = &wanted.to_arrow();
     let nulls = statistics.null_count_opt();
@@ -111,11 +115,12 @@ pub(crate) fn of_chunk(statistics: &Statistics, rows: u64, stored: &DataType, wa
         Literal::Text(text) if is_padded => above_padded(&text),
         other => calendar::loosen_maximum(other),
     });
-    Bounds { min, max, no_nulls: nulls == Some(0), all_nulls: nulls == Some(rows) }.for_floats()
+    ColumnBounds { min, max, no_nulls: nulls == Some(0), all_nulls: nulls == Some(rows) }.for_floats()
 }
 
-impl Bounds {
-    /// A NaN may lie above any maximum. A minimum may have been printed as a 32-bit float, or be 0 for -0.
+impl ColumnBounds {
+    /// Loosens the bounds of floats. The maximum is dropped, because statistics leave out NaN, which is greater than
+    /// every number. The minimum is lowered, because it may have been printed as a 32-bit float, or be 0 for -0.
     fn for_floats(mut self) -> Self {
         self.max = self.max.filter(|max| !matches!(max, Literal::Float(_)));
         if let Some(Literal::Float(min)) = &mut self.min {

@@ -9,7 +9,7 @@ use deltatap_storage::StorageOptions;
 
 use crate::{
     log::{ShareLog, SharedDownloads},
-    plan::{Follow, Planner, Rechecks},
+    plan::{DeltaSource, Follow, Rechecks, SourceTable},
 };
 
 /// The source's `type`.
@@ -26,15 +26,17 @@ pub(crate) struct SharedTables {
 }
 
 impl SharedTables {
-    pub(crate) fn open(&self, name: TableName) -> Planner {
+    pub(crate) fn open(&self, name: TableName) -> DeltaSource {
         let log = ShareLog::new(self.client.clone(), name.clone(), self.storage.clone(), self.context.clone());
-        Planner {
+        DeltaSource {
             kind: SHARING,
-            table: name.to_string().into(),
             default_poll: Duration::from_secs(10),
             follow: self.follow.clone(),
-            writer_zone: self.writer_zone,
-            log: SharedDownloads::between(self.context.sinks, Box::new(log)),
+            table: SourceTable {
+                name: name.to_string().into(),
+                writer_zone: self.writer_zone,
+                log: SharedDownloads::between(self.context.sinks, Box::new(log)),
+            },
             client: Some(self.client.clone()),
             rechecks: Rechecks::default(),
         }

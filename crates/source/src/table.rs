@@ -11,17 +11,17 @@ use deltatap_core::{
 use deltatap_delta_log::Field;
 
 use crate::{
-    cursor::{TableCursor, head_at},
+    cursor::head_at,
     log::{Definition, SnapshotRequest},
-    plan::Planner,
+    plan::{DeltaSource, SnapshotScan},
 };
 
 /// A `version` of `None` asks for no history, so it also works for a table that is shared without any.
-pub(crate) struct DeltaBrowser(Arc<Planner>);
+pub(crate) struct DeltaBrowser(Arc<DeltaSource>);
 
 impl DeltaBrowser {
-    pub(crate) fn new(planner: Planner) -> Self {
-        Self(Arc::new(planner))
+    pub(crate) fn new(source: DeltaSource) -> Self {
+        Self(Arc::new(source))
     }
 }
 
@@ -33,7 +33,7 @@ impl TableBrowser for DeltaBrowser {
 
     /// This also works for a table whose rows deltatap cannot read.
     async fn details(&self, version: Option<Version>) -> Result<TableDetails> {
-        let (version, Definition { protocol, metadata }) = self.0.log.definition(version).await?;
+        let (version, Definition { protocol, metadata }) = self.0.table.log.definition(version).await?;
         let mut features: Vec<_> =
             [&protocol.reader_features, &protocol.writer_features].into_iter().flatten().flatten().cloned().collect();
         features.sort();
@@ -53,14 +53,14 @@ impl TableBrowser for DeltaBrowser {
     }
 
     async fn snapshot(&self, version: Option<Version>, scan_for: ScanFor<'_>) -> Result<SnapshotRows> {
-        let scan = self.0.scan_snapshot(version, None, &TableCursor::default(), scan_for).await?;
+        let scan = SnapshotScan::list(&self.0.table, version, scan_for).await?;
         let version = Some(Label::Version(scan.version));
-        Ok(SnapshotRows { version, schema: scan.shape.arrow.clone(), rows: scan.rows(&scan.files) })
+        Ok(SnapshotRows { version, schema: scan.schema.arrow.clone(), rows: scan.rows(&scan.files) })
     }
 
     /// A share's URLs are signed, and expire.
     async fn file_urls(&self, version: Option<Version>) -> Result<Vec<Secret>> {
-        let mut files = self.0.log.snapshot(SnapshotRequest { version, ..Default::default() }).await?.files;
+        let mut files = self.0.table.log.snapshot(SnapshotRequest { version, ..Default::default() }).await?.files;
         files.sort_by(|a, b| a.id.cmp(&b.id));
         let mut urls = Vec::new();
         for file in files {
@@ -70,20 +70,21 @@ impl TableBrowser for DeltaBrowser {
     }
 
     async fn newest_version(&self) -> Result<Version> {
-        self.0.log.head().await
+        self.0.table.log.head().await
     }
 
     /// A log can only find the first version at or after a time. So this finds the first that is later than `time`,
     /// and takes the one before it.
     async fn version_at_or_before(&self, time: Timestamp) -> Result<Version> {
-        let latest = self.0.log.head().await?;
+        let latest = self.0.table.log.head().await?;
         // Commit times are whole milliseconds.
         let fraction = TimeDelta::nanoseconds((time.0.timestamp_subsec_nanos() % 1_000_000).into());
         let next_millisecond = Timestamp(time.0 - fraction + TimeDelta::milliseconds(1));
-        match self.0.log.version_since(next_millisecond).await? {
+        match self.0.table.log.version_since(next_millisecond).await? {
             None => Ok(latest),
             Some(Version(0)) => {
-                Err(Error::config(format!("{} did not exist yet at {time}", self.0.table)).help("give a later time"))
+                Err(Error::config(format!("{} did not exist yet at {time}", self.0.table.name))
+                    .help("give a later time"))
             }
             Some(Version(later)) => Ok(Version(later - 1)),
         }

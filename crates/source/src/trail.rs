@@ -4,7 +4,8 @@
 //! 5. Its id is the same and its version has only risen, but versions 2 to 4 are other commits now. So a cursor keeps a
 //! digest of its last commit, which is compared with the log before the stream goes on.
 //!
-//! Invariant: the digests are stored, so what goes into them must never change. A copy of a table has the same ones.
+//! Invariant: the digests are stored, so what goes into them must never change. They must also be the same for a copy
+//! of the table.
 
 use aws_lc_rs::digest::{Context, SHA256};
 use deltatap_core::Version;
@@ -19,17 +20,18 @@ pub(crate) struct Footprint {
     pub version: Version,
     /// A digest of what the commit holds.
     pub contents: String,
-    /// A digest of its time, from a sharing server. A server names one commit's files differently from one response
-    /// format to another, and a copy of a table has other times, so either digest is enough to recognise a commit.
+    /// A digest of its time, if it comes from a sharing server. Either digest is enough to recognise such a commit,
+    /// because each can change alone: file ids differ between response formats, and a copy of a table has other times.
     pub time: Option<String>,
-    /// Whether no other history would have such a commit, as when it names a new file. A server shows nothing at all
-    /// of a compaction, and two histories may well remove the same file.
+    /// Whether no other history would have such a commit, as when it names a new file. Not every commit is unique: a
+    /// server shows nothing at all of a compaction, and two histories may well remove the same file.
     pub is_unique: bool,
 }
 
-/// The footprints of a cursor's version, and of those before it back to a unique one.
+/// A digest of the footprints from the last unique commit up to a cursor's version.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Trail {
+    /// The first version that the digests cover.
     pub since: Version,
     pub contents: String,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -37,7 +39,7 @@ pub(crate) struct Trail {
 }
 
 impl Trail {
-    /// The trail of the version after the one that `earlier` ends at.
+    /// The trail that ends at `next`. `earlier` is the trail that ends at the version before it.
     pub(crate) fn advanced(earlier: Option<&Self>, next: &Footprint) -> Self {
         match earlier {
             Some(earlier) if !next.is_unique && next.version.0 < earlier.since.0 + LONGEST_TRAIL => earlier.with(next),
@@ -48,10 +50,10 @@ impl Trail {
     /// Whether `footprints`, of the versions from `since` on, are those that this trail was made from.
     pub(crate) fn is_left_by(&self, footprints: &[Footprint]) -> bool {
         let Some((first, later)) = footprints.split_first() else { return false };
-        let found = later.iter().fold(Self::of(first), |trail, next| trail.with(next));
-        match (&self.times, &found.times) {
-            (None, None) => self.contents == found.contents,
-            (Some(stored), Some(times)) => self.contents == found.contents || stored == times,
+        let now = later.iter().fold(Self::of(first), |trail, next| trail.with(next));
+        match (&self.times, &now.times) {
+            (None, None) => self.contents == now.contents,
+            (Some(stored), Some(times)) => self.contents == now.contents || stored == times,
             // The provider has switched between URLs and directory access, whose footprints do not compare.
             _ => true,
         }

@@ -1,4 +1,4 @@
-//! A table's own log.
+//! Reads a table's history from its own `_delta_log`.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -14,16 +14,20 @@ use deltatap_storage::{Location, classify};
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 
-use super::{Blob, Commit, DataFile, Definition, FileKind, Listing, Log, SnapshotRequest, Vector, footprints};
+use super::{
+    Blob, CommitFiles, DataFile, Definition, FileKind, Log, SnapshotFiles, SnapshotRequest, VectorSource,
+    errors::VACUUMED, footprints,
+};
 use crate::trail::Footprint;
 
 /// Enough for the streams of one table to stand at different versions.
 const REMEMBERED_VERSIONS: usize = 8;
+/// One call of `commits` takes no further commit once it has this many files.
 const FILES_PER_CALL: usize = 10_000;
 
-/// The way into a table's folder. It is asked each time, because credentials may run out.
+/// The way into a table's folder. It is asked anew for each request, because credentials may run out.
 #[async_trait]
-pub(super) trait Root: Send + Sync {
+pub(super) trait TableFolder: Send + Sync {
     async fn log(&self) -> Result<DeltaLog>;
 
     async fn locate(&self, path: &str) -> Result<Location> {
@@ -32,26 +36,27 @@ pub(super) trait Root: Send + Sync {
 }
 
 #[async_trait]
-impl Root for DeltaLog {
+impl TableFolder for DeltaLog {
     async fn log(&self) -> Result<DeltaLog> {
         Ok(self.clone())
     }
 }
 
 pub(crate) struct DirectLog {
-    root: Arc<dyn Root>,
-    known: Mutex<VecDeque<Known>>,
+    root: Arc<dyn TableFolder>,
+    /// The latest first.
+    cache: Mutex<VecDeque<CachedVersion>>,
 }
 
 /// A version that was read lately.
 #[derive(Clone)]
-struct Known {
+struct CachedVersion {
     header: Header,
     footprint: Option<Footprint>,
 }
 
-struct StoredFile {
-    root: Arc<dyn Root>,
+struct FolderFile {
+    root: Arc<dyn TableFolder>,
     path: String,
 }
 
@@ -60,35 +65,35 @@ impl DirectLog {
         Self::new(Arc::new(DeltaLog::new(location)))
     }
 
-    pub(super) fn new(root: Arc<dyn Root>) -> Self {
-        Self { root, known: Mutex::default() }
+    pub(super) fn new(root: Arc<dyn TableFolder>) -> Self {
+        Self { root, cache: Mutex::default() }
     }
 
     async fn header(&self, log: &DeltaLog, version: Option<Version>) -> Result<Header> {
         if let Some(version) = version
-            && let Some(known) = self.recall(log, version).await?
+            && let Some(cached) = self.recall(log, version).await?
         {
-            return Ok(known.header);
+            return Ok(cached.header);
         }
         let header = log.header(version).await?;
-        self.remember(Known { header: header.clone(), footprint: None });
+        self.remember(CachedVersion { header: header.clone(), footprint: None });
         Ok(header)
     }
 
-    /// What is known of a version, if its log file is still the one that was read.
-    async fn recall(&self, log: &DeltaLog, version: Version) -> Result<Option<Known>> {
-        let is_wanted = |known: &&Known| known.header.version == version;
-        let found = self.known.lock().expect("no panic holds the lock").iter().find(is_wanted).cloned();
-        match found {
-            Some(known) if log.still_holds(&known.header).await? => Ok(Some(known)),
+    /// The cached version, if its log file is still the one that was read.
+    async fn recall(&self, log: &DeltaLog, version: Version) -> Result<Option<CachedVersion>> {
+        let is_wanted = |cached: &&CachedVersion| cached.header.version == version;
+        let cached = self.cache.lock().expect("no panic holds the lock").iter().find(is_wanted).cloned();
+        match cached {
+            Some(cached) if log.still_holds(&cached.header).await? => Ok(Some(cached)),
             _ => Ok(None),
         }
     }
 
-    fn remember(&self, version: Known) {
-        let mut known = self.known.lock().expect("no panic holds the lock");
-        known.truncate(REMEMBERED_VERSIONS - 1);
-        known.push_front(version);
+    fn remember(&self, version: CachedVersion) {
+        let mut cache = self.cache.lock().expect("no panic holds the lock");
+        cache.truncate(REMEMBERED_VERSIONS - 1);
+        cache.push_front(version);
     }
 
     fn file(&self, action: FileAction) -> Result<DataFile> {
@@ -102,9 +107,9 @@ impl DirectLog {
             }
             FileAction::Cdc(cdc) => (FileKind::Cdc, cdc.path, cdc.size, Some(cdc.partition_values), None, None),
         };
-        let blob = |path| Arc::new(StoredFile { root: self.root.clone(), path }) as Arc<dyn Blob>;
+        let blob = |path| Arc::new(FolderFile { root: self.root.clone(), path }) as Arc<dyn Blob>;
         let vector = match vector {
-            Some(descriptor) => Some(Vector { file: descriptor.path()?.map(blob), descriptor }),
+            Some(descriptor) => Some(VectorSource { file: descriptor.path()?.map(blob), descriptor }),
             None => None,
         };
         Ok(DataFile { kind, id: path.clone(), size, partition_values, stats, data: blob(path), vector })
@@ -141,22 +146,23 @@ impl Log for DirectLog {
         Ok((header.version, definition(&header)))
     }
 
-    async fn snapshot(&self, request: SnapshotRequest<'_>) -> Result<Listing> {
+    async fn snapshot(&self, request: SnapshotRequest<'_>) -> Result<SnapshotFiles> {
         let snapshot = self.root.log().await?.snapshot(request.version).await?;
         let header = snapshot.header.clone();
         let files = snapshot.into_files().map(|add| self.file(FileAction::Add(add))).collect::<Result<_>>()?;
         let Header { version, timestamp, .. } = header;
-        Ok(Listing { version, timestamp, definition: definition(&header), files, scheme: None })
+        Ok(SnapshotFiles { version, timestamp, definition: definition(&header), files, scheme: None })
     }
 
-    async fn commits(&self, first: Version, last: Version) -> Result<Vec<Commit>> {
+    async fn commits(&self, first: Version, last: Version) -> Result<Vec<CommitFiles>> {
         let log = self.root.log().await?;
-        // A cleaned log may start with a checkpoint at `first` itself.
+        // Start from the version before `first`. A cleaned log may lack that, and start with a checkpoint at `first`.
         let mut header = match self.header(&log, Some(Version(first.0.saturating_sub(1)))).await {
             Err(error) if error.kind() == ErrorKind::HistoryLost => self.header(&log, Some(first)).await?,
             before => before?,
         };
-        let (mut commits, mut file_count) = (Vec::new(), 0);
+        let mut commits = Vec::new();
+        let mut file_count = 0;
         let mut logged = log.commits(first..=last);
         while file_count < FILES_PER_CALL {
             let mut commit = match logged.try_next().await {
@@ -173,7 +179,7 @@ impl Log for DirectLog {
             let mut files = commit.changes().map(|action| self.file(action.clone())).collect::<Result<Vec<_>>>()?;
             spell_removes_as_adds(&mut files, log.location());
             file_count += files.len();
-            commits.push(Commit {
+            commits.push(CommitFiles {
                 version: commit.version,
                 timestamp: Some(commit.timestamp),
                 definition: definition(&header),
@@ -182,23 +188,23 @@ impl Log for DirectLog {
                 footprint,
             });
         }
-        self.remember(Known { header, footprint: commits.last().map(|commit| commit.footprint.clone()) });
+        self.remember(CachedVersion { header, footprint: commits.last().map(|commit| commit.footprint.clone()) });
         Ok(commits)
     }
 
     async fn footprints(&self, first: Version, last: Version) -> Result<Vec<Footprint>> {
         let log = self.root.log().await?;
-        // A commit may be large, and is asked about again and again while the table is idle.
-        let known = self.recall(&log, first).await?;
-        if let Some(footprint) = known.as_ref().and_then(|known| known.footprint.clone()) {
+        // The footprint is cached because a commit may be large, and an idle stream asks about the same one repeatedly.
+        let cached = self.recall(&log, first).await?;
+        if let Some(footprint) = cached.as_ref().and_then(|cached| cached.footprint.clone()) {
             return Ok(vec![footprint]);
         }
-        let found: Vec<_> =
+        let logged: Vec<_> =
             log.commits(first..=last).map_ok(|commit| footprints::of_logged(&commit)).try_collect().await?;
-        if let Some(Known { header, .. }) = known {
-            self.remember(Known { header, footprint: found.first().cloned() });
+        if let Some(CachedVersion { header, .. }) = cached {
+            self.remember(CachedVersion { header, footprint: logged.first().cloned() });
         }
-        Ok(found)
+        Ok(logged)
     }
 
     async fn try_changes(&self, _newest: Version) -> Result<()> {
@@ -211,7 +217,7 @@ impl Log for DirectLog {
 }
 
 #[async_trait]
-impl Blob for StoredFile {
+impl Blob for FolderFile {
     async fn read(&self, range: Option<Range<u64>>) -> Result<Bytes> {
         let file = self.root.locate(&self.path).await?;
         let read = match range {
@@ -220,7 +226,7 @@ impl Blob for StoredFile {
         };
         read.map_err(|error| match error {
             object_store::Error::NotFound { .. } => {
-                Error::history_lost(format!("{file} no longer exists")).help(super::VACUUMED)
+                Error::history_lost(format!("{file} no longer exists")).help(VACUUMED)
             }
             other => classify(&file, other),
         })

@@ -1,7 +1,9 @@
 //! Lets the streams of one table share what they download.
 //!
-//! A download is kept until every stream has had it. One that lags finds it gone, and fetches it again, so no stream
-//! ever waits for another's sink.
+//! A download is kept until every stream has read it, or until the cache is full. A stream that lags then finds it
+//! gone, and fetches it again.
+//!
+//! Invariant: no stream ever waits for another's sink.
 
 use std::{
     ops::Range,
@@ -17,32 +19,33 @@ use deltatap_core::{Result, Secret, Timestamp, Version, tasks::spawned};
 use indexmap::IndexMap;
 use tokio::sync::OnceCell;
 
-use super::{Blob, Commit, DataFile, Definition, FileKind, Listing, Log, SnapshotRequest};
+use super::{Blob, CommitFiles, DataFile, Definition, FileKind, Log, SnapshotFiles, SnapshotRequest};
 use crate::trail::Footprint;
 
-/// For all tables together.
-const KEPT_BYTES: u64 = 16 << 20;
+/// The size of the cache, for all tables together.
+const CACHE_BYTES: u64 = 16 << 20;
 /// What an entry costs beside its bytes, which also bounds how many there are.
 const OVERHEAD: u64 = 4 << 10;
 
-static KEPT: LazyLock<Mutex<Kept>> = LazyLock::new(Mutex::default);
+static CACHE: LazyLock<Mutex<DownloadCache>> = LazyLock::new(Mutex::default);
 
 #[derive(Default)]
-struct Kept {
+struct DownloadCache {
     /// The oldest first.
-    entries: IndexMap<(Name, Option<Range<u64>>), Entry>,
+    entries: IndexMap<(BlobId, Option<Range<u64>>), CachedDownload>,
     bytes: u64,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Name {
+struct BlobId {
     table: u64,
     file: Arc<str>,
-    /// For a deletion vector: a file has another in each version, and two where it is both removed and added.
+    /// For the file's deletion vector: its version, and whether it belongs to a remove. A file has another vector in
+    /// each version, and two in a version that both removes and adds it.
     vector: Option<(Version, bool)>,
 }
 
-struct Entry {
+struct CachedDownload {
     download: Arc<OnceCell<Bytes>>,
     cost: u64,
     readers_left: usize,
@@ -56,12 +59,13 @@ pub(crate) struct SharedDownloads {
 
 struct SharedBlob {
     blob: Arc<dyn Blob>,
-    name: Name,
+    id: BlobId,
     size: u64,
     readers: usize,
 }
 
 impl SharedDownloads {
+    /// Wraps `log` if more than one stream reads it.
     pub(crate) fn between(readers: usize, log: Box<dyn Log>) -> Box<dyn Log> {
         static TABLES: AtomicU64 = AtomicU64::new(0);
         if readers > 1 { Box::new(Self { log, table: TABLES.fetch_add(1, Ordering::Relaxed), readers }) } else { log }
@@ -69,14 +73,14 @@ impl SharedDownloads {
 
     fn share(&self, version: Version, files: &mut [DataFile]) {
         for file in files {
-            let name = Name { table: self.table, file: file.id.as_str().into(), vector: None };
-            let wrap = |blob: &mut Arc<dyn Blob>, name| {
-                *blob = Arc::new(SharedBlob { blob: blob.clone(), name, size: file.size, readers: self.readers });
+            let id = BlobId { table: self.table, file: file.id.as_str().into(), vector: None };
+            let wrap = |blob: &mut Arc<dyn Blob>, id| {
+                *blob = Arc::new(SharedBlob { blob: blob.clone(), id, size: file.size, readers: self.readers });
             };
             if let Some(blob) = file.vector.as_mut().and_then(|vector| vector.file.as_mut()) {
-                wrap(blob, Name { vector: Some((version, file.kind == FileKind::Remove)), ..name.clone() });
+                wrap(blob, BlobId { vector: Some((version, file.kind == FileKind::Remove)), ..id.clone() });
             }
-            wrap(&mut file.data, name);
+            wrap(&mut file.data, id);
         }
     }
 }
@@ -91,13 +95,13 @@ impl Log for SharedDownloads {
         self.log.definition(version).await
     }
 
-    async fn snapshot(&self, request: SnapshotRequest<'_>) -> Result<Listing> {
-        let mut listing = self.log.snapshot(request).await?;
-        self.share(listing.version, &mut listing.files);
-        Ok(listing)
+    async fn snapshot(&self, request: SnapshotRequest<'_>) -> Result<SnapshotFiles> {
+        let mut snapshot = self.log.snapshot(request).await?;
+        self.share(snapshot.version, &mut snapshot.files);
+        Ok(snapshot)
     }
 
-    async fn commits(&self, first: Version, last: Version) -> Result<Vec<Commit>> {
+    async fn commits(&self, first: Version, last: Version) -> Result<Vec<CommitFiles>> {
         let mut commits = self.log.commits(first, last).await?;
         commits.iter_mut().for_each(|commit| self.share(commit.version, &mut commit.files));
         Ok(commits)
@@ -117,28 +121,31 @@ impl Log for SharedDownloads {
 }
 
 impl SharedBlob {
-    fn download(&self, range: &Option<Range<u64>>, mut kept: MutexGuard<'_, Kept>) -> Arc<OnceCell<Bytes>> {
-        let key = (self.name.clone(), range.clone());
-        if let Some((index, _, entry)) = kept.entries.get_full_mut(&key) {
+    /// The cell that holds the range, or will. Each call counts as one reader of it.
+    fn download(&self, range: &Option<Range<u64>>, mut cache: MutexGuard<'_, DownloadCache>) -> Arc<OnceCell<Bytes>> {
+        let key = (self.id.clone(), range.clone());
+        if let Some((index, _, entry)) = cache.entries.get_full_mut(&key) {
             let download = entry.download.clone();
             entry.readers_left -= 1;
             if entry.readers_left == 0 {
-                kept.forget(index);
+                cache.forget(index);
             }
             return download;
         }
-        let (download, cost) =
-            (Arc::default(), OVERHEAD + range.as_ref().map_or(self.size, |range| range.end - range.start));
-        kept.entries.insert(key, Entry { download: Arc::clone(&download), cost, readers_left: self.readers - 1 });
-        kept.bytes += cost;
-        while kept.bytes > KEPT_BYTES {
-            kept.forget(0);
+        let download = Arc::default();
+        let cost = OVERHEAD + range.as_ref().map_or(self.size, |range| range.end - range.start);
+        cache
+            .entries
+            .insert(key, CachedDownload { download: Arc::clone(&download), cost, readers_left: self.readers - 1 });
+        cache.bytes += cost;
+        while cache.bytes > CACHE_BYTES {
+            cache.forget(0);
         }
         download
     }
 }
 
-impl Kept {
+impl DownloadCache {
     fn forget(&mut self, index: usize) {
         self.bytes -= self.entries.shift_remove_index(index).map_or(0, |(_, entry)| entry.cost);
     }
@@ -147,8 +154,8 @@ impl Kept {
 #[async_trait]
 impl Blob for SharedBlob {
     async fn read(&self, range: Option<Range<u64>>) -> Result<Bytes> {
-        let download = self.download(&range, KEPT.lock().expect("no panic holds the lock"));
-        // On a task of its own, so that the others get it even if this stream stops asking for rows.
+        let download = self.download(&range, CACHE.lock().expect("no panic holds the lock"));
+        // The download runs as a task, so that other streams get it even while this one is not asking for rows.
         let blob = self.blob.clone();
         spawned(async move { download.get_or_try_init(|| blob.read(range)).await.cloned() }).await
     }

@@ -11,7 +11,7 @@ use crate::trail::{Footprint, digest, digest_of_set};
 /// The fields of a `commitInfo` that differ from one commit to any other.
 const STAMPS: [&str; 3] = ["timestamp", "inCommitTimestamp", "txnId"];
 
-/// Made of what the log file holds, and not of the file's time, which a copy does not keep.
+/// The footprint of a commit in a table's own log. The log file's time is left out, because a copy does not keep it.
 pub(super) fn of_logged(commit: &Commit) -> Footprint {
     let of_file = |file: &FileAction| match file {
         FileAction::Add(add) => {
@@ -36,7 +36,7 @@ pub(super) fn of_logged(commit: &Commit) -> Footprint {
     }
 }
 
-/// `files` are all that a server lists for `version`.
+/// The footprint of a commit in a share. `files` are all that a server lists for `version`.
 pub(super) fn of_shared(version: Version, files: &[&sharing::FileAction]) -> Footprint {
     let of_file = |file: &&sharing::FileAction| {
         let deleted_rows = file.deletion_vector.as_ref().map_or(0, |vector| vector.cardinality);

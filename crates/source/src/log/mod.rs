@@ -1,12 +1,17 @@
-//! What the planner asks of a table's history, wherever it comes from.
+//! What the planner asks of a table's history, wherever that comes from.
+//!
+//! [`DirectLog`] reads a table's own `_delta_log`, and [`ShareLog`] asks a sharing server. Both give the same types, so
+//! nothing above this module knows which it has. [`SharedDownloads`] wraps either.
 
 mod direct;
 mod directory;
 mod downloads;
+mod errors;
 mod footprints;
 mod hints;
 mod share;
 mod signed;
+mod table_client;
 mod urls;
 
 use std::{ops::Range, sync::Arc};
@@ -21,43 +26,42 @@ use deltatap_sharing::Format;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use self::share::sharing_error;
-pub(crate) use self::{direct::DirectLog, downloads::SharedDownloads, share::ShareLog};
+pub(crate) use self::{direct::DirectLog, downloads::SharedDownloads, errors::sharing_error, share::ShareLog};
 use crate::trail::Footprint;
-
-const VACUUMED: &str = "it was probably vacuumed: start again from a snapshot";
 
 #[async_trait]
 pub(crate) trait Log: Send + Sync {
+    /// The newest version.
     async fn head(&self) -> Result<Version>;
 
-    /// The table at a version, or at the latest.
+    /// The table's definition at a version, or at the latest.
     async fn definition(&self, version: Option<Version>) -> Result<(Version, Definition)>;
 
-    async fn snapshot(&self, request: SnapshotRequest<'_>) -> Result<Listing>;
+    async fn snapshot(&self, request: SnapshotRequest<'_>) -> Result<SnapshotFiles>;
 
     /// One commit for each version from `first` on: at least one, and none past `last`.
-    async fn commits(&self, first: Version, last: Version) -> Result<Vec<Commit>>;
+    async fn commits(&self, first: Version, last: Version) -> Result<Vec<CommitFiles>>;
 
-    /// What identifies each of those commits, without the work of making their files readable.
+    /// As [`commits`](Self::commits), but only what identifies each. It skips the work of making their files readable.
     async fn footprints(&self, first: Version, last: Version) -> Result<Vec<Footprint>>;
 
-    /// Fails if the log will not be able to list changes, going by those of its `newest` version.
+    /// Fails if the log cannot list the changes of its `newest` version, since it will then fail on later ones too.
     async fn try_changes(&self, newest: Version) -> Result<()>;
 
     /// The first version committed at or after `time`, if there is one yet.
     async fn version_since(&self, time: Timestamp) -> Result<Option<Version>>;
 }
 
-/// A file's bytes. One that is gone is a `HistoryLost` error.
+/// A file's bytes. Reading a file that is gone fails with `HistoryLost`.
 #[async_trait]
 pub(crate) trait Blob: Send + Sync {
-    /// A range, or the whole.
+    /// Reads a range of the file, or all of it.
     async fn read(&self, range: Option<Range<u64>>) -> Result<Bytes>;
 
     async fn url(&self) -> Result<Secret>;
 }
 
+/// What a table is at one version, apart from its files.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Definition {
     pub protocol: Arc<Protocol>,
@@ -68,20 +72,24 @@ pub(crate) struct Definition {
 pub(crate) struct SnapshotRequest<'a> {
     /// `None` is the latest, which needs no history.
     pub version: Option<Version>,
-    /// Repeats the ids of an earlier listing.
+    /// Asks for the same file ids as in an earlier snapshot.
     pub scheme: Option<IdScheme>,
+    /// Lets a server leave out files that this scan does not need.
     pub hints: Option<(&'a TableSchema, &'a Scan)>,
 }
 
-/// What a share's file ids, and so their order, depend on.
+/// What a share's file ids depend on. A snapshot is read in the order of its ids, so it must resume with the same.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct IdScheme {
+    /// The format of the reply.
     pub format: Format,
+    /// The format whose ids the server said that it used.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ids: Option<Format>,
 }
 
-pub(crate) struct Listing {
+/// The files of a table at one version.
+pub(crate) struct SnapshotFiles {
     pub version: Version,
     /// In milliseconds.
     pub timestamp: Option<i64>,
@@ -90,7 +98,8 @@ pub(crate) struct Listing {
     pub scheme: Option<IdScheme>,
 }
 
-pub(crate) struct Commit {
+/// The files that one version changed.
+pub(crate) struct CommitFiles {
     pub version: Version,
     /// In milliseconds. A share gives none for a version without files.
     pub timestamp: Option<i64>,
@@ -104,30 +113,31 @@ pub(crate) struct Commit {
 #[derive(Clone)]
 pub(crate) struct DataFile {
     pub kind: FileKind,
-    /// The same in one commit's add and remove of one file. Stored cursors depend on the order of ids.
+    /// A file that one commit both adds and removes has the same id in both. Stored cursors depend on the order of ids.
     pub id: String,
     pub size: u64,
     /// `None` if a server left them out of a remove.
     pub partition_values: Option<PartitionValues>,
     pub stats: Option<String>,
     pub data: Arc<dyn Blob>,
-    pub vector: Option<Vector>,
+    pub vector: Option<VectorSource>,
 }
 
+/// A deletion vector, and where to read it.
 #[derive(Clone)]
-pub(crate) struct Vector {
+pub(crate) struct VectorSource {
     pub descriptor: DeletionVector,
     /// `None` if it is inline.
     pub file: Option<Arc<dyn Blob>>,
 }
 
 impl DataFile {
-    /// The rows outside the deletion vector, if the statistics say.
+    /// How many rows are not deleted, if the statistics say.
     pub(crate) fn live_rows(&self) -> Option<u64> {
         statistics::live_rows(self.stats.as_deref(), self.vector.as_ref().map(|vector| &vector.descriptor))
     }
 
-    /// Null if there are none, or if they are not JSON.
+    /// The parsed statistics. They are null if there are none, or if they are not JSON.
     pub(crate) fn statistics(&self) -> Value {
         self.stats.as_ref().and_then(|stats| serde_json::from_str(stats).ok()).unwrap_or_default()
     }

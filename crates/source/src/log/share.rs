@@ -1,18 +1,23 @@
-//! A shared table, read by signed URLs, or through its folder if it offers nothing else.
+//! The log of a shared table. It is read by signed URLs, or through its folder if the server offers nothing else.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use deltatap_core::{Context, Error, Result, Timestamp, Version};
-use deltatap_sharing::{self as sharing, Client, ErrorKind, TableName};
+use deltatap_core::{Context, Result, Timestamp, Version};
+use deltatap_sharing::{Client, TableName};
 use deltatap_storage::StorageOptions;
 use tokio::sync::OnceCell;
 
-use super::{Commit, Definition, DirectLog, Listing, Log, SnapshotRequest, directory::Directory, signed::SignedLog};
+use super::{
+    CommitFiles, Definition, Log, SnapshotFiles, SnapshotRequest, direct::DirectLog, directory::SharedFolder,
+    errors::sharing_error, signed::SignedLog, table_client::TableClient,
+};
 use crate::trail::Footprint;
 
 pub(crate) struct ShareLog {
+    table: TableClient,
     signed: SignedLog,
+    /// Set on first use. It holds `None` if the table is read by URL.
     directory: OnceCell<Option<DirectLog>>,
     storage: StorageOptions,
     context: Context,
@@ -20,7 +25,8 @@ pub(crate) struct ShareLog {
 
 impl ShareLog {
     pub(crate) fn new(client: Client, name: TableName, storage: StorageOptions, context: Context) -> Self {
-        Self { signed: SignedLog::new(client, name), directory: OnceCell::new(), storage, context }
+        let table = TableClient { client, name };
+        Self { signed: SignedLog::new(&table), table, directory: OnceCell::new(), storage, context }
     }
 
     async fn access(&self) -> Result<&dyn Log> {
@@ -31,8 +37,8 @@ impl ShareLog {
     }
 
     async fn find_directory(&self) -> Result<Option<DirectLog>> {
-        let SignedLog { client, name, .. } = &self.signed;
-        if self.signed.latest().await?.location.is_none() {
+        let TableClient { client, name } = &self.table;
+        if self.table.latest_metadata().await?.location.is_none() {
             return Ok(None);
         }
         let tables = match client.tables(&name.share, &name.schema).await {
@@ -45,9 +51,9 @@ impl ShareLog {
         };
         let offers = |wanted: &str| table.access_modes.iter().flatten().any(|mode| mode.eq_ignore_ascii_case(wanted));
         Ok((offers("dir") && !offers("url")).then(|| {
-            let (storage, context) = (self.storage.clone(), self.context.clone());
             let auxiliary = table.auxiliary_locations.clone().unwrap_or_default();
-            DirectLog::new(Arc::new(Directory::new(client.clone(), name.clone(), storage, context, auxiliary)))
+            let folder = SharedFolder::new(self.table.clone(), self.storage.clone(), self.context.clone(), auxiliary);
+            DirectLog::new(Arc::new(folder))
         }))
     }
 }
@@ -62,11 +68,11 @@ impl Log for ShareLog {
         self.access().await?.definition(version).await
     }
 
-    async fn snapshot(&self, request: SnapshotRequest<'_>) -> Result<Listing> {
+    async fn snapshot(&self, request: SnapshotRequest<'_>) -> Result<SnapshotFiles> {
         self.access().await?.snapshot(request).await
     }
 
-    async fn commits(&self, first: Version, last: Version) -> Result<Vec<Commit>> {
+    async fn commits(&self, first: Version, last: Version) -> Result<Vec<CommitFiles>> {
         self.access().await?.commits(first, last).await
     }
 
@@ -80,25 +86,5 @@ impl Log for ShareLog {
 
     async fn version_since(&self, time: Timestamp) -> Result<Option<Version>> {
         self.access().await?.version_since(time).await
-    }
-}
-
-/// Gives a sharing client's error its kind and its remedy.
-pub(crate) fn sharing_error(error: sharing::Error) -> Error {
-    let message = error.to_string();
-    match error.kind() {
-        _ if error.is_transient() => Error::transient(message)
-            .after(error.retry_after())
-            .help("if it lasts, check the network, any proxy, and that the provider's server is up"),
-        ErrorKind::Invalid => Error::config(message),
-        ErrorKind::Unauthorized => Error::unauthorized(message).help("ask the provider for a new profile"),
-        ErrorKind::UrlRefused => Error::unauthorized(message)
-            .help("new URLs were refused too: ask the provider whether its storage admits this network"),
-        ErrorKind::FileNotFound => Error::history_lost(message).help(super::VACUUMED),
-        ErrorKind::Certificate => Error::config(message).help("give the server's authority in `tls.ca_file`"),
-        ErrorKind::Server if error.status() == Some(404) => {
-            Error::config(message).help("check the name against `deltatap ls PROFILE`, and the profile's endpoint")
-        }
-        _ => Error::failed(message).help("show this to the table's provider"),
     }
 }

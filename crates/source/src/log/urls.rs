@@ -1,4 +1,6 @@
-//! The signed URLs of one reply, renewed together when any is refused.
+//! Reads the files of one reply by their signed URLs.
+//!
+//! The URLs expire. When one is refused, the query is repeated, which renews all of them at once.
 
 use std::{collections::HashMap, ops::Range, sync::Arc};
 
@@ -6,48 +8,48 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use deltatap_core::{Error, Result, Secret};
 use deltatap_delta_log::DeletionVector;
-use deltatap_sharing::{self as sharing, Client, ErrorKind, FileAction, Query, Reply, TableName};
+use deltatap_sharing::{self as sharing, ErrorKind, FileAction, Query, Reply};
 use tokio::sync::Mutex;
 
-use super::{Blob, DataFile, FileKind, Vector, sharing_error};
+use super::{Blob, DataFile, FileKind, VectorSource, errors::sharing_error, table_client::TableClient};
 
-/// A URL that another file's refusal renewed may itself run out before its turn.
+/// How often one request may take a newer URL. Once is too few: a URL that was renewed for another file's sake may
+/// itself have expired by now.
 const RENEWALS: usize = 3;
 
-pub(super) struct Urls {
-    client: Client,
-    name: TableName,
+pub(super) struct ReplyUrls {
+    table: TableClient,
     query: Query,
     version: u64,
-    current: Mutex<Current>,
+    current: Mutex<IssuedUrls>,
 }
 
-struct Current {
+struct IssuedUrls {
+    /// How many times the URLs have been renewed.
     generation: u64,
-    urls: HashMap<Key, sharing::Secret>,
+    urls: HashMap<UrlKey, sharing::Secret>,
     refresh_token: Option<sharing::Secret>,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Key {
+enum UrlKey {
     Data(String),
-    /// One file has another vector in each action that names it.
+    /// A file's id, and the kind and version of the action. A file has another vector in each action that names it.
     Vector(String, FileKind, Option<u64>),
 }
 
 struct SignedFile {
-    urls: Arc<Urls>,
-    key: Key,
+    urls: Arc<ReplyUrls>,
+    key: UrlKey,
 }
 
-impl Urls {
-    /// The files of `reply`, in its order. `query` must ask for the same again.
-    pub(super) async fn adopt(client: &Client, name: &TableName, query: Query, reply: Reply) -> Result<Vec<DataFile>> {
-        let current = Current { generation: 0, urls: index(&reply, true), refresh_token: reply.refresh_token };
+impl ReplyUrls {
+    /// The files of `reply`, in its order. `query` must ask for the same files again.
+    pub(super) async fn files_of(table: &TableClient, query: Query, reply: Reply) -> Result<Vec<DataFile>> {
+        let current = IssuedUrls { generation: 0, urls: urls_in(&reply, true), refresh_token: reply.refresh_token };
         let urls = Arc::new(Self {
-            client: client.clone(),
-            name: name.clone(),
-            // File ids differ between the formats.
+            table: table.clone(),
+            // File ids differ between the formats, so a renewal must come in the same format.
             query: query.format(reply.format),
             version: reply.version,
             current: Mutex::new(current),
@@ -59,32 +61,35 @@ impl Urls {
             let size = match file.size {
                 Some(size) => size,
                 None => {
-                    let ask = |url| async move { client.file_size(&url).await };
-                    urls.fetch(&Key::Data(file.id.clone()), ask).await?
+                    let ask = |url| async move { table.client.file_size(&url).await };
+                    urls.fetch(&UrlKey::Data(file.id.clone()), ask).await?
                 }
             };
             let vector = match &file.deletion_vector {
                 Some(vector) => {
                     let file = (vector.storage_type != "i").then(|| blob(vector_key(&file)));
-                    Some(Vector { descriptor: descriptor(vector)?, file })
+                    Some(VectorSource { descriptor: descriptor(vector)?, file })
                 }
                 None => None,
             };
             let FileAction { kind, id, partition_values, stats, .. } = file;
             let partition_values =
                 Some(partition_values).filter(|values| kind != FileKind::Remove || !values.is_empty());
-            let data = blob(Key::Data(id.clone()));
+            let data = blob(UrlKey::Data(id.clone()));
             let id = ids_of_adds.remove(&position).unwrap_or(id);
             files.push(DataFile { kind, data, id, size, partition_values, stats, vector });
         }
         Ok(files)
     }
 
-    async fn fetch<T, F>(&self, key: &Key, attempt: impl Fn(sharing::Secret) -> F) -> Result<T>
+    /// Runs `attempt` with the URL of `key`, and again with a new URL if that is refused or finds no file.
+    async fn fetch<T, F>(&self, key: &UrlKey, attempt: impl Fn(sharing::Secret) -> F) -> Result<T>
     where
         F: Future<Output = sharing::Result<T>>,
     {
-        let (mut stale, mut renewals, mut was_missing) = (None, 0, false);
+        let mut stale = None;
+        let mut renewals = 0;
+        let mut was_missing = false;
         loop {
             let (generation, url) = self.url(key, stale).await?;
             match attempt(url).await {
@@ -96,17 +101,17 @@ impl Urls {
         }
     }
 
-    /// A URL of a later generation than `stale`. All who wait for one share a single query.
-    async fn url(&self, key: &Key, stale: Option<u64>) -> Result<(u64, sharing::Secret)> {
+    /// A URL and its generation, which is later than `stale`. All callers that wait for a renewal share one query.
+    async fn url(&self, key: &UrlKey, stale: Option<u64>) -> Result<(u64, sharing::Secret)> {
         let mut current = self.current.lock().await;
         if stale == Some(current.generation) {
             let reply = self.repeat(current.refresh_token.take()).await.map_err(|error| match error.status() {
-                // It was answered before, so this may be a replica that lags. The next plan will find out.
-                Some(400) => Error::transient(format!("the URLs of {} cannot be renewed: {error}", self.name)),
+                // The query was answered before, so this may be a replica that lags. The next plan will find out.
+                Some(400) => Error::transient(format!("the URLs of {} cannot be renewed: {error}", self.table.name)),
                 _ => sharing_error(error),
             })?;
-            let urls = index(&reply, reply.version == self.version);
-            *current = Current { generation: current.generation + 1, urls, refresh_token: reply.refresh_token };
+            let urls = urls_in(&reply, reply.version == self.version);
+            *current = IssuedUrls { generation: current.generation + 1, urls, refresh_token: reply.refresh_token };
         }
         let url = current.urls.get(key).ok_or_else(|| Error::transient("the table changed while it was being read"))?;
         Ok((current.generation, url.clone()))
@@ -114,16 +119,16 @@ impl Urls {
 
     async fn repeat(&self, token: Option<sharing::Secret>) -> sharing::Result<Reply> {
         if let Some(token) = token
-            && let Ok(reply) = self.client.query(&self.name, &self.query.clone().refresh(token)).await
+            && let Ok(reply) = self.table.query(&self.query.clone().refresh(token)).await
         {
             return Ok(reply);
         }
-        self.client.query(&self.name, &self.query.clone().refreshable()).await
+        self.table.query(&self.query.clone().refreshable()).await
     }
 }
 
-/// For each remove, by its index, the id of an add of the same URL in its version, if that id is another. A server may
-/// make ids from paths as the log spells them, and two writers may spell one path differently.
+/// Finds removes that have the URL of an add in the same version, but another id. It maps the index of each to the
+/// add's id. A server may make ids from paths as the log spells them, and two writers may spell one path differently.
 fn ids_of_matching_adds(files: &[FileAction]) -> HashMap<usize, String> {
     let removes = files.iter().enumerate().filter(|(_, file)| file.kind == FileKind::Remove);
     let removed: HashMap<_, _> = removes.map(|(index, file)| ((file.version, file.url.expose()), index)).collect();
@@ -134,11 +139,12 @@ fn ids_of_matching_adds(files: &[FileAction]) -> HashMap<usize, String> {
     files.iter().filter(|file| file.kind == FileKind::Add).filter_map(matching).collect()
 }
 
-/// Data files never change, but the vectors of another version are of no use.
-fn index(reply: &Reply, with_vectors: bool) -> HashMap<Key, sharing::Secret> {
+/// The reply's URLs. If it shows another version than the first reply did, its data files are still the same, but its
+/// vectors are not. The caller then leaves them out.
+fn urls_in(reply: &Reply, with_vectors: bool) -> HashMap<UrlKey, sharing::Secret> {
     let mut urls = HashMap::with_capacity(reply.files.len());
     for file in &reply.files {
-        urls.insert(Key::Data(file.id.clone()), file.url.clone());
+        urls.insert(UrlKey::Data(file.id.clone()), file.url.clone());
         if let Some(vector) = file.deletion_vector.as_ref().filter(|_| with_vectors) {
             urls.insert(vector_key(file), vector.path_or_inline_dv.clone());
         }
@@ -146,8 +152,8 @@ fn index(reply: &Reply, with_vectors: bool) -> HashMap<Key, sharing::Secret> {
     urls
 }
 
-fn vector_key(file: &FileAction) -> Key {
-    Key::Vector(file.id.clone(), file.kind, file.version)
+fn vector_key(file: &FileAction) -> UrlKey {
+    UrlKey::Vector(file.id.clone(), file.kind, file.version)
 }
 
 fn descriptor(vector: &sharing::DeletionVector) -> Result<DeletionVector> {
@@ -169,7 +175,8 @@ fn descriptor(vector: &sharing::DeletionVector) -> Result<DeletionVector> {
 #[async_trait]
 impl Blob for SignedFile {
     async fn read(&self, range: Option<Range<u64>>) -> Result<Bytes> {
-        let (client, range) = (&self.urls.client, &range);
+        let client = &self.urls.table.client;
+        let range = &range;
         self.urls.fetch(&self.key, |url| async move { client.download(&url, range.clone()).await }).await
     }
 

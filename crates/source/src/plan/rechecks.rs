@@ -1,7 +1,7 @@
-//! When to look again at a table whose version has not moved.
+//! Decides when to check a table again although its version has not moved.
 //!
-//! A poll asks only for the version, which misses two things: the rows of a shared view change under one version, and
-//! a table that is put back from a backup may be written up to the very version that a stream stands at.
+//! A poll asks only for the version, which misses two things. The rows of a shared view change under one version. And a
+//! table that is put back from a backup may be written up to the very version that a stream stands at.
 
 use std::{
     collections::VecDeque,
@@ -12,24 +12,24 @@ use tokio::time::Instant;
 
 use crate::cursor::TableCursor;
 
-const POLLS_BETWEEN_LOOKS: u64 = 12;
-const MOST_POLLS_BETWEEN_LOOKS: u64 = 32 * POLLS_BETWEEN_LOOKS;
-/// A look is followed by a rest this many times as long, so that a large table is not listed all the time.
+const POLLS_BETWEEN_CHECKS: u64 = 12;
+const MOST_POLLS_BETWEEN_CHECKS: u64 = 32 * POLLS_BETWEEN_CHECKS;
+/// A check is followed by a rest this many times as long, so that a large table is not listed all the time.
 const REST_FACTOR: u32 = 20;
-/// Enough for the streams of one table to stand at different versions. One that is forgotten is looked at again.
-const REMEMBERED_LOOKS: usize = 32;
+/// Enough for the streams of one table to stand at different versions. Forgetting a check only makes it due again.
+const REMEMBERED_CHECKS: usize = 32;
 
 #[derive(Default)]
-pub(crate) struct Rechecks(Mutex<State>);
+pub(crate) struct Rechecks(Mutex<Schedule>);
 
 #[derive(Default)]
-struct State {
+struct Schedule {
     polls: u64,
     /// The latest first.
-    looks: VecDeque<Look>,
+    checks: VecDeque<PassedCheck>,
 }
 
-struct Look {
+struct PassedCheck {
     subject: String,
     at_poll: u64,
     polls_to_wait: u64,
@@ -38,41 +38,42 @@ struct Look {
 
 impl Rechecks {
     pub(super) fn count_poll(&self) {
-        self.state().polls += 1;
+        self.schedule().polls += 1;
     }
 
-    pub(super) fn is_due(&self, place: &TableCursor) -> bool {
-        let subject = subject(place);
-        let state = self.state();
-        let look = state.looks.iter().find(|look| look.subject == subject);
-        look.is_none_or(|look| state.polls >= look.at_poll + look.polls_to_wait && Instant::now() >= look.rest_until)
+    pub(super) fn is_due(&self, cursor: &TableCursor) -> bool {
+        let subject = subject(cursor);
+        let schedule = self.schedule();
+        let last = schedule.checks.iter().find(|check| check.subject == subject);
+        last.is_none_or(|last| schedule.polls >= last.at_poll + last.polls_to_wait && Instant::now() >= last.rest_until)
     }
 
-    /// Notes that a look which started at `began` has found the table to be as `place` says.
-    pub(super) fn found(&self, place: &TableCursor, began: Instant) {
-        let subject = subject(place);
-        let mut state = self.state();
-        // A view changes often. A restore to the very same version is rare, so looks for one grow rarer too.
-        let earlier = state.looks.iter().find(|look| look.subject == subject && place.listing.is_none());
+    /// Notes that a check which started at `began` has found the table to be as `cursor` says.
+    pub(super) fn passed(&self, cursor: &TableCursor, began: Instant) {
+        let subject = subject(cursor);
+        let mut schedule = self.schedule();
+        // A cursor with a digest of files may follow a view, which changes often, so its wait stays short. Other
+        // cursors watch only for a restore to the very same version. That is rare, so their wait doubles each time.
+        let earlier = schedule.checks.iter().find(|check| check.subject == subject && cursor.files_digest.is_none());
         let polls_to_wait =
-            earlier.map_or(POLLS_BETWEEN_LOOKS, |look| (2 * look.polls_to_wait).min(MOST_POLLS_BETWEEN_LOOKS));
-        state.looks.retain(|look| look.subject != subject);
-        state.looks.truncate(REMEMBERED_LOOKS - 1);
-        let look = Look {
+            earlier.map_or(POLLS_BETWEEN_CHECKS, |check| (2 * check.polls_to_wait).min(MOST_POLLS_BETWEEN_CHECKS));
+        schedule.checks.retain(|check| check.subject != subject);
+        schedule.checks.truncate(REMEMBERED_CHECKS - 1);
+        let check = PassedCheck {
             subject,
-            at_poll: state.polls,
+            at_poll: schedule.polls,
             polls_to_wait,
             rest_until: Instant::now() + began.elapsed() * REST_FACTOR,
         };
-        state.looks.push_front(look);
+        schedule.checks.push_front(check);
     }
 
-    fn state(&self) -> MutexGuard<'_, State> {
+    fn schedule(&self) -> MutexGuard<'_, Schedule> {
         self.0.lock().expect("no panic holds the lock")
     }
 }
 
-/// What a look compares, which is the same for all the streams that stand at one version.
-fn subject(place: &TableCursor) -> String {
-    format!("{:?} {:?} {:?}", place.version, place.trail.as_ref().map(|trail| &trail.contents), place.listing)
+/// What a check compares with the table. It is the same for all the streams that stand at one version.
+fn subject(cursor: &TableCursor) -> String {
+    format!("{:?} {:?} {:?}", cursor.version, cursor.trail.as_ref().map(|trail| &trail.contents), cursor.files_digest)
 }

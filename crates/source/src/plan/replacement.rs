@@ -1,8 +1,8 @@
 //! Follows a commit that replaces a table, as `CREATE OR REPLACE TABLE` does.
 //!
 //! Such a commit is an overwrite: it removes every file and adds new ones. It may also give the table a new id and,
-//! under column mapping, give each column a new name in files. The removed files still have the old names. Nor
-//! were they padded when they were read, if a column has only now become `CHAR`.
+//! under column mapping, give each column a new name in files. It may turn a text column into a `CHAR`, too. The
+//! removed rows must come out as they did when they were inserted, so they are read with the old names and padding.
 
 use std::sync::Arc;
 
@@ -10,56 +10,56 @@ use deltatap_core::{Error, ErrorKind, Result, ScanFor};
 use deltatap_data_file::TableSchema;
 use deltatap_delta_log::{ColumnMapping, DeltaType, Field, Metadata, Schema};
 
-use super::Planner;
+use super::{lineage::check_id, table::SourceTable};
 use crate::{
-    cursor::{Match, TableCursor},
-    log::{Commit, Definition, FileKind, SnapshotRequest},
+    cursor::{ColumnMatch, TableCursor},
+    log::{CommitFiles, Definition, FileKind, SnapshotRequest},
 };
 
-impl Planner {
-    /// Checks that `commit`, whose shape is `shape`, may follow `place`. If it stores the columns under new names, this
-    /// returns the shape to read its removed files with.
-    pub(super) async fn admit(
-        &self,
-        place: &TableCursor,
-        commit: &Commit,
-        shape: &TableSchema,
-        scan_for: ScanFor<'_>,
-    ) -> Result<Option<TableSchema>> {
-        let blame = |error: Error| self.blame(commit.version, error);
-        let unchanged = place.columns.check(shape, Match::ByStorage, scan_for).map_err(blame);
-        let has_new_id = commit.definition.metadata.id != place.table_id;
-        let may_hide_new_names = place.columns.is_empty() && count(commit, FileKind::Remove) > 0;
-        let is_padded = |field: &Field| field.data_type.contains(&|inner| matches!(inner, DeltaType::Char(_)));
-        let may_pad_anew = shape.fields.iter().any(is_padded) && count(commit, FileKind::Remove) > 0;
-        let may_differ = has_new_id || may_hide_new_names || may_pad_anew || unchanged.is_err();
-        let Some(version) = place.version.filter(|_| may_differ) else {
-            return unchanged.map(|()| None);
-        };
-        let before = match self.log.definition(Some(version)).await {
-            Ok((_, before)) => before,
-            Err(error) if error.kind() == ErrorKind::HistoryLost && !has_new_id => return unchanged.map(|()| None),
-            Err(error) => return Err(error),
-        };
-        self.check_id(place, &before.metadata.id)?;
-        let may_overwrite = has_new_id || count(commit, FileKind::Remove) > 0;
-        match as_stored_before(&commit.definition, &before)? {
-            Some(former) if may_overwrite && self.replaces_every_file(commit).await? => {
-                place.columns.check(shape, Match::ByName, scan_for).map_err(blame)?;
-                self.shape(&former).map(Some)
-            }
-            _ => unchanged.map(|()| None),
+/// Checks that `commit`, whose schema is `schema`, may follow `cursor`. If the commit replaces the table and stores
+/// the columns differently, this returns the schema to read its removed files with.
+pub(super) async fn check_may_follow(
+    table: &SourceTable,
+    cursor: &TableCursor,
+    commit: &CommitFiles,
+    schema: &TableSchema,
+    scan_for: ScanFor<'_>,
+) -> Result<Option<TableSchema>> {
+    let blame = |error: Error| table.blame(commit.version, error);
+    let unchanged = cursor.columns.check(schema, ColumnMatch::ByStorage, scan_for).map_err(blame);
+    let has_new_id = commit.definition.metadata.id != cursor.table_id;
+    // A stream that has read no rows has no record of the names that the columns had.
+    let may_hide_new_names = cursor.columns.is_empty() && count(commit, FileKind::Remove) > 0;
+    let is_padded = |field: &Field| field.data_type.contains(&|inner| matches!(inner, DeltaType::Char(_)));
+    let may_pad_anew = schema.fields.iter().any(is_padded) && count(commit, FileKind::Remove) > 0;
+    let may_differ = has_new_id || may_hide_new_names || may_pad_anew || unchanged.is_err();
+    let Some(version) = cursor.version.filter(|_| may_differ) else {
+        return unchanged.map(|()| None);
+    };
+    let before = match table.log.definition(Some(version)).await {
+        Ok((_, before)) => before,
+        Err(error) if error.kind() == ErrorKind::HistoryLost && !has_new_id => return unchanged.map(|()| None),
+        Err(error) => return Err(error),
+    };
+    check_id(table, cursor, &before.metadata.id)?;
+    let may_overwrite = has_new_id || count(commit, FileKind::Remove) > 0;
+    match as_stored_before(&commit.definition, &before)? {
+        Some(former) if may_overwrite && replaces_every_file(table, commit).await? => {
+            cursor.columns.check(schema, ColumnMatch::ByName, scan_for).map_err(blame)?;
+            table.schema(&former).map(Some)
         }
-    }
-
-    /// A file that stayed would have no value under a column's new name, although no commit changed its rows.
-    async fn replaces_every_file(&self, commit: &Commit) -> Result<bool> {
-        let after = self.log.snapshot(SnapshotRequest { version: Some(commit.version), ..Default::default() }).await?;
-        Ok(after.files.len() == count(commit, FileKind::Add) && count(commit, FileKind::Cdc) == 0)
+        _ => unchanged.map(|()| None),
     }
 }
 
-fn count(commit: &Commit, kind: FileKind) -> usize {
+/// Whether no older file is left after `commit`. Such a file would have no value under a column's new name, although
+/// no commit changed its rows.
+async fn replaces_every_file(table: &SourceTable, commit: &CommitFiles) -> Result<bool> {
+    let after = table.log.snapshot(SnapshotRequest { version: Some(commit.version), ..Default::default() }).await?;
+    Ok(after.files.len() == count(commit, FileKind::Add) && count(commit, FileKind::Cdc) == 0)
+}
+
+fn count(commit: &CommitFiles, kind: FileKind) -> usize {
     commit.files.iter().filter(|file| file.kind == kind).count()
 }
 
@@ -78,10 +78,11 @@ fn as_stored_before(now: &Definition, before: &Definition) -> Result<Option<Defi
     Ok(renaming.is_needed.then(|| Definition { protocol: before.protocol.clone(), metadata }))
 }
 
-/// Gives fields the physical names and ids of their namesakes in an earlier schema.
+/// Gives each field the physical name, id and padding that the field of the same name had in an earlier schema.
 struct Renaming {
     now: ColumnMapping,
     before: ColumnMapping,
+    /// Whether any field's physical name or padding differed.
     is_needed: bool,
 }
 

@@ -1,4 +1,8 @@
-//! Follows a table without its history, by a column that rises whenever a row is written.
+//! Finds a table's recent rows without its history, by a column that rises whenever a row is written.
+//!
+//! A cursor keeps the greatest value that the stream has seen in the column. The next plan reads the rows from a
+//! *floor* on, which is that value less the lookback. With 12:00 seen and a lookback of `10m`, it reads those from
+//! 11:50 on.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,15 +13,15 @@ use arrow::{
     util::display::array_value_to_string,
 };
 use deltatap_core::{
-    Comparison, Contents, Error, Interval, Literal, Plan, PlanRequest, Predicate, Result, Scan, find_column, same_name,
+    Comparison, Error, Interval, Literal, Predicate, Result, Rows, Scan, change::CHANGE_COLUMNS, find_column, same_name,
 };
 use deltatap_data_file::TableSchema;
 use deltatap_delta_log::value;
 use futures::{StreamExt, TryStreamExt, future::ready};
 
-use super::{Planner, reloads::listing_digest, snapshot::SnapshotScan};
+use super::scan::{SnapshotScan, files_digest};
 use crate::{
-    cursor::{Mark, TableCursor},
+    cursor::{TableCursor, WatermarkValue},
     prune,
 };
 
@@ -34,71 +38,6 @@ enum Lookback {
     Amount(u64),
 }
 
-impl Planner {
-    pub(super) async fn plan_upserts(
-        &self,
-        place: &TableCursor,
-        watermark: &Watermark,
-        request: PlanRequest<'_>,
-    ) -> Result<Option<Plan>> {
-        let mark = place.watermark.as_ref().filter(|mark| same_name(&mark.column, &watermark.column));
-        let scan_for = |schema: &SchemaRef| {
-            let predicate = watermark.predicate(mark, schema)?;
-            Ok(Scan { predicate, limit: None, ..(request.scan_for)(schema)? })
-        };
-        let Some(scan) = self.scan_latest(place, &scan_for).await? else { return Ok(None) };
-        if scan.table_id() != place.table_id {
-            // The table was replaced, and a watermark would not see the rows that are gone.
-            return self.plan_reload(place, request).await;
-        }
-        if Some(scan.version) == place.version && place.listing == Some(listing_digest(scan.files.iter())) {
-            return Ok(None);
-        }
-        let after = self.place_after_upserts(&scan, place, watermark, mark).await?;
-        let mut part = scan.part(&scan.files, &after);
-        if let Some(Predicate::Compare { value: floor, .. }) = &scan.projection.scan.predicate {
-            // The column is read once more, at the end, only if it is not in use anyway.
-            let (index, mut wider) = (watermark.column_in(&scan.shape)?, scan.projection.scan.clone());
-            let width = wider.columns.len();
-            let position = wider.columns.iter().position(|column| *column == index).unwrap_or(width);
-            wider.columns.extend((position == width).then_some(index));
-            let output: Vec<_> = (0..width).chain(wider.columns.len()..wider.columns.len() + 3).collect();
-            // A lookback may reach below what a narrow integer holds.
-            let data_type = scan.shape.arrow.field(index).data_type();
-            let floor = value::array(floor.clone(), if data_type.is_integer() { &DataType::Int64 } else { data_type });
-            let floor = floor.expect("a watermark is no float or boolean");
-            let keep = move |batch: RecordBatch| {
-                let recent = gt_eq(&cast(batch.column(position), floor.data_type())?, &Scalar::new(&floor))?;
-                Ok(filter_record_batch(&batch.project(&output)?, &recent)?)
-            };
-            let rows = scan.rows_of(&scan.files, Arc::new(scan.projection.with(wider)?));
-            part.rows = rows.map(move |batch| keep(batch?)).try_filter(|batch| ready(batch.num_rows() > 0)).boxed();
-        }
-        Ok(Some(scan.plan(Contents::Upserts, vec![part])))
-    }
-
-    /// Where a stream that stood at `place`, and had seen values up to `mark`, stands once it has read `scan`.
-    pub(super) async fn place_after_upserts(
-        &self,
-        scan: &SnapshotScan,
-        place: &TableCursor,
-        watermark: &Watermark,
-        mark: Option<&Mark>,
-    ) -> Result<TableCursor> {
-        let mut after = scan.finished(place);
-        after.watermark = watermark.greatest(scan, mark).await?;
-        // The files that the next scan will find, if nothing changes.
-        let predicate = watermark.predicate(after.watermark.as_ref(), &scan.shape.arrow)?;
-        let recent = scan.files.iter().filter(|file| prune::file_may_match(file, &scan.shape, predicate.as_ref()));
-        after.listing = Some(listing_digest(recent));
-        // A stream that has no trail is on a share without history, which is not asked again at every version.
-        if place.trail.is_some() && after.trail.is_none() {
-            after.trail = self.trail_at(scan.version).await;
-        }
-        Ok(after)
-    }
-}
-
 impl Watermark {
     pub(crate) fn new(column: String, lookback: Option<&str>) -> Result<Self> {
         let lookback = match lookback.map(|text| (text.trim().parse(), text.parse())) {
@@ -113,10 +52,10 @@ impl Watermark {
         Ok(Self { column, lookback })
     }
 
-    /// The column's index, if it suits a watermark with this lookback.
-    pub(super) fn column_in(&self, shape: &TableSchema) -> Result<usize> {
-        let index = find_column(&shape.arrow, &self.column).map_err(|error| error.at("watermark"))?;
-        let data_type = shape.arrow.field(index).data_type();
+    /// The column's index. It fails if the column's type does not suit a watermark with this lookback.
+    pub(super) fn column_in(&self, schema: &TableSchema) -> Result<usize> {
+        let index = find_column(&schema.arrow, &self.column).map_err(|error| error.at("watermark"))?;
+        let data_type = schema.arrow.field(index).data_type();
         let is_number = data_type.is_integer() || matches!(data_type, DataType::Decimal128(..));
         let help = match self.lookback {
             Lookback::None if is_number || data_type.is_temporal() || *data_type == DataType::Utf8 => return Ok(index),
@@ -125,21 +64,32 @@ impl Watermark {
             Lookback::None => "choose a timestamp, date, integer, decimal or text column",
             _ => "`lookback` is a duration for a timestamp or a date, and a whole number for an integer or a decimal",
         };
-        let field = &shape.fields[index];
+        let field = &schema.fields[index];
         let message = format!("the {} column `{}` does not suit this watermark", field.data_type, field.name);
         Err(Error::config(message).help(help).at("watermark"))
     }
 
-    /// Picks the rows to read after `mark`.
-    fn predicate(&self, mark: Option<&Mark>, schema: &SchemaRef) -> Result<Option<Predicate>> {
-        let field = schema.field(find_column(schema, &self.column)?);
-        let at_least = |value| Predicate::Compare { column: field.name().clone(), comparison: Comparison::GtEq, value };
-        Ok(self.floor(mark, field.data_type()).map(at_least))
+    /// The greatest value that a stream has seen, unless it was watching another column then.
+    pub(super) fn seen_by<'a>(&self, cursor: &'a TableCursor) -> Option<&'a WatermarkValue> {
+        cursor.watermark.as_ref().filter(|seen| same_name(&seen.column, &self.column))
     }
 
-    /// The least value to read. With none, every row is read.
-    fn floor(&self, mark: Option<&Mark>, data_type: &DataType) -> Option<Literal> {
-        Some(match (mark_value(mark, data_type)?, self.lookback, data_type) {
+    /// The digest of the files that the next scan will list, if the table stays as `scan` found it.
+    pub(super) fn digest_of_next_scan(&self, scan: &SnapshotScan, seen: Option<&WatermarkValue>) -> Result<String> {
+        let predicate = self.predicate(seen, &scan.schema.arrow)?;
+        Ok(files_digest(scan.files.iter().filter(|file| prune::file_may_match(file, &scan.schema, predicate.as_ref()))))
+    }
+
+    /// Holds for the rows from the floor on. `None` if every row is to be read.
+    pub(super) fn predicate(&self, seen: Option<&WatermarkValue>, schema: &SchemaRef) -> Result<Option<Predicate>> {
+        let field = schema.field(find_column(schema, &self.column)?);
+        let at_least = |value| Predicate::Compare { column: field.name().clone(), comparison: Comparison::GtEq, value };
+        Ok(self.floor(seen, field.data_type()).map(at_least))
+    }
+
+    /// The least value to read, or `None` if every row is to be read.
+    fn floor(&self, seen: Option<&WatermarkValue>, data_type: &DataType) -> Option<Literal> {
+        Some(match (literal_of(seen, data_type)?, self.lookback, data_type) {
             (Literal::Int(value), Lookback::Amount(amount), _) => Literal::Int(value.checked_sub_unsigned(amount)?),
             (Literal::Decimal(value), Lookback::Amount(amount), DataType::Decimal128(_, scale)) => {
                 Literal::Decimal(value.checked_sub(10i128.pow(*scale as u32).checked_mul(amount.into())?)?)
@@ -154,32 +104,65 @@ impl Watermark {
         })
     }
 
-    /// The greatest of `mark` and the snapshot's values. Statistics are inexact, so they only say where to look.
-    async fn greatest(&self, scan: &SnapshotScan, mark: Option<&Mark>) -> Result<Option<Mark>> {
-        let index = self.column_in(&scan.shape)?;
-        let field = &scan.shape.fields[index];
+    /// The greatest of `seen` and the snapshot's values. Statistics are inexact, so they only say which files to read.
+    pub(super) async fn greatest(
+        &self,
+        scan: &SnapshotScan,
+        seen: Option<&WatermarkValue>,
+    ) -> Result<Option<WatermarkValue>> {
+        let index = self.column_in(&scan.schema)?;
+        let field = &scan.schema.fields[index];
         let projection = Arc::new(scan.projection.with(Scan { columns: vec![index], ..Default::default() })?);
-        let (mut mark, mut best) = (mark.cloned(), mark_value(mark, &field.data_type.to_arrow()));
-        let bounds = scan.files.iter().map(|file| (prune::of_file(file, &file.statistics(), &scan.shape, field), file));
-        let mut left: Vec<_> = bounds.filter(|(bounds, _)| !bounds.all_nulls).map(|(b, file)| (b.max, file)).collect();
-        left.sort_by(|(a, _), (b, _)| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
-        // First the most promising file, then all that may still beat it.
-        for files in [left.pop().into_iter().collect(), left] {
+        let mut greatest = seen.cloned();
+        let mut best = literal_of(seen, &field.data_type.to_arrow());
+        let with_max = scan.files.iter().filter_map(|file| {
+            let bounds = prune::of_file(file, &file.statistics(), &scan.schema, field);
+            (!bounds.all_nulls).then_some((bounds.max, file))
+        });
+        let mut by_max: Vec<_> = with_max.collect();
+        by_max.sort_by(|(a, _), (b, _)| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
+        // The first round reads the file with the greatest maximum. The second reads all that may still beat it.
+        for files in [by_max.pop().into_iter().collect(), by_max] {
             let may_beat = files.into_iter().filter(|(max, _)| max.is_none() || *max > best);
             let files: Vec<_> = may_beat.map(|(_, file)| file.clone()).collect();
-            let mut rows = scan.rows_of(&files, projection.clone());
+            let mut rows = scan.rows_with(&files, projection.clone());
             while let Some(batch) = rows.try_next().await? {
                 let top = sort_limit(batch.column(0), Some(SortOptions::new(true, false)), Some(1))?;
                 if value::literal(&top) > best {
                     best = value::literal(&top);
-                    mark = Some(Mark { column: field.name.clone(), value: array_value_to_string(&top, 0)? });
+                    greatest =
+                        Some(WatermarkValue { column: field.name.clone(), value: array_value_to_string(&top, 0)? });
                 }
             }
         }
-        Ok(mark)
+        Ok(greatest)
     }
 }
 
-fn mark_value(mark: Option<&Mark>, data_type: &DataType) -> Option<Literal> {
-    value::literal(&value::parse(Some(&mark?.value), data_type)?)
+/// The rows of `scan` that are at or above its floor, or `None` if it has no floor. The scan's predicate is only a hint
+/// to the reader, so it is applied exactly here.
+pub(super) fn rows_from_floor(watermark: &Watermark, scan: &SnapshotScan) -> Result<Option<Rows>> {
+    let Some(Predicate::Compare { value: floor, .. }) = &scan.projection.scan.predicate else { return Ok(None) };
+    // If the stream does not use the watermark's column, the column is read after the others and dropped again.
+    let index = watermark.column_in(&scan.schema)?;
+    let mut wider = scan.projection.scan.clone();
+    let width = wider.columns.len();
+    let position = wider.columns.iter().position(|column| *column == index).unwrap_or(width);
+    wider.columns.extend((position == width).then_some(index));
+    let change_columns = wider.columns.len()..wider.columns.len() + CHANGE_COLUMNS.len();
+    let output: Vec<_> = (0..width).chain(change_columns).collect();
+    // A lookback may reach below what a narrow integer holds.
+    let data_type = scan.schema.arrow.field(index).data_type();
+    let floor = value::array(floor.clone(), if data_type.is_integer() { &DataType::Int64 } else { data_type });
+    let floor = floor.expect("a watermark is no float or boolean");
+    let keep = move |batch: RecordBatch| {
+        let recent = gt_eq(&cast(batch.column(position), floor.data_type())?, &Scalar::new(&floor))?;
+        Ok(filter_record_batch(&batch.project(&output)?, &recent)?)
+    };
+    let rows = scan.rows_with(&scan.files, Arc::new(scan.projection.with(wider)?));
+    Ok(Some(rows.map(move |batch| keep(batch?)).try_filter(|batch| ready(batch.num_rows() > 0)).boxed()))
+}
+
+fn literal_of(seen: Option<&WatermarkValue>, data_type: &DataType) -> Option<Literal> {
+    value::literal(&value::parse(Some(&seen?.value), data_type)?)
 }

@@ -8,7 +8,7 @@ use deltatap_core::{
 };
 use futures::{FutureExt, Stream, StreamExt, stream};
 
-use super::damaged;
+use super::damage::damaged;
 
 /// Runs jobs before their results are asked for, and gives the results in order.
 ///
@@ -47,7 +47,7 @@ where
             let Some((_, first)) = running.front_mut() else {
                 return if exhausted { Poll::Ready(None) } else { Poll::Pending };
             };
-            // Once more round the loop, so that the next job runs while this result is in use.
+            // The loop goes round once more before it returns, so that the next job runs while this result is in use.
             finished = Some(std::task::ready!(first.poll_unpin(context)));
             running.pop_front();
         }

@@ -1,4 +1,6 @@
-//! The bytes of a row group's column chunks, fetched as the decoder comes to them.
+//! Fetches the bytes of a row group's column chunks as the decoder comes to them.
+//!
+//! A chunk is one column's bytes in one row group. A large chunk is fetched in steps, one step ahead of the decoder.
 
 use std::{
     io::{self, Read},
@@ -18,32 +20,34 @@ use parquet::{
 };
 use tokio::{runtime::Handle, sync::Semaphore};
 
-use super::{damaged, file::OpenFile};
+use super::{damage::damaged, file::OpenFile};
 
 const REQUESTS_IN_FLIGHT: usize = 16;
-/// Neighbouring chunks share a request up to this size, and across gaps up to the next.
+/// Neighbouring chunks share a request up to this size.
 const REQUEST_BYTES: u64 = 2 << 20;
+/// Chunks count as neighbours if no more than this lies between them.
 const GAP_BYTES: u64 = 32 << 10;
 const SMALLEST_STEP: u64 = 32 << 10;
 
-/// It blocks while bytes arrive, so it is for blocking threads only.
+/// The decoder reads from this. It blocks while bytes arrive, so it is for blocking threads only.
 #[derive(Clone)]
-pub(super) struct Chunks(Arc<Shared>);
+pub(super) struct Chunks(Arc<ChunkFetcher>);
 
-struct Shared {
+struct ChunkFetcher {
     file: Arc<OpenFile>,
-    /// By position in the file.
-    windows: Vec<(Range<u64>, Mutex<Window>)>,
+    /// Each chunk's range of the file and its window, sorted by the range.
+    windows: Vec<(Range<u64>, Mutex<ChunkWindow>)>,
     requests: Arc<Semaphore>,
     runtime: Handle,
-    /// The decoder keeps only the text of an error.
+    /// Why a fetch failed. The decoder passes on only the text of an error, so its kind and remedy are kept here.
     failure: Mutex<Option<Error>>,
 }
 
 /// The part of a chunk that is at hand. It only moves forwards.
-struct Window {
+struct ChunkWindow {
     start: u64,
     bytes: Bytes,
+    /// How many bytes to fetch at a time.
     step: u64,
     /// The bytes that follow `bytes`.
     next: Option<Task<Bytes>>,
@@ -74,17 +78,24 @@ impl Chunks {
             let index = index.expect("every first step was requested");
             let offset = (first.start - requests[index].start) as usize;
             let bytes = replies[index].slice(offset..offset + length(&first) as usize);
-            (range.clone(), Mutex::new(Window { start: first.start, bytes, step: step(range), next: None }))
+            (range.clone(), Mutex::new(ChunkWindow { start: first.start, bytes, step: step(range), next: None }))
         });
-        let (windows, requests) = (windows.collect(), Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT)));
-        Ok(Self(Arc::new(Shared { file, windows, requests, runtime: Handle::current(), failure: Mutex::default() })))
+        let windows = windows.collect();
+        let requests = Arc::new(Semaphore::new(REQUESTS_IN_FLIGHT));
+        Ok(Self(Arc::new(ChunkFetcher {
+            file,
+            windows,
+            requests,
+            runtime: Handle::current(),
+            failure: Mutex::default(),
+        })))
     }
 
     pub(super) fn has_failed_to_fetch(&self) -> bool {
         self.0.failure.lock().expect("no panic holds the lock").is_some()
     }
 
-    /// What lies behind an error of the decoder.
+    /// The real reason for an error of the decoder: a fetch that failed, or else a damaged file.
     pub(super) fn explain(&self, error: impl std::error::Error + Send + Sync + 'static) -> Error {
         let failure = self.0.failure.lock().expect("no panic holds the lock");
         match &*failure {
@@ -101,25 +112,25 @@ fn length(range: &Range<u64>) -> u64 {
     range.end - range.start
 }
 
-impl Shared {
+impl ChunkFetcher {
     fn request(&self, range: Range<u64>) -> Task<Bytes> {
-        let (file, requests) = (self.file.clone(), self.requests.clone());
+        let file = self.file.clone();
+        let requests = self.requests.clone();
         spawned(async move {
             let _turn = requests.acquire().await;
             file.bytes(range).await
         })
     }
 
-    /// Some of the `wanted` bytes from `start` on, and at least one.
+    /// The bytes from `start` on: at most `wanted`, and fewer if the window ends first.
     fn piece(&self, start: u64, wanted: usize) -> ParquetResult<Bytes> {
         let index = self.windows.partition_point(|(range, _)| range.start <= start).checked_sub(1);
-        let found = index.map(|index| &self.windows[index]).filter(|(range, _)| range.contains(&start));
-        let (range, window) = found.ok_or_else(|| ParquetError::EOF("a page lies outside its column".into()))?;
+        let chunk = index.map(|index| &self.windows[index]).filter(|(range, _)| range.contains(&start));
+        let (range, window) = chunk.ok_or_else(|| ParquetError::EOF("a page lies outside its column".into()))?;
         let mut window = window.lock().map_err(|_| ParquetError::General("the decoder failed".into()))?;
-        let end = |window: &Window| window.start + window.bytes.len() as u64;
+        let end = |window: &ChunkWindow| window.start + window.bytes.len() as u64;
         if !(window.start..end(&window)).contains(&start) {
             let follows = start == end(&window);
-
             let next = window.next.take().filter(|_| follows);
             let size = window.step.max(wanted as u64);
             let next = next.unwrap_or_else(|| self.request(start..range.end.min(start + size)));

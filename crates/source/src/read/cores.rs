@@ -8,9 +8,12 @@ use deltatap_core::{
 };
 use futures::StreamExt;
 
+/// How many row groups hold a share, in the whole process.
 static DECODING: AtomicUsize = AtomicUsize::new(0);
 
+/// One row group's share of the cores. Dropping it gives the share back.
 pub(super) struct CoreShare {
+    /// How many threads the row group may use.
     pub(super) lanes: usize,
 }
 
@@ -20,9 +23,10 @@ impl CoreShare {
         Self { lanes: (all_cores() / decoding).clamp(1, cores()) }
     }
 
+    /// Keeps the share until `rows` is dropped.
     pub(super) fn until_the_end_of(self, rows: Rows) -> Rows {
         let keep = move |_: &_| {
-            let _held = &self;
+            let _share = &self;
         };
         rows.inspect(keep).boxed()
     }

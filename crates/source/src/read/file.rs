@@ -4,7 +4,7 @@ use std::{ops::Range, sync::Arc};
 
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema};
 use bytes::Bytes;
-use deltatap_core::{Error, Result, change::CHANGE_TYPE};
+use deltatap_core::{ChangeType, Error, Result, Version, change::CHANGE_TYPE};
 use deltatap_data_file::{FileColumns, Origin, PartitionFault};
 use deltatap_delta_log::{Field, arrow_footer};
 use parquet::{
@@ -14,38 +14,54 @@ use parquet::{
 };
 use roaring::RoaringTreemap;
 
-use super::{FileRead, Projection, damaged};
-use crate::log::{DataFile, Vector};
+use super::{damage::damaged, projection::Projection};
+use crate::log::{DataFile, VectorSource};
 
-/// Up to this size, one request for everything is quicker than two for less.
+/// A file up to this size is fetched whole, which is quicker than one request for its footer and one for its columns.
 const SMALL_FILE: u64 = 1 << 20;
+/// How much of a larger file's end is fetched first, in the hope that it holds the whole footer.
 const FOOTER_GUESS: u64 = 64 << 10;
-/// A large file's footer may hold hundreds of row groups, and takes more room once it is parsed.
+/// For estimating a parsed footer's memory from the file's size. A large file's footer may list hundreds of row groups.
 const BYTES_PER_FOOTER_BYTE: u64 = 256;
+
+/// Some rows of one file, and what happened to them.
+pub(crate) struct FileRead {
+    pub file: DataFile,
+    /// If set, only the rows that this vector marks are read. Rows that the file's own vector marks are never read.
+    pub only_marked_by: Option<VectorSource>,
+    /// `None` for a change file, whose rows each have their own `_change_type`.
+    pub change: Option<ChangeType>,
+    pub version: Version,
+    /// The version's time, in milliseconds.
+    pub timestamp: Option<i64>,
+}
 
 pub(super) struct OpenFile {
     pub read: FileRead,
     pub projection: Arc<Projection>,
     pub footer: ArrowReaderMetadata,
-    /// Reads text as views of its pages, for a scan that will drop rows.
+    /// The same footer with text typed as views of its pages, for a scan that will drop rows before copying their text.
     pub with_views: Option<ArrowReaderMetadata>,
     pub columns: FileColumns,
-    pub pick: Pick,
+    pub choice: RowChoice,
     /// One for each of the scan's columns, then one for a change file's `_change_type`.
     pub origins: Vec<Origin>,
+    /// A small file's bytes.
     whole: Option<Bytes>,
 }
 
 /// Which rows to read, by their position in the file.
-pub(super) enum Pick {
+pub(super) enum RowChoice {
     AllBut(RoaringTreemap),
     Only(RoaringTreemap),
 }
 
-/// About how many bytes the open file will hold.
-pub(super) fn weight(read: &FileRead) -> u64 {
-    let size = read.file.size;
-    if size <= SMALL_FILE { size } else { 4 * FOOTER_GUESS + size / BYTES_PER_FOOTER_BYTE }
+impl FileRead {
+    /// About how many bytes the file will hold once it is open.
+    pub(super) fn weight(&self) -> u64 {
+        let size = self.file.size;
+        if size <= SMALL_FILE { size } else { 4 * FOOTER_GUESS + size / BYTES_PER_FOOTER_BYTE }
+    }
 }
 
 impl OpenFile {
@@ -56,17 +72,17 @@ impl OpenFile {
     }
 
     async fn load(read: FileRead, projection: Arc<Projection>) -> Result<Option<Arc<Self>>> {
-        let (deleted, within) = futures::try_join!(positions(&read.file.vector), positions(&read.within))?;
-        let pick = match within.map(|within| within - deleted.clone().unwrap_or_default()) {
+        let (deleted, marked) = futures::try_join!(positions(&read.file.vector), positions(&read.only_marked_by))?;
+        let choice = match marked.map(|marked| marked - deleted.clone().unwrap_or_default()) {
             Some(only) if only.is_empty() => return Ok(None),
-            Some(only) => Pick::Only(only),
-            None => Pick::AllBut(deleted.unwrap_or_default()),
+            Some(only) => RowChoice::Only(only),
+            None => RowChoice::AllBut(deleted.unwrap_or_default()),
         };
         let (metadata, whole) = footer(&read.file).await?;
         let footer = arrow_footer(Arc::new(metadata)).map_err(damaged)?;
-        let columns = FileColumns::new(projection.shape.clone(), footer.metadata(), footer.schema().clone());
+        let columns = FileColumns::new(projection.table_schema.clone(), footer.metadata(), footer.schema().clone());
         let locate = |&index: &usize| {
-            let field = &projection.shape.fields[index];
+            let field = &projection.table_schema.fields[index];
             columns.locate(field, read.file.partition_values.as_ref()).map_err(|fault| partition_error(field, fault))
         };
         let mut origins = projection.scan.columns.iter().map(locate).collect::<Result<Vec<_>>>()?;
@@ -77,7 +93,7 @@ impl OpenFile {
         }
         let with_views = projection.scan.predicate.as_ref().map(|_| text_as_views(&footer)).transpose();
         let with_views = with_views.map_err(damaged)?;
-        Ok(Some(Arc::new(Self { read, projection, footer, with_views, columns, pick, origins, whole })))
+        Ok(Some(Arc::new(Self { read, projection, footer, with_views, columns, choice, origins, whole })))
     }
 
     pub(super) async fn bytes(self: Arc<Self>, range: Range<u64>) -> Result<Bytes> {
@@ -93,8 +109,8 @@ impl OpenFile {
     }
 }
 
-async fn positions(vector: &Option<Vector>) -> Result<Option<RoaringTreemap>> {
-    let Some(Vector { descriptor, file }) = vector else { return Ok(None) };
+async fn positions(vector: &Option<VectorSource>) -> Result<Option<RoaringTreemap>> {
+    let Some(VectorSource { descriptor, file }) = vector else { return Ok(None) };
     let stored = match file {
         Some(file) => file.read(Some(descriptor.range())).await?,
         None => Bytes::new(),
@@ -102,9 +118,10 @@ async fn positions(vector: &Option<Vector>) -> Result<Option<RoaringTreemap>> {
     descriptor.decode(&stored).map(Some)
 }
 
-/// The footer, and a small file's bytes.
+/// The footer, and the whole file if it is small.
 pub(super) async fn footer(file: &DataFile) -> Result<(ParquetMetaData, Option<Bytes>)> {
-    let (data, size) = (&file.data, file.size);
+    let data = &file.data;
+    let size = file.size;
     let mut reader = ParquetMetaDataReader::new();
     if size <= SMALL_FILE {
         let whole = data.read(None).await?;

@@ -12,7 +12,7 @@ use arrow::{
 };
 use deltatap_core::{Comparison, Literal, Predicate, Result};
 
-use super::{Projection, damaged};
+use super::{damage::damaged, projection::Projection};
 
 /// Makes change rows of `columns`, in which text may still be views of pages.
 pub(super) fn assemble(projection: &Projection, mut columns: Vec<ArrayRef>) -> Result<RecordBatch> {
@@ -31,7 +31,7 @@ pub(super) fn assemble(projection: &Projection, mut columns: Vec<ArrayRef>) -> R
     RecordBatch::try_new(Arc::clone(schema), columns).map_err(damaged)
 }
 
-/// `None` where it may hold for every row.
+/// The rows for which `predicate` may be true. `None` if no row can be ruled out.
 fn may_hold<'a>(predicate: &Predicate, column: &impl Fn(&str) -> Option<&'a ArrayRef>) -> Option<BooleanBuffer> {
     match predicate {
         Predicate::And(all) => all.iter().filter_map(|part| may_hold(part, column)).reduce(|a, b| &a & &b),
@@ -79,7 +79,7 @@ fn compare(column: &ArrayRef, comparison: Comparison, value: &Literal) -> Option
     })
 }
 
-/// Arrow's own kernels would put -0 below 0.
+/// Compares each of `values` with `value`. Arrow's own kernels would put -0 below 0.
 fn each<T: PartialOrd + Copy>(values: &[T], comparison: Comparison, value: T) -> BooleanBuffer {
     let count = values.len();
     match comparison {
@@ -107,7 +107,8 @@ mod tests {
         let kept = |predicate| may_hold(&predicate, &column).map(|kept| kept.set_indices().collect::<Vec<_>>());
         let is = |column: &str, comparison, value| Predicate::Compare { column: column.into(), comparison, value };
         let from_zero = is("f", Comparison::GtEq, Literal::Float(0.0));
-        let (after_a, unknown) = (is("t", Comparison::Gt, Literal::Text("a".into())), Predicate::IsNull("x".into()));
+        let after_a = is("t", Comparison::Gt, Literal::Text("a".into()));
+        let unknown = Predicate::IsNull("x".into());
 
         assert_eq!(kept(from_zero.clone()), Some(vec![0, 1, 4]));
         assert_eq!(kept(Predicate::And(vec![from_zero.clone(), after_a.clone(), unknown.clone()])), Some(vec![1]));

@@ -1,4 +1,8 @@
-//! Decodes one row group.
+//! Decodes one row group, in one of three ways.
+//!
+//! - A group that fits in one batch is decoded as soon as it is started, on one thread.
+//! - A longer group is decoded batch by batch when its turn comes, with its columns shared out between the cores.
+//! - A group that is too wide for that goes through temporary files, a few columns at a time.
 
 use std::{ops::Range, sync::Arc};
 
@@ -12,53 +16,56 @@ use parquet::{
 };
 
 use super::{
-    BATCH_BYTES, BATCH_ROWS, Projection,
+    budgets::{BATCH_BYTES, BATCH_ROWS},
     chunks::Chunks,
     cores::CoreShare,
-    damaged,
-    file::{OpenFile, Pick},
+    damage::damaged,
+    file::{OpenFile, RowChoice},
     filter::assemble,
-    lane::{Decoding, Lane},
+    lane::{Decoding, Lane, StoredColumn},
+    projection::Projection,
 };
-use crate::prune::{self, Bounds};
+use crate::prune::{self, ColumnBounds};
 
-/// How many times a row group's byte budget its decoders may hold.
+/// A row group's decoders may hold this many times its budget of bytes. Beyond that, the group is too wide.
 const DECODER_BUDGETS: u64 = 3;
 /// Where the common writers end a page.
 const USUAL_PAGE_VALUES: f64 = 20_000.0;
 const USUAL_PAGE_BYTES: f64 = (1 << 20) as f64;
 
-/// A column in use: its index among the origins, and among the file's top-level fields.
-pub(super) type Stored = (usize, usize);
-
-pub(super) struct Group {
+pub(super) struct RowGroup {
     file: Arc<OpenFile>,
     index: usize,
     /// `None` for every row.
     selection: Option<RowSelection>,
+    /// How many rows are selected.
     rows: usize,
     batch_rows: usize,
     /// In the file's order.
-    stored: Vec<Stored>,
+    stored: Vec<StoredColumn>,
 }
 
 /// The row groups that may hold wanted rows.
-pub(super) fn all_of(file: Arc<OpenFile>) -> impl Iterator<Item = Group> {
+pub(super) fn row_groups(file: Arc<OpenFile>) -> impl Iterator<Item = RowGroup> {
     let mut next_row = 0;
     (0..file.footer.metadata().num_row_groups()).filter_map(move |index| {
         let first_row = next_row;
         next_row += file.footer.metadata().row_group(index).num_rows().max(0) as u64;
-        Group::new(file.clone(), index, first_row..next_row)
+        RowGroup::new(file.clone(), index, first_row..next_row)
     })
 }
 
-impl Group {
+impl RowGroup {
     fn new(file: Arc<OpenFile>, index: usize, positions: Range<u64>) -> Option<Self> {
-        let stored = file.origins.iter().enumerate().filter_map(|(column, origin)| Some((column, origin.root()?)));
+        let stored = file
+            .origins
+            .iter()
+            .enumerate()
+            .filter_map(|(column, origin)| Some(StoredColumn { column, root: origin.root()? }));
         let mut stored: Vec<_> = stored.collect();
-        stored.sort_by_key(|(_, root)| *root);
+        stored.sort_by_key(|stored| stored.root);
         let all_rows = (positions.end - positions.start) as usize;
-        let selection = select(&file.pick, positions);
+        let selection = select(&file.choice, positions);
         let rows = selection.as_ref().map_or(all_rows, RowSelection::row_count);
         let mut group = Self { file, index, selection, rows, batch_rows: BATCH_ROWS, stored };
         group.batch_rows = (BATCH_BYTES / group.row_bytes()).clamp(1, BATCH_ROWS);
@@ -76,7 +83,7 @@ impl Group {
         let schema = self.file.footer.parquet_schema();
         let all = self.metadata().columns().iter().enumerate();
         all.map(|(leaf, chunk)| (schema.get_column_root_idx(leaf), chunk))
-            .filter(|(root, _)| self.stored.binary_search_by_key(root, |(_, root)| *root).is_ok())
+            .filter(|(root, _)| self.stored.binary_search_by_key(root, |stored| stored.root).is_ok())
     }
 
     /// About how large a decoded row is.
@@ -85,17 +92,18 @@ impl Group {
         (decoded / self.metadata().num_rows().max(1) as u64).max(1) as usize
     }
 
-    fn bounds(&self, name: &str) -> Bounds {
-        let known = || {
-            let Projection { schema, shape, scan, exact, .. } = &*self.file.projection;
-            let mut columns = self.stored.iter().filter(|(column, _)| column < exact);
-            let (column, root) = columns.find(|(column, _)| schema.field(*column).name() == name)?;
+    /// What the footer's statistics say about a column in this row group.
+    fn bounds(&self, name: &str) -> ColumnBounds {
+        let from_statistics = || {
+            let Projection { schema, table_schema, scan, exact, .. } = &*self.file.projection;
+            let mut columns = self.stored.iter().filter(|stored| stored.column < *exact);
+            let StoredColumn { column, root } = columns.find(|stored| schema.field(stored.column).name() == name)?;
             let stored = Some(self.file.footer.schema().field(*root).data_type()).filter(|kind| !kind.is_nested())?;
             let statistics = self.chunks().find(|(owner, _)| owner == root)?.1.statistics()?;
             let rows = self.metadata().num_rows() as u64;
-            Some(prune::of_chunk(statistics, rows, stored, &shape.fields[scan.columns[*column]].data_type))
+            Some(prune::of_chunk(statistics, rows, stored, &table_schema.fields[scan.columns[*column]].data_type))
         };
-        known().unwrap_or_default()
+        from_statistics().unwrap_or_default()
     }
 
     /// About how many bytes the group holds between its start and its turn.
@@ -108,7 +116,8 @@ impl Group {
 
     /// Fetches what the group needs first. A group of one batch is decoded at once, beside other small ones.
     pub(super) async fn start(self) -> Result<Rows> {
-        let (projection, version) = (self.file.projection.clone(), self.file.read.version);
+        let projection = self.file.projection.clone();
+        let version = self.file.read.version;
         let started = async {
             let budget = projection.group_bytes();
             let decoder_bytes: u64 = self.per_field(decoder_bytes).iter().sum();
@@ -132,14 +141,14 @@ impl Group {
         Ok(rows.map_err(move |error| projection.blame(version, error)).boxed())
     }
 
-    async fn fetch(&self, stored: &[Stored], budget: u64) -> Result<Chunks> {
-        let chunks = self.chunks().filter(|(root, _)| stored.iter().any(|(_, wanted)| wanted == root));
+    async fn fetch(&self, stored: &[StoredColumn], budget: u64) -> Result<Chunks> {
+        let chunks = self.chunks().filter(|(root, _)| stored.iter().any(|stored| stored.root == *root));
         let ranges = chunks.map(|(_, chunk)| byte_range(chunk)).collect::<Result<_>>()?;
         Chunks::fetch(self.file.clone(), ranges, budget).await
     }
 
-    fn lane(&self, footer: &ArrowReaderMetadata, chunks: &Chunks, mut stored: Vec<Stored>) -> Result<Lane> {
-        stored.sort_by_key(|(_, root)| *root);
+    fn lane(&self, footer: &ArrowReaderMetadata, chunks: &Chunks, mut stored: Vec<StoredColumn>) -> Result<Lane> {
+        stored.sort_by_key(|stored| stored.root);
         let decoding = Decoding {
             file: self.file.clone(),
             chunks: chunks.clone(),
@@ -151,28 +160,30 @@ impl Group {
         Lane::decoding(decoding, footer)
     }
 
-    fn decode_shares(self, chunks: &Chunks, shares: Vec<Vec<Stored>>) -> Result<Rows> {
+    fn decode_shares(self, chunks: &Chunks, shares: Vec<Vec<StoredColumn>>) -> Result<Rows> {
         let footer = self.file.with_views.as_ref().unwrap_or(&self.file.footer);
         let lanes = shares.into_iter().map(|stored| self.lane(footer, chunks, stored)).collect::<Result<_>>()?;
         Ok(self.decode(lanes))
     }
 
-    /// A decoder holds a dictionary and a page of every column, which is too much for a wide table. So a few columns at
-    /// a time are decoded to disk, and read back side by side.
+    /// A decoder holds a dictionary and a page of every column, which is too much for a wide table. So one band of a
+    /// few columns at a time is decoded to disk, and all bands are read back side by side.
     async fn decode_in_bands(self) -> Result<Rows> {
-        let (budget, sizes) = (self.file.projection.group_bytes(), self.per_field(decoder_bytes));
-        let (mut bands, mut bytes) = (Vec::<Vec<Stored>>::new(), 0);
-        for &(column, root) in &self.stored {
-            bytes += sizes[root];
+        let budget = self.file.projection.group_bytes();
+        let sizes = self.per_field(decoder_bytes);
+        let mut bands: Vec<Vec<StoredColumn>> = Vec::new();
+        let mut bytes = 0;
+        for &stored in &self.stored {
+            bytes += sizes[stored.root];
             match bands.last_mut().filter(|_| bytes <= budget / cores() as u64) {
-                Some(band) => band.push((column, root)),
+                Some(band) => band.push(stored),
                 None => {
-                    bands.push(vec![(column, root)]);
-                    bytes = sizes[root];
+                    bands.push(vec![stored]);
+                    bytes = sizes[stored.root];
                 }
             }
         }
-        let spill = |band: Vec<Stored>| async {
+        let spill = |band: Vec<StoredColumn>| async {
             let chunks = self.fetch(&band, budget / cores() as u64).await?;
             self.lane(&self.file.footer, &chunks, band)?.spill(self.rows).await
         };
@@ -180,6 +191,7 @@ impl Group {
         Ok(self.decode(vec![Lane::side_by_side(spilled)]))
     }
 
+    /// Puts the lanes' batches side by side with the constants. The lanes work on the next batch while one is in use.
     fn decode(self, lanes: Vec<Lane>) -> Rows {
         async_stream::try_stream! {
             let mut steps: Vec<_> = lanes.into_iter().map(Lane::step).collect();
@@ -216,22 +228,24 @@ impl Group {
     }
 
     /// Shares the columns out, the largest first and each to the lane with the least work.
-    fn shares(&self, count: usize) -> Vec<Vec<Stored>> {
+    fn shares(&self, count: usize) -> Vec<Vec<StoredColumn>> {
         let work = self.per_field(decoded_bytes);
         let mut largest_first = self.stored.clone();
-        largest_first.sort_by_key(|(_, root)| std::cmp::Reverse(work[*root]));
+        largest_first.sort_by_key(|stored| std::cmp::Reverse(work[stored.root]));
         let mut shares = vec![(0, Vec::new()); count.min(self.stored.len())];
-        for (column, root) in largest_first {
-            let (load, stored) = shares.iter_mut().min_by_key(|(load, _)| *load).expect("there is a lane");
-            *load += work[root].max(1);
-            stored.push((column, root));
+        for stored in largest_first {
+            let (load, share) = shares.iter_mut().min_by_key(|(load, _)| *load).expect("there is a lane");
+            *load += work[stored.root].max(1);
+            share.push(stored);
         }
-        shares.into_iter().map(|(_, stored)| stored).collect()
+        shares.into_iter().map(|(_, share)| share).collect()
     }
 
-    /// A batch's worth of each column that is the same in every row, to be sliced.
+    /// One entry for each column of a change row. A column that is the same in every row has a full batch of that
+    /// value, which is sliced to size. A stored column has `None`.
     fn constants(&self) -> Result<Vec<Option<ArrayRef>>> {
-        let (read, rows) = (&self.file.read, self.rows.min(self.batch_rows));
+        let read = &self.file.read;
+        let rows = self.rows.min(self.batch_rows);
         let mut columns: Vec<Option<ArrayRef>> = Vec::new();
         for origin in &self.file.origins {
             columns.push(match origin {
@@ -253,12 +267,12 @@ impl Group {
 }
 
 /// Which rows to decode of the row group that has `positions`. `None` is all of them.
-fn select(pick: &Pick, positions: Range<u64>) -> Option<RowSelection> {
+fn select(choice: &RowChoice, positions: Range<u64>) -> Option<RowSelection> {
     let marks = |set| marked(set, positions.start, (positions.end - positions.start) as usize);
-    let keep = match pick {
-        Pick::AllBut(deleted) if deleted.is_empty() => return None,
-        Pick::AllBut(deleted) => BooleanArray::from(!marks(deleted).values()),
-        Pick::Only(wanted) => marks(wanted),
+    let keep = match choice {
+        RowChoice::AllBut(deleted) if deleted.is_empty() => return None,
+        RowChoice::AllBut(deleted) => BooleanArray::from(!marks(deleted).values()),
+        RowChoice::Only(wanted) => marks(wanted),
     };
     Some(RowSelection::from_filters(&[keep]))
 }

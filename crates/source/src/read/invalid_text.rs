@@ -1,7 +1,7 @@
-//! Text that is not valid UTF-8. Spark stores any bytes as text, but Arrow and most sinks hold only UTF-8.
+//! Handles text that is not valid UTF-8. Spark stores any bytes as text, but Arrow and most sinks hold only UTF-8.
 //!
-//! Such a value is decoded as [`MARK`] and its bytes, escaped. That is valid text, so its row is filtered and compared
-//! like any other. Last of all, [`set_apart`] takes the marked rows out and reports them.
+//! Such a value is decoded as [`MARK`] followed by its bytes, escaped. That is valid text, so its row is filtered and
+//! compared like any other. Last of all, [`InvalidText::split`] takes the marked rows out and reports them.
 //!
 //! Invariant: no marked value leaves the source in an ordinary row.
 
@@ -19,15 +19,12 @@ use arrow::{
     datatypes::DataType,
     error::ArrowError,
 };
-use deltatap_core::{Result, Rows, UnreadableRows, Version, change::Changes, nested::map_children};
-use futures::{StreamExt, stream};
-
-use super::Projection;
+use deltatap_core::{Error, Result, UnreadableRows, Version, change::Changes, nested::map_children};
 
 /// Unicode keeps U+FDD0 out of text that programs exchange.
 const MARK: &str = "\u{fdd0}deltatap: not UTF-8\u{fdd0}";
 
-/// Remembers whether a scan has met any, so that other scans never look for marks.
+/// Remembers whether a scan has met such text. Until it has, no batch is searched for marks.
 #[derive(Default)]
 pub(super) struct InvalidText(AtomicBool);
 
@@ -43,6 +40,29 @@ impl InvalidText {
 
     pub(super) fn is_in(&self, column: &dyn Array) -> bool {
         self.0.load(Ordering::Acquire) && has_mark(column)
+    }
+
+    /// The batch without its marked rows, and then one error for each column that has some. The errors hold those rows.
+    pub(super) fn split(
+        &self,
+        mut batch: RecordBatch,
+        blame: impl Fn(Version, Error) -> Error,
+    ) -> Result<Vec<Result<RecordBatch>>> {
+        let mut errors = Vec::new();
+        for index in 0..batch.num_columns() {
+            let column = batch.column(index);
+            if !self.is_in(column) {
+                continue;
+            }
+            let is_marked: BooleanArray = (0..column.len()).map(|row| Some(has_mark(&column.slice(row, 1)))).collect();
+            let marked = filter_record_batch(&batch, &is_marked)?;
+            let version = Version(Changes::of(&marked).versions().value(0) as u64);
+            let columns = marked.columns().iter().map(without_marks).collect::<Result<_, _>>()?;
+            let unreadable = UnreadableRows { rows: RecordBatch::try_new(marked.schema(), columns)? };
+            errors.push(blame(version, unreadable.into_error(batch.schema_ref().field(index).name())));
+            batch = filter_record_batch(&batch, &not(&is_marked)?)?;
+        }
+        Ok([Ok(batch)].into_iter().chain(errors.into_iter().map(Err)).collect())
     }
 }
 
@@ -72,31 +92,4 @@ fn without_marks(array: &ArrayRef) -> Result<ArrayRef, ArrowError> {
     let Some(text) = array.as_string_opt::<i32>() else { return map_children(array, &mut without_marks) };
     let bare = text.iter().map(|text| text.map(|text| text.strip_prefix(MARK).unwrap_or(text)));
     Ok(Arc::new(bare.collect::<StringArray>()))
-}
-
-/// Turns the marked rows of each batch into errors, which come after its other rows.
-pub(super) fn set_apart(rows: Rows, projection: Arc<Projection>) -> Rows {
-    let pieces = move |batch: Result<RecordBatch>| {
-        let pieces = batch.and_then(|batch| split(batch, &projection));
-        stream::iter(pieces.unwrap_or_else(|error| vec![Err(error)]))
-    };
-    rows.flat_map(pieces).boxed()
-}
-
-fn split(mut batch: RecordBatch, projection: &Projection) -> Result<Vec<Result<RecordBatch>>> {
-    let mut errors = Vec::new();
-    for index in 0..batch.num_columns() {
-        let column = batch.column(index);
-        if !projection.invalid_text.is_in(column) {
-            continue;
-        }
-        let is_marked: BooleanArray = (0..column.len()).map(|row| Some(has_mark(&column.slice(row, 1)))).collect();
-        let marked = filter_record_batch(&batch, &is_marked)?;
-        let version = Version(Changes::of(&marked).versions().value(0) as u64);
-        let columns = marked.columns().iter().map(without_marks).collect::<Result<_, _>>()?;
-        let unreadable = UnreadableRows { rows: RecordBatch::try_new(marked.schema(), columns)? };
-        errors.push(projection.blame(version, unreadable.into_error(batch.schema_ref().field(index).name())));
-        batch = filter_record_batch(&batch, &not(&is_marked)?)?;
-    }
-    Ok([Ok(batch)].into_iter().chain(errors.into_iter().map(Err)).collect())
 }

@@ -1,6 +1,6 @@
-//! Tells whether the first release read a scan's values otherwise than we do, so that a mirror of them must reload.
+//! Tells whether the first release of deltatap read a scan's values differently. If so, a mirror of them must reload.
 //!
-//! It left `CHAR` columns unpadded, gave variants as their bytes, and did not know Spark's legacy calendar.
+//! That release left `CHAR` columns unpadded, gave variants as their bytes, and did not know Spark's legacy calendar.
 
 use deltatap_core::{ErrorKind, Literal, Result};
 use deltatap_data_file::{TableSchema, find_in_file};
@@ -14,14 +14,14 @@ use parquet::{
     file::{metadata::ColumnChunkMetaData, statistics::Statistics},
 };
 
-use super::{Projection, damaged, file::footer};
+use super::{damage::damaged, file::footer, projection::Projection};
 use crate::{log::DataFile, prune};
 
 const FOOTERS_AT_ONCE: usize = 8;
 
 /// What statistics say about the oldest date or time in a column. The calendars differ only for ancient ones.
 #[derive(Clone, Copy, PartialEq)]
-enum Oldest {
+enum OldestValue {
     Modern,
     Ancient,
     Unknown,
@@ -29,45 +29,46 @@ enum Oldest {
 
 /// `files` are those of a snapshot, with their statistics.
 pub(crate) async fn was_misread(files: &[DataFile], projection: &Projection) -> Result<bool> {
-    let shape = &projection.shape;
-    let in_use = || projection.scan.columns.iter().map(|&index| &shape.fields[index]);
+    let schema = &projection.table_schema;
+    let in_use = || projection.scan.columns.iter().map(|&index| &schema.fields[index]);
     let is_read_anew = |data_type: &DeltaType| matches!(data_type, DeltaType::Char(_) | DeltaType::Variant);
     if in_use().any(|field| field.data_type.contains(&is_read_anew)) {
         return Ok(true);
     }
     let is_time = |data_type: &DeltaType| data_type.to_arrow().is_temporal();
     let dated: Vec<_> =
-        in_use().filter(|field| field.data_type.contains(&is_time) && !shape.is_partition(field)).collect();
+        in_use().filter(|field| field.data_type.contains(&is_time) && !schema.is_partition(field)).collect();
     if dated.is_empty() {
         return Ok(false);
     }
-    let checks: Vec<_> = files.iter().map(|file| may_have_been_legacy(file, shape, &dated)).collect();
+    let checks: Vec<_> = files.iter().map(|file| may_have_been_legacy(file, schema, &dated)).collect();
     stream::iter(checks).buffer_unordered(FOOTERS_AT_ONCE).try_any(ready).await
 }
 
-async fn may_have_been_legacy(file: &DataFile, shape: &TableSchema, dated: &[&Field]) -> Result<bool> {
+/// Whether one of the `dated` columns may hold an ancient value that was in the legacy calendar when it was read.
+async fn may_have_been_legacy(file: &DataFile, schema: &TableSchema, dated: &[&Field]) -> Result<bool> {
     let statistics = file.statistics();
     let logged = |field: &Field| {
-        let bounds = prune::of_file(file, &statistics, shape, field);
-        if bounds.all_nulls { Oldest::Modern } else { Oldest::from_minimum(bounds.min) }
+        let bounds = prune::of_file(file, &statistics, schema, field);
+        if bounds.all_nulls { OldestValue::Modern } else { OldestValue::from_minimum(bounds.min) }
     };
-    let suspects: Vec<_> = dated.iter().filter(|field| logged(field) != Oldest::Modern).collect();
+    let suspects: Vec<_> = dated.iter().filter(|field| logged(field) != OldestValue::Modern).collect();
     if suspects.is_empty() {
         return Ok(false);
     }
     let metadata = match footer(file).await {
         Ok((metadata, _)) => metadata,
-        // There is no telling any more, and a reload is never wrong.
+        // The file is gone and cannot be checked. A reload is never wrong.
         Err(error) if error.kind() == ErrorKind::HistoryLost => return Ok(true),
         Err(error) => return Err(error),
     };
-    let calendar = Calendar::of(metadata.file_metadata(), shape.writer_zone);
+    let calendar = Calendar::of(metadata.file_metadata(), schema.writer_zone);
     let footer = arrow_footer(metadata.into()).map_err(damaged)?;
     let is_affected = |field: &Field, chunk: &ColumnChunkMetaData| match oldest_in(chunk) {
-        Oldest::Modern => false,
+        OldestValue::Modern => false,
         _ if calendar.is_legacy(&chunk.column_descr_ptr()) => true,
-        // Spark may have rewritten a legacy file since we read it, which changes no row in its eyes.
-        oldest => calendar.is_from_spark() && (oldest == Oldest::Ancient || logged(field) == Oldest::Ancient),
+        // Spark may have rewritten a legacy file since it was read. Spark reports no changed row when it does that.
+        oldest => calendar.is_from_spark() && (oldest == OldestValue::Ancient || logged(field) == OldestValue::Ancient),
     };
     Ok(suspects.into_iter().any(|field| {
         let root = find_in_file(footer.schema().fields(), field);
@@ -77,7 +78,7 @@ async fn may_have_been_legacy(file: &DataFile, shape: &TableSchema, dated: &[&Fi
     }))
 }
 
-fn oldest_in(chunk: &ColumnChunkMetaData) -> Oldest {
+fn oldest_in(chunk: &ColumnChunkMetaData) -> OldestValue {
     let statistics = chunk.statistics();
     let least = match statistics {
         Some(Statistics::Int32(numbers)) => numbers.min_opt().map(|&least| i64::from(least)),
@@ -85,18 +86,18 @@ fn oldest_in(chunk: &ColumnChunkMetaData) -> Oldest {
         _ => None,
     };
     if statistics.and_then(Statistics::null_count_opt) == Some(chunk.num_values() as u64) {
-        return Oldest::Modern;
+        return OldestValue::Modern;
     }
-    Oldest::from_minimum(match chunk.column_descr().converted_type() {
+    OldestValue::from_minimum(match chunk.column_descr().converted_type() {
         ConvertedType::DATE => least.map(|days| Literal::Date(days as i32)),
         ConvertedType::TIMESTAMP_MICROS => least.map(Literal::Timestamp),
         ConvertedType::TIMESTAMP_MILLIS => least.map(|millis| Literal::Timestamp(millis.saturating_mul(1000))),
         _ if chunk.column_type() == PhysicalType::INT96 => None,
-        _ => return Oldest::Modern,
+        _ => return OldestValue::Modern,
     })
 }
 
-impl Oldest {
+impl OldestValue {
     fn from_minimum(minimum: Option<Literal>) -> Self {
         match minimum {
             Some(minimum) if is_ancient(&minimum) => Self::Ancient,

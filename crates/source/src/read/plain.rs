@@ -1,4 +1,4 @@
-//! Files that a sink may copy without decoding them.
+//! Finds the files that a sink may copy without decoding them.
 
 use std::{ops::Range, sync::Arc};
 
@@ -6,35 +6,36 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use deltatap_core::{ChangeType, PlainFile, Result, Version};
 
-use super::{FileRead, Projection};
+use super::{file::FileRead, projection::Projection};
 use crate::log::Blob;
 
-struct Plain {
+struct CopyableFile {
     data: Arc<dyn Blob>,
     size: u64,
     version: Version,
     projection: Arc<Projection>,
 }
 
-/// The files of `reads` if all are plain and read whole, and otherwise none.
+/// The files of `reads` if a sink could copy every one of them, and otherwise none. See [`PlainFile`].
 pub(crate) fn plain_files<'a>(
     reads: impl IntoIterator<Item = &'a FileRead>,
     projection: &Arc<Projection>,
 ) -> Vec<Arc<dyn PlainFile>> {
-    let Projection { shape, scan, .. } = &**projection;
-    let takes_all = scan.columns.len() == shape.fields.len() && scan.predicate.is_none() && scan.limit.is_none();
-    let plain = |FileRead { file, within, change, version, .. }: &FileRead| {
-        let is_whole = *change == Some(ChangeType::Insert) && within.is_none() && file.vector.is_none();
-        (takes_all && is_whole && shape.is_plain()).then(|| {
-            let (data, projection) = (file.data.clone(), projection.clone());
-            Arc::new(Plain { data, size: file.size, version: *version, projection }) as Arc<dyn PlainFile>
+    let Projection { table_schema, scan, .. } = &**projection;
+    let takes_all = scan.columns.len() == table_schema.fields.len() && scan.predicate.is_none() && scan.limit.is_none();
+    let plain = |FileRead { file, only_marked_by, change, version, .. }: &FileRead| {
+        let is_whole = *change == Some(ChangeType::Insert) && only_marked_by.is_none() && file.vector.is_none();
+        (takes_all && is_whole && table_schema.is_plain()).then(|| {
+            let data = file.data.clone();
+            Arc::new(CopyableFile { data, size: file.size, version: *version, projection: projection.clone() })
+                as Arc<dyn PlainFile>
         })
     };
     reads.into_iter().map(plain).collect::<Option<_>>().unwrap_or_default()
 }
 
 #[async_trait]
-impl PlainFile for Plain {
+impl PlainFile for CopyableFile {
     fn size(&self) -> u64 {
         self.size
     }

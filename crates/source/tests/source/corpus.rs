@@ -9,7 +9,8 @@ use crate::rig::{Follower, ROUTES, read, sorted, texts};
 #[tokio::test]
 #[ignore = "needs the corpus: run tests/run"]
 async fn every_corpus_table_gives_its_snapshot_and_its_changes() {
-    let (index, mut wrong) = (corpus::index(), Vec::new());
+    let index = corpus::index();
+    let mut wrong = Vec::new();
     assert!(!index.is_empty());
     for entry in index {
         let unpacked = corpus::unpack(&entry.name);

@@ -91,7 +91,8 @@ async fn a_file_server_that_falls_silent_is_left_at_the_idle_timeout_and_asked_a
 
 /// A table of two rows, and a copy of it in S3.
 async fn table_in_a_bucket() -> (Table, Bucket) {
-    let (table, bucket) = (Table::of_ids(&[&[1], &[2]]), s3());
+    let table = Table::of_ids(&[&[1], &[2]]);
+    let bucket = s3();
     let storage: StorageOptions = serde_json::from_value(bucket.storage.clone()).unwrap();
     let location = Location::open(&bucket.url, &storage, &Context::default()).unwrap();
     let commits = (0..3).map(|version| format!("_delta_log/{version:020}.json"));
@@ -104,11 +105,13 @@ async fn table_in_a_bucket() -> (Table, Bucket) {
 
 /// Passes connections on to `endpoint` unchanged, so that signatures hold. Returns the new endpoint.
 async fn count_requests(endpoint: &str, requests: Arc<AtomicU32>) -> String {
-    let (listener, server) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), endpoint.replace("http://", ""));
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let server = endpoint.replace("http://", "");
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
     tokio::spawn(async move {
         while let Ok((client, _)) = listener.accept().await {
-            let (requests, mut server) = (requests.clone(), TcpStream::connect(&server).await.unwrap());
+            let requests = requests.clone();
+            let mut server = TcpStream::connect(&server).await.unwrap();
             let mut client = InspectReader::new(client, move |bytes: &[u8]| {
                 requests.fetch_add(String::from_utf8_lossy(bytes).matches(" HTTP/1.1\r\n").count() as u32, Relaxed);
             });
@@ -121,7 +124,8 @@ async fn count_requests(endpoint: &str, requests: Arc<AtomicU32>) -> String {
 #[tokio::test]
 #[ignore = "needs an S3 server: run tests/run"]
 async fn polling_an_idle_table_in_a_bucket_costs_one_request() {
-    let ((_, Bucket { url, mut storage }), requests) = (table_in_a_bucket().await, Arc::<AtomicU32>::default());
+    let (_, Bucket { url, mut storage }) = table_in_a_bucket().await;
+    let requests = Arc::<AtomicU32>::default();
     storage["endpoint"] = count_requests(storage["endpoint"].as_str().unwrap(), requests.clone()).await.into();
     let mut follower = Follower::direct(json!({"table": url, "storage": storage}));
     assert_eq!(follower.from(Start::Snapshot).await.unwrap().len(), 2);
@@ -138,7 +142,8 @@ async fn a_table_shared_as_a_directory_is_read_with_credentials_that_are_renewed
     let (table, bucket) = table_in_a_bucket().await;
     let setting = |suffix| bucket.storage.as_object().unwrap().iter().find(|(key, _)| key.ends_with(suffix)).unwrap().1;
     let keys = json!({"accessKeyId": setting("key_id"), "secretAccessKey": setting("access_key"), "sessionToken": ""});
-    let (grants, url) = (Arc::new(AtomicU32::new(0)), bucket.url.clone());
+    let grants = Arc::new(AtomicU32::new(0));
+    let url = bucket.url.clone();
     let granted = grants.clone();
     let provider = move |request: &mut Request| {
         Some(match request.uri().path().rsplit('/').next().unwrap() {

@@ -136,8 +136,10 @@ fn padded_table() -> Table {
 #[tokio::test]
 async fn a_difference_too_large_for_memory_leaves_only_the_rows_that_changed() {
     // Each of the two files alone is more than a sort may hold.
-    let (mut table, rows) = (padded_table(), deltatap_sort::SORT_MEMORY as i64 / 512);
-    let (old, new) = (large_file(&mut table, rows, 10_000), large_file(&mut table, rows + 1, 7_000));
+    let mut table = padded_table();
+    let rows = deltatap_sort::SORT_MEMORY as i64 / 512;
+    let old = large_file(&mut table, rows, 10_000);
+    let new = large_file(&mut table, rows + 1, 7_000);
     table.commit([add(&old)]);
     table.commit([remove(&old), add(&masked(&new, [0, 40_000]))]);
     let mut follower = Follower::open(Route::Direct, table.path()).await;
@@ -148,7 +150,8 @@ async fn a_difference_too_large_for_memory_leaves_only_the_rows_that_changed() {
 
 #[tokio::test]
 async fn files_with_absolute_paths_are_read_as_in_a_shallow_clone() {
-    let (mut origin, mut clone) = (Table::of_ids(&[]), Table::of_ids(&[]));
+    let mut origin = Table::of_ids(&[]);
+    let mut clone = Table::of_ids(&[]);
     let [far, near] = [(&mut origin, 1), (&mut clone, 2)].map(|(table, id)| {
         let file = table.ids(&[id]);
         std::fs::rename(table.path().join(file["path"].as_str().unwrap()), table.path().join("a b.parquet")).unwrap();
@@ -176,7 +179,8 @@ async fn a_row_group_larger_than_the_budget_streams_in_order_and_survives_expiry
     let mut follower = Follower::shared(&proxy.profile(), json!({}));
     follower.begin(Start::Snapshot).await.unwrap();
 
-    let (mut rows, mut ids) = (follower.plan().await.unwrap().unwrap().parts.remove(0).rows, Vec::new());
+    let mut rows = follower.plan().await.unwrap().unwrap().parts.remove(0).rows;
+    let mut ids = Vec::new();
     while let Some(batch) = rows.try_next().await.unwrap() {
         assert!(batch.get_array_memory_size() < 8 << 20);
         if ids.is_empty() {
@@ -204,7 +208,8 @@ async fn row_groups_that_cannot_match_are_skipped_without_shifting_the_deletion_
     let file = large_file(&mut table, 9, 3);
     table.commit([add(&masked(&file, [1, 7]))]);
     let mut follower = Follower::open(Route::Direct, table.path()).await;
-    (follower.columns, follower.predicate) = (vec!["id"], compare("id", Comparison::Gt, Literal::Int(5)));
+    follower.columns = vec!["id"];
+    follower.predicate = compare("id", Comparison::Gt, Literal::Int(5));
     assert_eq!(follower.from(Start::Snapshot).await.unwrap(), ["6 insert 1", "8 insert 1"]);
 }
 

@@ -24,13 +24,14 @@ fn expected(orders: &Orders, has_feed: bool) -> Vec<String> {
 #[tokio::test]
 async fn random_histories_give_their_changes_and_every_part_replays() {
     for seed in 0..8 {
-        let (folder, features) =
-            (tempfile::tempdir().unwrap(), Features { change_feed: seed % 2 == 0, deletion_vectors: seed % 4 > 1 });
+        let folder = tempfile::tempdir().unwrap();
+        let features = Features { change_feed: seed % 2 == 0, deletion_vectors: seed % 4 > 1 };
         let mut orders = Orders::create(folder.path(), features, seed).unwrap();
         (0..25).for_each(|_| orders.random_step(12).unwrap());
         for route in ROUTES {
             let mut follower = Follower::open(route, folder.path()).await;
-            (follower.columns, follower.part_bytes) = (vec!["id", "amount"], 4000 << seed);
+            follower.columns = vec!["id", "amount"];
+            follower.part_bytes = 4000 << seed;
             follower.begin(Start::Version(0)).await.unwrap();
             let mut rows = Vec::new();
             while let Some(plan) = follower.plan().await.unwrap() {
@@ -68,7 +69,9 @@ async fn a_share_with_history_but_no_feed_gives_differences() {
 async fn a_feed_that_is_off_then_on_then_off_leaves_no_gap() {
     let mut table = Table::new(ids_only(false));
     let first = table.append(&[1, 2, 2, 2]);
-    let (second, third, fourth) = (table.ids(&[1, 2, 3]), table.ids(&[1, 2, 4]), table.ids(&[1, 4]));
+    let second = table.ids(&[1, 2, 3]);
+    let third = table.ids(&[1, 2, 4]);
+    let fourth = table.ids(&[1, 4]);
     table.commit([remove(&first), add(&second)]);
     table.commit([ids_only(true)]);
     let kinds = Arc::new(StringArray::from(vec!["update_preimage", "update_postimage"]));
@@ -108,7 +111,8 @@ async fn a_difference_compares_columns_that_are_not_in_use_even_maps() {
 #[tokio::test]
 async fn an_empty_merge_yields_nothing_and_the_cursor_passes_it() {
     let mut table = Table::of_ids(&[]);
-    let (old, new) = (table.append(&[1]), table.ids(&[1]));
+    let old = table.append(&[1]);
+    let new = table.ids(&[1]);
     let metrics = json!({"numTargetRowsInserted": "0", "numTargetRowsUpdated": "0", "numTargetRowsDeleted": "0"});
     table.commit([json!({"commitInfo": {"operation": "MERGE", "operationMetrics": metrics}}), remove(&old), add(&new)]);
     for route in ROUTES {

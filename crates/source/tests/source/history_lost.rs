@@ -58,7 +58,8 @@ async fn a_table_that_was_made_again_is_not_followed() {
         follower.from(Start::Version(0)).await.unwrap();
         fs::remove_dir_all(table.path().join("_delta_log")).unwrap();
         let mut metadata = ids_only(true);
-        (metadata["metaData"]["id"], table.next) = ("second".into(), 0);
+        metadata["metaData"]["id"] = "second".into();
+        table.next = 0;
         table.commit([protocol(&[]), metadata]);
         (0..commits).for_each(|id| drop(table.append(&[id, id])));
         let error = follower.catch_up().await.unwrap_err();

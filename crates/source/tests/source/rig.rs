@@ -14,8 +14,8 @@ use axum::{
     response::Response,
 };
 use deltatap_core::{
-    Context, Cursor, Options, Plan, PlanRequest, Predicate, Result, Rows, Scan, SourceFactory, Start, TableBrowser,
-    find_column,
+    Context, Cursor, Exempt, Options, Plan, PlanRequest, Predicate, Result, Rows, Scan, SourceFactory, Start,
+    TableBrowser, find_column,
 };
 use deltatap_server::{Config, Server, SharedTable};
 use deltatap_source::{DeltaFactory, SharingFactory};
@@ -23,6 +23,7 @@ use futures::TryStreamExt;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
+/// How the source reaches a table.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Route {
     Direct,
@@ -33,12 +34,14 @@ pub(crate) enum Route {
 
 pub(crate) const ROUTES: [Route; 3] = [Route::Direct, Route::Shared, Route::SharedAsDelta];
 
+/// Stands in for a stream: it keeps a cursor, asks for plans and reads them.
 pub(crate) struct Follower {
     pub table: Arc<dyn TableBrowser>,
     pub cursor: Option<Cursor>,
-    /// Empty for all.
+    /// The columns to read. Empty means all of them.
     pub columns: Vec<&'static str>,
     pub predicate: Option<Predicate>,
+    pub exempt: Exempt,
     pub limit: Option<u64>,
     pub part_bytes: u64,
     _server: Option<Server>,
@@ -49,7 +52,7 @@ pub(crate) async fn serve(folder: &Path, history: bool) -> Server {
     Server::bind("127.0.0.1:0", Config::new([table])).await.unwrap()
 }
 
-/// Stands before a server, and lets `meddle` change or answer each request. Returns the new profile.
+/// Starts a proxy in front of a server. `meddle` may change or answer each request. Returns the profile for the proxy.
 pub(crate) async fn relay(
     profile: &str,
     meddle: impl Fn(&mut Request) -> Option<Response> + Clone + Send + Sync + 'static,
@@ -95,12 +98,22 @@ impl Follower {
     }
 
     pub(crate) fn shared(profile: &str, mut options: Value) -> Self {
-        (options["table"], options["profile"]) = ("a.b.c".into(), profile.into());
+        options["table"] = "a.b.c".into();
+        options["profile"] = profile.into();
         Self::of(SharingFactory.browse(Options::new(options).unwrap(), &Context::default()).unwrap())
     }
 
     fn of(table: Arc<dyn TableBrowser>) -> Self {
-        Self { table, cursor: None, columns: vec![], predicate: None, limit: None, part_bytes: 1 << 30, _server: None }
+        Self {
+            table,
+            cursor: None,
+            columns: vec![],
+            predicate: None,
+            exempt: Exempt::Nothing,
+            limit: None,
+            part_bytes: 1 << 30,
+            _server: None,
+        }
     }
 
     pub(crate) async fn begin(&mut self, start: Start) -> Result<()> {
@@ -119,7 +132,7 @@ impl Follower {
             columns.extend(0..schema.fields().len());
         }
         columns.sort();
-        Ok(Scan { columns, predicate: self.predicate.clone(), limit: self.limit, ..Scan::default() })
+        Ok(Scan { columns, predicate: self.predicate.clone(), exempt: self.exempt, limit: self.limit })
     }
 
     pub(crate) async fn plan_to(&self, head: u64, until: Option<&Cursor>) -> Result<Option<Plan>> {
@@ -156,6 +169,7 @@ impl Follower {
         Ok(sorted(rows))
     }
 
+    /// Every row from `start` up to the newest version, sorted.
     pub(crate) async fn from(&mut self, start: Start) -> Result<Vec<String>> {
         self.begin(start).await?;
         self.catch_up().await

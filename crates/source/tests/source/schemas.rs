@@ -26,19 +26,19 @@ async fn a_commit_that_widens_and_adds_columns_and_changes_rows_comes_out_right(
 
 #[tokio::test]
 async fn other_changes_stop_only_the_streams_that_use_the_column() {
-    let place = |fields: &[_]| mapped("place", structure(fields), 2);
+    let address = |fields: &[_]| mapped("place", structure(fields), 2);
     let city = mapped("city", "string", 3);
     for (after, fault) in [
-        (vec![place(&[city.clone(), mapped("zip", "long", 4)])], None),
+        (vec![address(&[city.clone(), mapped("zip", "long", 4)])], None),
         (vec![], Some("`place` was dropped")),
         (vec![mapped("site", structure(std::slice::from_ref(&city)), 2)], Some("renamed to `site`")),
-        (vec![place(&[mapped("city", "string", 4)])], Some("`place.city` was dropped and added again")),
-        (vec![place(&[mapped("city", "long", 3)])], Some("`place.city` changed from string to long")),
+        (vec![address(&[mapped("city", "string", 4)])], Some("`place.city` was dropped and added again")),
+        (vec![address(&[mapped("city", "long", 3)])], Some("`place.city` changed from string to long")),
     ] {
         let define = |rest: &[_]| {
             metadata(&[&[mapped("id", "long", 1)], rest].concat(), json!({"delta.columnMapping.mode": "name"}))
         };
-        let mut table = Table::with_features(&["columnMapping"], define(&[place(std::slice::from_ref(&city))]));
+        let mut table = Table::with_features(&["columnMapping"], define(&[address(std::slice::from_ref(&city))]));
         let file = table.file([("col-1", longs(&[7]))]);
         table.commit([define(&after), add(&file)]);
         for route in [Route::Direct, Route::Shared] {

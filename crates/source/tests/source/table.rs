@@ -106,7 +106,8 @@ pub(crate) fn with(mut object: Value, key: &str, value: Value) -> Value {
 
 /// The file with an inline deletion vector.
 pub(crate) fn masked(file: &Value, rows: impl IntoIterator<Item = u64>) -> Value {
-    let (rows, mut bytes) = (RoaringTreemap::from_iter(rows), 1_681_511_377u32.to_le_bytes().to_vec());
+    let rows = RoaringTreemap::from_iter(rows);
+    let mut bytes = 1_681_511_377u32.to_le_bytes().to_vec();
     rows.serialize_into(&mut bytes).unwrap();
     let size = bytes.len();
     bytes.resize(size.next_multiple_of(4), 0);

@@ -1,105 +1,110 @@
-//! A table's history as a sharing server tells it.
+//! Reads a table's history from a sharing server, which gives files as signed URLs.
+//!
+//! Servers differ in what they refuse and how, and may answer from a stale replica. `ranges` gets a reply that can be
+//! trusted, `refusals` says what an error means, and `times` finds the version for a time. This module turns the
+//! replies into the types of [`Log`].
 
+mod limit;
 mod ranges;
 mod refusals;
-mod span;
 mod times;
 
-use std::{
-    sync::{Arc, Mutex, atomic::AtomicBool},
-    time::Instant,
-};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use deltatap_core::{ErrorKind, Result, Timestamp, Version};
 use deltatap_delta_log::{Metadata, Protocol};
-use deltatap_sharing::{self as sharing, At, Client, Format, Query, Reply, TableName};
+use deltatap_sharing::{self as sharing, At, Format, Query, Reply};
 
-use self::{ranges::Stretch, refusals::is_too_much, span::Span};
+use self::{
+    ranges::RangeReader,
+    refusals::{RefusalExplainer, exceeds_limit},
+    times::TimeSearch,
+};
 use super::{
-    Commit, Definition, IdScheme, Listing, Log, SnapshotRequest, footprints, hints::hint, sharing_error, urls::Urls,
+    CommitFiles, Definition, IdScheme, Log, SnapshotFiles, SnapshotRequest,
+    errors::sharing_error,
+    footprints,
+    hints::hint,
+    table_client::{RangeKind, RangeReply, TableClient},
+    urls::ReplyUrls,
 };
 use crate::trail::Footprint;
 
 const FILES_PER_PAGE: u32 = 10_000;
 
 pub(super) struct SignedLog {
-    pub client: Client,
-    pub name: TableName,
-    /// Spares a request that would be refused. It never decides how a version is read.
-    feed_was_off: AtomicBool,
-    span: Mutex<Span>,
-    /// Since when the server has refused to list the changes of even its newest version.
-    refusing_since: Mutex<Option<Instant>>,
+    table: TableClient,
+    ranges: RangeReader,
+    refusals: Arc<RefusalExplainer>,
 }
 
 impl SignedLog {
-    pub(super) fn new(client: Client, name: TableName) -> Self {
-        Self { client, name, feed_was_off: false.into(), span: Mutex::default(), refusing_since: Mutex::default() }
-    }
-
-    pub(super) async fn latest(&self) -> Result<Reply> {
-        self.client.metadata(&self.name, At::Latest).await.map_err(sharing_error)
+    pub(super) fn new(table: &TableClient) -> Self {
+        let refusals = Arc::new(RefusalExplainer::new(table.clone()));
+        Self { table: table.clone(), ranges: RangeReader::new(table.clone(), refusals.clone()), refusals }
     }
 }
 
 #[async_trait]
 impl Log for SignedLog {
     async fn head(&self) -> Result<Version> {
-        self.client.version(&self.name).await.map(Version).map_err(sharing_error)
+        self.table.head().await
     }
 
     async fn definition(&self, version: Option<Version>) -> Result<(Version, Definition)> {
         let reply = match version {
-            None => self.latest().await?,
-            Some(version) => match self.client.metadata(&self.name, At::Version(version.0)).await {
+            None => self.table.latest_metadata().await?,
+            Some(version) => match self.table.metadata_at(version.0).await {
                 Ok(reply) => reply,
-                Err(error) => return Err(self.explain_version(error, version.0).await),
+                Err(error) => return Err(self.refusals.explain_version(error, version.0).await),
             },
         };
         Ok((version.unwrap_or(Version(reply.version)), definition(&reply.protocol, &reply.metadata)))
     }
 
-    async fn snapshot(&self, request: SnapshotRequest<'_>) -> Result<Listing> {
+    async fn snapshot(&self, request: SnapshotRequest<'_>) -> Result<SnapshotFiles> {
         let at = request.version.map_or(At::Latest, |version| At::Version(version.0));
         let mut query = match request.scheme {
             Some(IdScheme { format, ids: Some(ids) }) => Query::snapshot(at).format(format).id_scheme(ids),
             Some(IdScheme { format, ids: None }) => Query::snapshot(at).format(format),
             None => Query::snapshot(at).id_scheme(Format::Parquet),
         };
-        if let Some((shape, scan)) = request.hints {
-            if let Some(hint) = scan.predicate.as_ref().and_then(|predicate| hint(predicate, shape)) {
+        if let Some((schema, scan)) = request.hints {
+            if let Some(hint) = scan.predicate.as_ref().and_then(|predicate| hint(predicate, schema)) {
                 query = query.predicate(hint);
             }
             if let Some(limit) = scan.limit {
                 query = query.limit(limit);
             }
         }
-        let mut answer = self.client.query(&self.name, &query.clone().refreshable()).await;
-        // Pages only on demand, because the reference server cannot page tables with reader features.
-        if answer.as_ref().is_err_and(is_too_much) {
+        let mut answer = self.table.query(&query.clone().refreshable()).await;
+        // Pages are asked for only when the server insists. The reference server cannot page tables with reader
+        // features.
+        if answer.as_ref().is_err_and(exceeds_limit) {
             query = query.max_files(FILES_PER_PAGE);
-            answer = self.client.query(&self.name, &query.clone().refreshable()).await;
+            answer = self.table.query(&query.clone().refreshable()).await;
         }
         let reply = match (answer, request.version) {
             (Ok(reply), _) => reply,
-            (Err(error), Some(version)) => return Err(self.explain_version(error, version.0).await),
+            (Err(error), Some(version)) => return Err(self.refusals.explain_version(error, version.0).await),
             (Err(error), None) => return Err(sharing_error(error)),
         };
-        Ok(Listing {
+        Ok(SnapshotFiles {
             version: Version(reply.version),
             timestamp: reply.files.iter().filter_map(|file| file.timestamp).max(),
             definition: definition(&reply.protocol, &reply.metadata),
             scheme: Some(IdScheme { format: reply.format, ids: reply.id_scheme }),
-            files: Urls::adopt(&self.client, &self.name, query, reply).await?,
+            files: ReplyUrls::files_of(&self.table, query, reply).await?,
         })
     }
 
-    async fn commits(&self, first: Version, last: Version) -> Result<Vec<Commit>> {
+    async fn commits(&self, first: Version, last: Version) -> Result<Vec<CommitFiles>> {
         let first = first.0;
-        let Stretch { query, reply, last, is_feed } = self.stretch(first, last.0).await?;
-        let mut commits: Vec<Commit> = Vec::new();
-        let (mut protocol, mut metadata) = (&reply.protocol, &reply.metadata);
+        let RangeReply { query, reply, last, kind } = self.ranges.read(first, last.0).await?;
+        let mut commits: Vec<CommitFiles> = Vec::new();
+        let mut protocol = &reply.protocol;
+        let mut metadata = &reply.metadata;
         for (version, footprint) in (first..).zip(footprints_in(&reply, first, last)) {
             let new_protocol = reply.protocol_changes.iter().rfind(|change| change.version == version);
             let new_metadata = reply.metadata_changes.iter().rfind(|change| change.version == version);
@@ -109,12 +114,12 @@ impl Log for SignedLog {
                 Some(before) => before.definition.clone(),
                 None => definition(protocol, metadata),
             };
-            let from_feed = is_feed && metadata.has_change_feed();
+            let from_feed = kind == RangeKind::Feed && metadata.has_change_feed();
             let version = Version(version);
-            commits.push(Commit { version, timestamp: None, definition, files: Vec::new(), from_feed, footprint });
+            commits.push(CommitFiles { version, timestamp: None, definition, files: Vec::new(), from_feed, footprint });
         }
         let stamps: Vec<_> = reply.files.iter().map(|file| (file.version, file.timestamp)).collect();
-        let files = Urls::adopt(&self.client, &self.name, query, reply).await?;
+        let files = ReplyUrls::files_of(&self.table, query, reply).await?;
         for (file, (version, timestamp)) in files.into_iter().zip(stamps) {
             let index = version.and_then(|version| version.checked_sub(first));
             if let Some(commit) = index.and_then(|index| commits.get_mut(index as usize)) {
@@ -126,23 +131,25 @@ impl Log for SignedLog {
     }
 
     async fn footprints(&self, first: Version, last: Version) -> Result<Vec<Footprint>> {
-        let stretch = self.stretch(first.0, last.0).await?;
-        Ok(footprints_in(&stretch.reply, first.0, stretch.last))
+        let range = self.ranges.read(first.0, last.0).await?;
+        Ok(footprints_in(&range.reply, first.0, range.last))
     }
 
     async fn try_changes(&self, newest: Version) -> Result<()> {
-        match self.stretch(newest.0, newest.0).await {
+        match self.ranges.read(newest.0, newest.0).await {
             Err(error) if error.kind() == ErrorKind::HistoryLost => Err(error.help(refusals::WITHOUT_CHANGES)),
             answer => answer.map(drop),
         }
     }
 
     async fn version_since(&self, time: Timestamp) -> Result<Option<Version>> {
-        self.first_version_since(time).await
+        TimeSearch { table: &self.table, ranges: &self.ranges, refusals: &self.refusals }
+            .first_version_since(time)
+            .await
     }
 }
 
-/// One for each version from `first` to `last`.
+/// One footprint for each version from `first` to `last`.
 fn footprints_in(reply: &Reply, first: u64, last: u64) -> Vec<Footprint> {
     let mut by_version = vec![Vec::new(); (last - first + 1) as usize];
     for file in &reply.files {

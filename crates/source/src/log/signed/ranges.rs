@@ -6,86 +6,100 @@
 //! range that starts past its newest.
 
 use std::{
-    sync::{MutexGuard, atomic::Ordering::Relaxed},
+    sync::{
+        Arc, Mutex, MutexGuard,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use deltatap_core::{Error, Result};
-use deltatap_sharing::{self as sharing, At, Query, Reply};
+use deltatap_sharing::{self as sharing, Reply};
 
 use super::{
-    SignedLog,
-    refusals::{is_refusal, is_too_large, is_too_much, starts_too_late},
-    span::Span,
+    limit::RangeLimit,
+    refusals::{RefusalExplainer, exceeds_limit, is_refusal, is_too_large, starts_too_late},
 };
-use crate::log::{Log, sharing_error};
+use crate::log::{
+    errors::sharing_error,
+    table_client::{RangeKind, RangeReply, TableClient},
+};
 
 /// The least pause between a range that failed and a shorter one.
 const PAUSE: Duration = Duration::from_millis(100);
 
-/// A reply that accounts for the versions up to `last`, and the query that repeats it.
-pub(super) struct Stretch {
-    pub query: Query,
-    pub reply: Reply,
-    pub last: u64,
-    pub is_feed: bool,
+pub(super) struct RangeReader {
+    table: TableClient,
+    refusals: Arc<RefusalExplainer>,
+    limit: Mutex<RangeLimit>,
+    /// Whether the last reply of files showed the change feed to be off. This only spares a request that would be
+    /// refused. It never decides how a version is read.
+    feed_was_off: AtomicBool,
 }
 
-impl SignedLog {
-    /// The versions from `first` on: at least one, and none past `last`.
-    pub(super) async fn stretch(&self, first: u64, last: u64) -> Result<Stretch> {
-        let mut last = last.min(self.span().end_from(first));
-        let mut stretch = loop {
+impl RangeReader {
+    pub(super) fn new(table: TableClient, refusals: Arc<RefusalExplainer>) -> Self {
+        Self { table, refusals, limit: Mutex::default(), feed_was_off: false.into() }
+    }
+
+    /// A reply for the versions from `first` on: at least one, and none past `last`.
+    pub(super) async fn read(&self, first: u64, last: u64) -> Result<RangeReply> {
+        let mut last = last.min(self.limit().end_from(first));
+        let mut range = loop {
             match self.feed_or_files(first, last).await {
-                Ok(stretch) => break stretch,
+                Ok(range) => break range,
                 Err(error) if last == first || starts_too_late(&error) => {
-                    return Err(self.explain_range(error, first).await);
+                    return Err(self.refusals.explain_range(error, first).await);
                 }
                 // A shorter range may end before whatever is in the way, or fit in a reply.
                 Err(error) if is_refusal(&error) || is_too_large(&error) => last = first.midpoint(last),
                 Err(error) if error.is_transient() && error.status() != Some(429) => {
-                    self.span().failed_on(last - first + 1);
-                    last = self.span().end_from(first).min(first.midpoint(last));
+                    self.limit().failed_on(last - first + 1);
+                    last = self.limit().end_from(first).min(first.midpoint(last));
                     tokio::time::sleep(error.retry_after().unwrap_or_default().max(PAUSE)).await;
                 }
-                Err(error) => return Err(self.explain_range(error, first).await),
+                Err(error) => return Err(self.refusals.explain_range(error, first).await),
             }
         };
-        self.span().answered();
-        *self.refusing_since() = None;
-        match last_mentioned(&stretch.reply, first) {
-            Some(version) => stretch.last = stretch.last.min(version),
-            // In case this server does not refuse a start past its newest version.
-            None if stretch.reply.version < first || self.head().await?.0 < first => {
-                return Err(Error::transient(format!("the server no longer shows version {first} of {}", self.name)));
+        self.limit().answered();
+        self.refusals.note_range_answered();
+        match last_mentioned(&range.reply, first) {
+            Some(version) => range.last = range.last.min(version),
+            // The reply mentions no version. Some servers answer so when a range starts past their newest.
+            None if range.reply.version < first || self.table.head().await?.0 < first => {
+                return Err(Error::transient(format!(
+                    "the server no longer shows version {first} of {}",
+                    self.table.name
+                )));
             }
-            None => stretch.last = first,
+            None => range.last = first,
         }
-        if stretch.reply.metadata_version > Some(first) {
+        if range.reply.metadata_version > Some(first) {
             // This server opens a range with its latest metadata, and does not say where in the range that changed.
-            let then = self.client.metadata(&self.name, At::Version(first)).await.map_err(sharing_error)?;
-            if then.metadata.id != stretch.reply.metadata.id
-                || then.metadata.schema_string != stretch.reply.metadata.schema_string
+            let then = self.table.metadata_at(first).await.map_err(sharing_error)?;
+            if then.metadata.id != range.reply.metadata.id
+                || then.metadata.schema_string != range.reply.metadata.schema_string
             {
-                stretch.reply.metadata = then.metadata;
-                stretch.last = first;
+                range.reply.metadata = then.metadata;
+                range.last = first;
             }
         }
-        Ok(stretch)
+        Ok(range)
     }
 
-    /// The feed wherever it was recorded and is shared, and otherwise the added and removed files.
-    async fn feed_or_files(&self, first: u64, last: u64) -> sharing::Result<Stretch> {
+    /// Asks for the change feed where it was recorded and is shared, and otherwise for the added and removed files.
+    /// The reply ends before a version that turns the feed on or off.
+    async fn feed_or_files(&self, first: u64, last: u64) -> sharing::Result<RangeReply> {
         let mut refusal = None;
         if !self.feed_was_off.load(Relaxed) {
-            match self.ask(first, last, true).await {
+            match self.table.range(first, last, RangeKind::Feed).await {
                 // Another replica might give the files, but those do not tell an update from a delete and an insert.
                 Err(error) if starts_too_late(&error) => return Err(error),
                 Err(error) if matches!(error.status(), Some(400 | 403 | 404 | 500 | 501)) => refusal = Some(error),
                 answer => return answer,
             }
         }
-        let mut files = self.ask(first, last, false).await?;
+        let mut files = self.table.range(first, last, RangeKind::Files).await?;
         let feed_on = files.reply.metadata.has_change_feed();
         self.feed_was_off.store(!feed_on, Relaxed);
         let mut changes = files.reply.metadata_changes.iter();
@@ -99,26 +113,16 @@ impl SignedLog {
         }
         let feed = match refusal {
             Some(error) => Err(error),
-            None => self.ask(first, files.last, true).await,
+            None => self.table.range(first, files.last, RangeKind::Feed).await,
         };
         match feed {
-            Err(error) if is_refusal(&error) && !is_too_much(&error) && !starts_too_late(&error) => Ok(files),
+            Err(error) if is_refusal(&error) && !exceeds_limit(&error) && !starts_too_late(&error) => Ok(files),
             answer => answer,
         }
     }
 
-    /// A range that can still be shortened is not asked for twice, since each attempt may wait out a timeout.
-    pub(super) async fn ask(&self, first: u64, last: u64, is_feed: bool) -> sharing::Result<Stretch> {
-        let query = match is_feed {
-            true => Query::changes(At::Version(first), At::Version(last)),
-            false => Query::range(first, Some(last)),
-        };
-        let attempt = if last > first { query.clone().fail_fast() } else { query.clone() };
-        Ok(Stretch { reply: self.client.query(&self.name, &attempt).await?, query, last, is_feed })
-    }
-
-    fn span(&self) -> MutexGuard<'_, Span> {
-        self.span.lock().expect("no panic holds the lock")
+    fn limit(&self) -> MutexGuard<'_, RangeLimit> {
+        self.limit.lock().expect("no panic holds the lock")
     }
 }
 

@@ -1,18 +1,21 @@
 //! Works out why a server refused a version.
 //!
-//! Servers use one status and code for a version that is gone, one that their replica has yet to see, and history that
-//! is not shared. The reference server's words tell some of these apart, and asking for the newest version the rest.
+//! Servers answer with the same status and code in three cases: the version is gone, their replica has yet to see it,
+//! or history is not shared. The reference server's wording tells some of these apart. For the rest, the server is
+//! asked about its newest version, which cannot be gone.
 
 use std::{
-    sync::MutexGuard,
+    sync::{Mutex, MutexGuard},
     time::{Duration, Instant},
 };
 
-use deltatap_core::{Error, ErrorKind};
-use deltatap_sharing::{self as sharing, At};
+use deltatap_core::{Error, ErrorKind, Version};
+use deltatap_sharing as sharing;
 
-use super::SignedLog;
-use crate::log::sharing_error;
+use crate::log::{
+    errors::sharing_error,
+    table_client::{RangeKind, TableClient},
+};
 
 /// How long a server may refuse even its newest version before that is no longer put down to a lagging replica.
 const LONGEST_LAG: Duration = Duration::from_secs(60);
@@ -22,11 +25,12 @@ pub(super) fn is_refusal(error: &sharing::Error) -> bool {
     matches!(error.status(), Some(400 | 403 | 404 | 410 | 501))
 }
 
-pub(super) fn is_too_much(error: &sharing::Error) -> bool {
+/// Whether the request asks for more files or versions than the server allows at once.
+pub(super) fn exceeds_limit(error: &sharing::Error) -> bool {
     error.code() == Some("RESOURCE_LIMIT_EXCEEDED")
 }
 
-/// Whether the reply passes a gateway's limit of size, or the client's own.
+/// Whether the reply is larger than a gateway allows, or than the client does.
 pub(super) fn is_too_large(error: &sharing::Error) -> bool {
     error.status() == Some(413) || error.kind() == sharing::ErrorKind::Protocol
 }
@@ -51,22 +55,38 @@ fn is_unsupported(error: &sharing::Error) -> bool {
     is_refusal(error) && says(error, "unsupported")
 }
 
-impl SignedLog {
+/// Turns a refusal into the error that says what to do about it. It may ask the server more to find out.
+pub(super) struct RefusalExplainer {
+    table: TableClient,
+    /// Since when the server has refused to list the changes of even its newest version.
+    refusing_since: Mutex<Option<Instant>>,
+}
+
+impl RefusalExplainer {
+    pub(super) fn new(table: TableClient) -> Self {
+        Self { table, refusing_since: Mutex::default() }
+    }
+
+    /// The server has listed some changes, so a later refusal starts a new wait for a lagging replica.
+    pub(super) fn note_range_answered(&self) {
+        *self.refusing_since() = None;
+    }
+
     /// For a request about `wanted`, such as "the history since noon".
     pub(super) async fn explain(&self, error: sharing::Error, wanted: String) -> Error {
-        if !is_refusal(&error) || is_too_much(&error) || is_unsupported(&error) {
+        if !is_refusal(&error) || exceeds_limit(&error) || is_unsupported(&error) {
             return sharing_error(error);
         }
-        let latest = match self.latest().await {
+        let latest = match self.table.latest_metadata().await {
             Ok(reply) => reply.version,
             Err(error) => return error,
         };
-        match self.client.metadata(&self.name, At::Version(latest)).await {
+        match self.table.metadata_at(latest).await {
             Ok(_) if error.status() == Some(403) => sharing_error(error),
-            Ok(_) => Error::history_lost(format!("the share cannot give {wanted} of {}: {error}", self.name))
+            Ok(_) => Error::history_lost(format!("the share cannot give {wanted} of {}: {error}", self.table.name))
                 .help(format!("start from a snapshot, or from a version that it still has; the newest is {latest}")),
             Err(probe) if is_refusal(&probe) && !says_not_yet(&probe) => {
-                Error::config(format!("{} is shared without history", self.name))
+                Error::config(format!("{} is shared without history", self.table.name))
                     .help(format!("ask the provider to share it, or {WITHOUT_CHANGES}"))
             }
             Err(probe) if is_refusal(&probe) => self.lagging(&probe, latest),
@@ -84,15 +104,15 @@ impl SignedLog {
         if explained.kind() != ErrorKind::HistoryLost {
             return explained;
         }
-        match self.client.version(&self.name).await {
-            Ok(newest) if newest < version => lagging,
+        match self.table.head().await {
+            Ok(Version(newest)) if newest < version => lagging,
             _ => explained,
         }
     }
 
     /// For a request for changes that start at `first`.
     pub(super) async fn explain_range(&self, error: sharing::Error, first: u64) -> Error {
-        let cannot_list = format!("the server cannot list the changes of {}: {error}", self.name);
+        let cannot_list = format!("the server cannot list the changes of {}: {error}", self.table.name);
         let if_it_lasts = format!("if it lasts, show this to the provider, or {WITHOUT_CHANGES}");
         if is_unsupported(&error) {
             return Error::failed(cannot_list).help(format!("show this to the provider, or {WITHOUT_CHANGES}"));
@@ -105,31 +125,33 @@ impl SignedLog {
         if explained.kind() != ErrorKind::HistoryLost || !may_be_lag || self.lists_its_newest_after(first).await {
             return explained;
         }
-        // The newest version cannot have been cleaned away.
+        // The server refuses even its newest version, which cannot have been cleaned away. So a replica may be lagging.
         let since = *self.refusing_since().get_or_insert_with(Instant::now);
         if since.elapsed() < LONGEST_LAG { Error::transient(cannot_list).help(if_it_lasts) } else { explained }
     }
 
     /// Whether the server has a version later than `refused`, and lists its changes.
     async fn lists_its_newest_after(&self, refused: u64) -> bool {
-        match self.client.version(&self.name).await {
-            Ok(newest) if newest > refused => {
-                self.ask(newest, newest, true).await.is_ok() || self.ask(newest, newest, false).await.is_ok()
+        match self.table.head().await {
+            Ok(Version(newest)) if newest > refused => {
+                let ask = |kind| self.table.range(newest, newest, kind);
+                ask(RangeKind::Feed).await.is_ok() || ask(RangeKind::Files).await.is_ok()
             }
             _ => false,
         }
     }
 
     fn lagging(&self, error: &sharing::Error, version: u64) -> Error {
-        Error::transient(format!("the server does not show version {version} of {} just now: {error}", self.name))
+        Error::transient(format!("the server does not show version {version} of {} just now: {error}", self.table.name))
             .help("its cache or a replica may be behind; if it lasts, show this to the provider")
     }
 
-    pub(super) fn refusing_since(&self) -> MutexGuard<'_, Option<Instant>> {
+    fn refusing_since(&self) -> MutexGuard<'_, Option<Instant>> {
         self.refusing_since.lock().expect("no panic holds the lock")
     }
 }
 
+/// Whether the server's words say that it has not seen the version yet.
 fn says_not_yet(error: &sharing::Error) -> bool {
     starts_too_late(error) || (unloadable_version(error).is_some() && says(error, "does not exist"))
 }

@@ -1,24 +1,24 @@
 //! How many versions to ask a server for at once.
 
-/// What Spark asks for.
+/// Spark's client asks for this many.
 const WIDEST: u64 = 100;
 /// A range that is too long may cost a timeout, so a longer one is not tried after every answer.
 const ANSWERS_BEFORE_GROWING: u32 = 3;
 
-/// It halves when the server fails on a range, and doubles again as the server answers.
-pub(super) struct Span {
+/// The limit halves when the server fails on a range, and doubles again as the server answers.
+pub(super) struct RangeLimit {
     versions: u64,
     answers: u32,
 }
 
-impl Default for Span {
+impl Default for RangeLimit {
     fn default() -> Self {
         Self { versions: WIDEST, answers: 0 }
     }
 }
 
-impl Span {
-    /// Where a range that starts at `first` may end.
+impl RangeLimit {
+    /// The last version that a range which starts at `first` may include.
     pub(super) fn end_from(&self, first: u64) -> u64 {
         first + self.versions - 1
     }
