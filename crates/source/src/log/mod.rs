@@ -1,4 +1,4 @@
-//! What the planner asks of a table's history, wherever that comes from.
+//! What planning needs from a table's history, wherever that comes from.
 //!
 //! [`DirectLog`] reads a table's own `_delta_log`, and [`ShareLog`] asks a sharing server. Both give the same types, so
 //! nothing above this module knows which it has. [`SharedDownloads`] wraps either.
