@@ -16,7 +16,7 @@ use crate::{oracle, process::Process};
 pub(crate) const WRITE: &str = "write checkpoint";
 
 #[derive(Deserialize)]
-pub(crate) struct Record {
+pub(crate) struct CheckpointFile {
     stream: StreamId,
     pub(crate) position: Option<Position>,
     pub(crate) delivering: Option<serde_json::Value>,
@@ -32,13 +32,14 @@ impl ObjectStore for Process {
     async fn put_opts(&self, path: &Path, payload: PutPayload, options: PutOptions) -> Result<PutResult> {
         let path = path.clone();
         let written = self.write(WRITE, move |world, state| {
-            let record: Record =
+            let file: CheckpointFile =
                 serde_json::from_slice(&payload.iter().flatten().copied().collect::<Vec<_>>()).unwrap();
             if !world.scenario.sink.holds_position {
-                state.report.note(format_args!("  {:?}", record.position.as_ref().map(|at| &at.cursor)));
-                let verdict = oracle::after_checkpoint(world, state, &record);
+                state.report.note(format_args!("  {:?}", file.position.as_ref().map(|at| &at.cursor)));
+                let verdict = oracle::after_checkpoint(world, state, &file);
                 state.report.judge(verdict);
-                state.inbox.positions.extend(record.position.map(|at| (record.stream.sink, at)));
+                state.ever_stored.extend(file.position.as_ref().and_then(|at| at.cursor.clone()));
+                state.inbox.positions.extend(file.position.map(|at| (file.stream.sink, at)));
             }
             Ok(state.checkpoint.put_opts(&path, payload, options).now_or_never().unwrap())
         });

@@ -81,7 +81,8 @@ fn a_batch_of_many_requests_gets_through_a_quota_of_three() {
     on_a_paused_clock(1, async {
         let sink = SinkKind { holds_position: false, ordered: true, gives_receipts: true, ..SINK };
         let world = world_of(Job::Changes, Start::Snapshot, sink, History::of_inserts(1, 100));
-        let (stream, run) = (Process::plain_stream(&world), Run::once(Epoch(1)));
+        let stream = Process::plain_stream(&world);
+        let run = Run::once(Epoch(1));
         let refill = async {
             loop {
                 world.state().quota = Some(3);

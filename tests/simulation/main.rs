@@ -4,6 +4,7 @@
 //! prints its steps. `SCHEDULES=100000` runs more of them than CI does.
 
 mod checkpoint;
+mod cursors;
 mod history;
 mod idle;
 mod limits;
@@ -15,13 +16,15 @@ mod schedule;
 mod sink;
 mod source;
 mod target;
+mod topic;
 mod world;
 
 use std::{collections::BTreeMap, panic::catch_unwind, sync::mpsc, thread};
 
-use crate::{oracle::WRONG_ROWS, schedule::simulate, target::Guards, world::Report};
+use crate::{oracle::WRONG_ROWS, scenario::SourceKind, schedule::simulate, target::Guards, world::Report};
 
 const SCHEDULES: u64 = 3000;
+const TOPIC_SCHEDULES: u64 = 600;
 
 /// If one of these never happens, the schedules have stopped testing it.
 const MUST_HAPPEN: [&str; 32] = [
@@ -59,18 +62,38 @@ const MUST_HAPPEN: [&str; 32] = [
     "quiet failover",
 ];
 
+const MUST_HAPPEN_TO_A_TOPIC: [&str; 14] = [
+    "woken",
+    "split",
+    "bad row",
+    "crash: commit, reply",
+    "late: commit",
+    "replaced",
+    "slice",
+    "replay",
+    "rollup",
+    "restore",
+    "lose checkpoint",
+    "reset",
+    "rename",
+    "history lost",
+];
+
 fn number(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|text| text.parse().expect("a number"))
 }
 
-fn on_every_core(schedules: u64) -> mpsc::Receiver<(u64, Report)> {
-    let ((reports, received), threads) = (mpsc::channel(), thread::available_parallelism().unwrap().get());
+fn on_every_core(schedules: u64, source: SourceKind) -> mpsc::Receiver<(u64, Report)> {
+    let (reports, received) = mpsc::channel();
+    let threads = thread::available_parallelism().unwrap().get();
     for first in 0..threads as u64 {
         let reports = reports.clone();
         thread::spawn(move || {
             for seed in (first..schedules).step_by(threads) {
                 let panicked = |_| Report { violation: Some("it panicked".into()), ..Report::default() };
-                reports.send((seed, catch_unwind(|| simulate(seed, Guards::ALL)).unwrap_or_else(panicked))).unwrap();
+                reports
+                    .send((seed, catch_unwind(|| simulate(seed, source, Guards::ALL)).unwrap_or_else(panicked)))
+                    .unwrap();
             }
         });
     }
@@ -79,14 +102,24 @@ fn on_every_core(schedules: u64) -> mpsc::Receiver<(u64, Report)> {
 
 #[test]
 fn no_schedule_loses_or_repeats_a_row() {
+    play_schedules(SourceKind::Table, SCHEDULES, &MUST_HAPPEN);
+}
+
+#[test]
+fn no_schedule_loses_or_repeats_a_row_of_a_topic() {
+    play_schedules(SourceKind::Topic, TOPIC_SCHEDULES, &MUST_HAPPEN_TO_A_TOPIC);
+}
+
+fn play_schedules(source: SourceKind, schedules: u64, must_happen: &[&str]) {
     if let Some(seed) = number("SEED") {
-        let report = simulate(seed, Guards::ALL);
+        let report = simulate(seed, source, Guards::ALL);
         println!("{}", report.trace.join("\n"));
         return assert_eq!(report.violation, None);
     }
-    let schedules = number("SCHEDULES").unwrap_or(SCHEDULES);
-    let (mut counts, mut failures) = (BTreeMap::<String, u64>::new(), Vec::new());
-    for (seed, report) in on_every_core(schedules) {
+    let schedules = number("SCHEDULES").unwrap_or(schedules);
+    let mut counts = BTreeMap::<String, u64>::new();
+    let mut failures = Vec::new();
+    for (seed, report) in on_every_core(schedules, source) {
         failures.extend(report.violation.map(|violation| format!("SEED={seed} replays this: {violation}")));
         report.counts.into_iter().for_each(|(event, count)| *counts.entry(event).or_default() += count);
     }
@@ -97,22 +130,29 @@ fn no_schedule_loses_or_repeats_a_row() {
         failures[..failures.len().min(20)].join("\n")
     );
     println!("{schedules} schedules: {counts:#?}");
-    for event in MUST_HAPPEN {
-        assert!(counts.contains_key(event), "no schedule had {event:?}");
+    for event in must_happen {
+        assert!(counts.contains_key(*event), "no schedule had {event:?}");
     }
 }
 
 #[test]
 fn a_seed_replays_step_for_step() {
     for seed in 0..40 {
-        assert_eq!(simulate(seed, Guards::ALL).trace, simulate(seed, Guards::ALL).trace, "seed {seed}");
+        for source in [SourceKind::Table, SourceKind::Topic] {
+            let trace = || simulate(seed, source, Guards::ALL).trace;
+            assert_eq!(trace(), trace(), "seed {seed}, {source:?}");
+        }
     }
 }
 
 #[track_caller]
 fn assert_wrong_rows_are_found(guards: Guards) {
-    let is_caught = |seed: &u64| simulate(*seed, guards).violation.is_some_and(|found| found.contains(WRONG_ROWS));
-    println!("caught by seed {}", (0..SCHEDULES).find(is_caught).expect("no schedule found wrong rows"));
+    for source in [SourceKind::Table, SourceKind::Topic] {
+        let is_caught =
+            |seed: &u64| simulate(*seed, source, guards).violation.is_some_and(|it| it.contains(WRONG_ROWS));
+        let seed = (0..SCHEDULES).find(is_caught).expect("no schedule found wrong rows");
+        println!("{source:?}: caught by seed {seed}");
+    }
 }
 
 #[test]

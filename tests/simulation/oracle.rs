@@ -9,10 +9,10 @@ use deltatap_core::{
 use deltatap_transform::OnChange;
 
 use crate::{
-    checkpoint::Record,
+    checkpoint::CheckpointFile,
+    cursors::AnyCursor,
     history::{Change, Row},
     scenario::Job,
-    source::TableCursor,
     world::{State, World},
 };
 
@@ -34,16 +34,14 @@ fn without(all: &[Change], some: &[Change]) -> Vec<Change> {
 
 /// Whether `rows` has all of `least`, and nothing beyond `most`.
 fn between(least: &[Change], rows: &[Change], most: &[Change]) -> Verdict {
-    let (lost, surplus) = (without(least, rows), without(rows, most));
+    let lost = without(least, rows);
+    let surplus = without(rows, most);
     require(lost.is_empty() && surplus.is_empty(), || format!("{WRONG_ROWS}: lost {lost:?}, surplus {surplus:?}"))
 }
 
-/// The snapshot, if there was one, and each version's changes, after `where`.
-fn read(world: &World, place: TableCursor) -> Vec<Vec<Change>> {
-    let mut snapshot = if place.has_snapshot { world.history.snapshot(place.first - 1) } else { Vec::new() };
-    snapshot.truncate(place.loaded.unwrap_or(usize::MAX));
-    let mut read = vec![snapshot];
-    read.extend_from_slice(&world.history.changes[place.first as usize..place.next as usize]);
+/// The snapshot, if there was one, and the changes of each version or message, after `where`.
+fn read(world: &World, cursor: &AnyCursor) -> Vec<Vec<Change>> {
+    let mut read = cursor.rows_read(&world.history);
     read.iter_mut().for_each(|changes| changes.retain(|change| world.scenario.keeps(&change.row)));
     read
 }
@@ -63,7 +61,7 @@ fn paired(changes: &[Change]) -> Vec<Change> {
     changes.iter().filter_map(relabel).collect()
 }
 
-/// The source's rows at `place`. A stream with no snapshot knows only those that were added since it began.
+/// The source's rows at `cursor`. A stream with no snapshot knows only those that were added since it began.
 fn live(read: &[Vec<Change>]) -> Vec<Change> {
     let mut live = Vec::new();
     for changes in read {
@@ -74,9 +72,9 @@ fn live(read: &[Vec<Change>]) -> Vec<Change> {
     live
 }
 
-/// What the target holds at `place`. For a ranked mirror, all the rows that compete.
-pub(crate) fn expected(world: &World, place: TableCursor) -> Vec<Change> {
-    let read = read(world, place);
+/// What the target holds at `cursor`. For a ranked mirror, all the rows that compete.
+pub(crate) fn expected(world: &World, cursor: &AnyCursor) -> Vec<Change> {
+    let read = read(world, cursor);
     match world.scenario.job {
         Job::Mirror | Job::Ranked | Job::Rollup => live(&read),
         Job::Append(_) => read.concat().iter().filter(|it| it.kind == Insert).map(|it| Change::plain(it.row)).collect(),
@@ -85,10 +83,10 @@ pub(crate) fn expected(world: &World, place: TableCursor) -> Vec<Change> {
     }
 }
 
-/// The first version before `place` that an `append` stream must stop at.
-pub(crate) fn bad_version(world: &World, place: TableCursor) -> Option<u64> {
+/// The first version before `cursor` that an `append` stream must stop at.
+pub(crate) fn bad_version(world: &World, cursor: &AnyCursor) -> Option<u64> {
     let stops = world.scenario.job == Job::Append(OnChange::Stop);
-    read(world, place).concat().iter().find(|change| stops && change.kind != Insert).map(|change| change.version)
+    read(world, cursor).concat().iter().find(|change| stops && change.kind != Insert).map(|change| change.version)
 }
 
 /// Among rows of equal rank, a mirror may hold any: it never kept the runner-up.
@@ -112,52 +110,56 @@ fn is_in_order(world: &World, rows: &[Change]) -> Verdict {
     require(early.is_none(), || format!("{early:?} came out of order"))
 }
 
-fn began_as_asked(world: &World, state: &State, place: TableCursor) -> Verdict {
-    let was_reloaded = world.scenario.job.mode().holds_current_state() && place.has_snapshot;
-    let is_right = match world.scenario.start {
-        Start::Snapshot => place.has_snapshot,
-        Start::Version(first) => !place.has_snapshot && place.first == first,
+fn began_as_asked(world: &World, state: &State, cursor: &AnyCursor) -> Verdict {
+    let was_reloaded = world.scenario.job.mode().holds_current_state() && cursor.has_snapshot();
+    let is_right = match (world.scenario.start, cursor) {
+        (Start::Snapshot, AnyCursor::Topic(offsets)) => offsets.first.iter().all(|offset| *offset == 0),
+        (Start::Snapshot, AnyCursor::Table(table)) => table.has_snapshot,
+        (Start::Version(first), AnyCursor::Table(table)) => !table.has_snapshot && table.first == first,
         _ => {
-            let in_time = state.head_at_first_open.is_some_and(|head| place.first <= head + 1);
-            !place.has_snapshot && (in_time || state.checkpoint_disturbed) && place.resets >= state.server.target.resets
+            let in_time = state.head_at_first_open.is_some_and(|head| cursor.began_by(&world.history, head));
+            let is_after_last_reset = cursor.resets() >= state.server.target.resets;
+            !cursor.has_snapshot() && (in_time || state.checkpoint_disturbed) && is_after_last_reset
         }
     };
-    require(is_right || was_reloaded, || format!("the stream began at the wrong point: {place:?}"))?;
-    require(bad_version(world, place).is_none(), || format!("the stream went past a bad row: {place:?}"))
+    require(is_right || was_reloaded, || format!("the stream began at the wrong point: {cursor:?}"))?;
+    require(bad_version(world, cursor).is_none(), || format!("the stream went past a bad row: {cursor:?}"))
 }
 
 /// Judges a target that holds its position.
 pub(crate) fn after_commit(world: &World, state: &State, position: &Position) -> Verdict {
-    let Some(place) = position.cursor.as_ref().map(TableCursor::of) else { return Ok(()) };
-    let (target, whole) = (&state.server.target, expected(world, place));
+    let Some(cursor) = &position.cursor.as_ref().map(AnyCursor::of) else { return Ok(()) };
+    let target = &state.server.target;
+    let whole = expected(world, cursor);
     let rows = &target.rows[if world.scenario.job.mode().holds_current_state() { 0 } else { target.rows_at_reset }..];
     match (&position.partial_batch, world.scenario.job) {
         (_, Job::Ranked) => has_winners(rows, &whole)?,
         (None, _) => between(&whole, rows, &whole)?,
         (Some(within), job) => {
-            require(job != Job::Mirror || place.loaded.is_some(), || "a mirror shows half a version".into())?;
-            between(&whole, rows, &expected(world, TableCursor::of(&within.end)))?;
+            require(job != Job::Mirror || cursor.is_in_snapshot(), || "a mirror shows half a version".into())?;
+            between(&whole, rows, &expected(world, &AnyCursor::of(&within.end)))?;
             require(rows.len() == whole.len() + within.rows as usize, || format!("{WRONG_ROWS}: not {within:?}"))?;
         }
     }
     is_in_order(world, rows)?;
-    began_as_asked(world, state, place)
+    began_as_asked(world, state, cursor)
 }
 
 /// Judges an at-least-once sink: nothing is lost, and a receiver that drops repeated ids has each row once.
-pub(crate) fn after_checkpoint(world: &World, state: &State, record: &Record) -> Verdict {
-    let Some(place) = record.position.as_ref().and_then(|at| at.cursor.as_ref()).map(TableCursor::of) else {
+pub(crate) fn after_checkpoint(world: &World, state: &State, file: &CheckpointFile) -> Verdict {
+    let Some(cursor) = &file.position.as_ref().and_then(|at| at.cursor.as_ref()).map(AnyCursor::of) else {
         return Ok(());
     };
     let [whole, attempts] = [&state.inbox.whole, &state.inbox.attempts].map(|by_id| by_id.values().flatten().copied());
-    let (whole, expected): (Vec<_>, _) = (whole.collect(), expected(world, place));
+    let whole: Vec<_> = whole.collect();
+    let expected = expected(world, cursor);
     between(&expected, &whole, &whole)?;
     // Narrowing a bad row down gives up the batch that was announced.
-    if !state.checkpoint_disturbed && record.delivering.is_none() && world.scenario.job != Job::Append(OnChange::Stop) {
+    if !state.checkpoint_disturbed && file.delivering.is_none() && world.scenario.job != Job::Append(OnChange::Stop) {
         between(&[], &attempts.collect::<Vec<_>>(), &expected)?;
     }
     state.inbox.whole.values().try_for_each(|rows| is_in_order(world, rows))?;
-    began_as_asked(world, state, place)
+    began_as_asked(world, state, cursor)
 }
 
 pub(crate) fn replay(world: &World, earlier: &[Change], again: &[Change]) -> Verdict {

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use deltatap_core::{Epoch, Error, Result, StreamId};
+use deltatap_core::{Epoch, Error, Result, Sink, StreamId};
 use deltatap_runtime::{Checkpoint, OnHistoryLost, Policy, Poller, Run, Stream};
 use deltatap_storage::Location;
 use deltatap_transform::StageSettings;
@@ -11,7 +11,8 @@ use tokio::{sync::RwLock, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    scenario::Faults,
+    scenario::{Faults, SourceKind},
+    topic,
     world::{State, World},
 };
 
@@ -38,10 +39,17 @@ impl Process {
     pub(crate) fn stream(&self, sink: &str, stages: StageSettings, policy: Policy) -> Arc<Stream> {
         let scenario = &self.world.scenario;
         let on_history_lost = if scenario.resync { OnHistoryLost::Resync } else { OnHistoryLost::Stop };
+        let (poller, model): (_, Arc<dyn Sink>) = match scenario.source {
+            SourceKind::Table => (Arc::new(Poller::new(Arc::new(self.clone()), None)), Arc::new(self.clone())),
+            SourceKind::Topic => {
+                let registered = topic::stream_from_pipeline_file(self);
+                (registered.poller.clone(), registered.sink.clone())
+            }
+        };
         Arc::new(Stream {
             id: stream_id(sink),
-            poller: Arc::new(Poller::new(Arc::new(self.clone()), None)),
-            sink: Arc::new(self.clone()),
+            poller,
+            sink: model,
             checkpoint: Checkpoint::new(Location::in_store(Arc::new(self.clone()))),
             policy: Policy { start: scenario.start, on_history_lost, ..policy },
             status: Default::default(),
@@ -93,7 +101,8 @@ impl Process {
         effect: impl FnOnce(&World, &mut State) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.step(name).await?;
-        let (world, number) = (self.world.clone(), self.number);
+        let world = self.world.clone();
+        let number = self.number;
         if self.strikes("late", name, |faults| faults.late) {
             let rounds = self.draw(|random| random.u64(..LONGEST_DELAY) / random.u64(1..30));
             tokio::spawn(async move {

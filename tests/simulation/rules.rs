@@ -13,11 +13,11 @@ use fastrand::Rng;
 use tokio::time::{sleep, timeout};
 
 use crate::{
+    cursors::TableCursor,
     history::History,
     process::Process,
-    scenario::{Faults, Job, Scenario, SinkKind},
+    scenario::{Faults, Job, Scenario, SinkKind, SourceKind},
     schedule::{Command, Schedule, on_a_paused_clock},
-    source::TableCursor,
     target::Guards,
     world::World,
 };
@@ -34,8 +34,10 @@ pub(crate) const SINK: SinkKind = SinkKind {
 
 /// One with no faults.
 pub(crate) fn world_of(job: Job, start: Start, sink: SinkKind, history: History) -> Arc<World> {
-    let (faults, events) = (Faults::default(), Vec::new());
-    let scenario = Scenario { job, filtered: false, start, resync: false, sink, faults, events };
+    let faults = Faults::default();
+    let events = Vec::new();
+    let scenario =
+        Scenario { source: SourceKind::Table, job, filtered: false, start, resync: false, sink, faults, events };
     World::new(scenario, history, Guards::ALL)
 }
 
@@ -48,7 +50,8 @@ fn a_position_with_no_rows_is_committed_at_most_once_a_minute_and_at_exit() {
     on_a_paused_clock(1, async {
         let empty = History { rows: vec![Vec::new(); 200], changes: vec![Vec::new(); 200], widened_at: 0 };
         let mut schedule = Schedule::new(world(Start::Latest, SINK, empty), Rng::with_seed(1));
-        let (world, running) = (schedule.world.clone(), schedule.start(Command::Follow));
+        let world = schedule.world.clone();
+        let running = schedule.start(Command::Follow);
         let stored = || {
             let position = world.state().server.inspect("old").position.unwrap();
             (position.sequence, TableCursor::of(&position.cursor.unwrap()).next - 1)
@@ -72,7 +75,8 @@ fn some_history() -> History {
 #[test]
 fn an_epoch_is_above_both_the_clock_and_the_checkpoint_and_a_reset_keeps_it() {
     on_a_paused_clock(1, async {
-        let (world, now) = (world(Start::Snapshot, SINK, some_history()), UNIX_EPOCH.elapsed().unwrap());
+        let world = world(Start::Snapshot, SINK, some_history());
+        let now = UNIX_EPOCH.elapsed().unwrap();
         let stream = Process::new(&world, 1, 1).stream("old", StageSettings::new(Mode::Changes), Policy::default());
         let next_epoch = async || take_epoch(slice::from_ref(&stream)).await.unwrap();
         assert!(next_epoch().await >= Epoch(now.as_micros() as i64));
@@ -152,11 +156,14 @@ fn a_batch_id_depends_on_the_range_and_the_sql_but_not_on_the_run() {
 #[test]
 fn a_stream_is_taken_back_only_when_it_is_behind_and_nobody_moves_it() {
     on_a_paused_clock(1, async {
-        let (world, hour) = (world(Start::Snapshot, SINK, some_history()), Duration::from_secs(3600));
+        let world = world(Start::Snapshot, SINK, some_history());
+        let hour = Duration::from_secs(3600);
         let process = |number| {
             Process::new(&world, number, 1).stream("old", StageSettings::new(Mode::Changes), Policy::default())
         };
-        let (older, newer, far_ahead) = (process(1), process(2), Epoch(i64::MAX / 2));
+        let older = process(1);
+        let newer = process(2);
+        let far_ahead = Epoch(i64::MAX / 2);
         deltatap_runtime::run(&newer, &Run::once(far_ahead)).await.unwrap();
         assert!(timeout(hour, deltatap_runtime::reclaim(&older)).await.is_err(), "it has caught up");
 

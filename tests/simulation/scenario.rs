@@ -20,6 +20,13 @@ pub(crate) enum Job {
     Rollup,
 }
 
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum SourceKind {
+    Table,
+    /// See [`crate::topic`].
+    Topic,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct SinkKind {
     pub(crate) holds_position: bool,
@@ -58,6 +65,7 @@ pub(crate) enum Event {
 
 #[derive(Debug, Clone)]
 pub(crate) struct Scenario {
+    pub(crate) source: SourceKind,
     pub(crate) job: Job,
     pub(crate) filtered: bool,
     pub(crate) start: Start,
@@ -96,7 +104,26 @@ impl Scenario {
         events.extend((job.mode().holds_current_state() || random.u8(..4) == 0).then_some(Event::Vacuum));
         events.retain(|_| random.bool());
         let resync = job == Job::Ranked || (job.mode().holds_current_state() && random.u8(..5) > 0);
-        Self { job, filtered: random.u8(..5) == 0, start, resync, sink, faults, events }
+        Self { source: SourceKind::Table, job, filtered: random.u8(..5) == 0, start, resync, sink, faults, events }
+    }
+
+    /// The nearest scenario that `source` can play. A topic has no snapshot, so nothing may call for a reload.
+    pub(crate) fn with_source(mut self, source: SourceKind) -> Self {
+        self.source = source;
+        if source == SourceKind::Table {
+            return self;
+        }
+        self.resync = false;
+        if self.job == Job::Ranked {
+            self.job = Job::Mirror;
+        }
+        if self.start != Start::Latest {
+            self.start = Start::Snapshot;
+        }
+        if self.job.mode().holds_current_state() {
+            self.events.retain(|event| *event != Event::Reset);
+        }
+        self
     }
 
     pub(crate) fn stages(&self) -> StageSettings {

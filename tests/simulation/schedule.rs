@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use deltatap_core::{ByteSize, Epoch, Error, ErrorKind, Interval, Result};
+use deltatap_core::{ByteSize, Cursor, Epoch, Error, ErrorKind, Interval, Position, Result};
 use deltatap_runtime::{Batching, Policy, Run, Stream, take_epoch};
 use deltatap_transform::{OnChange, StageSettings};
 use fastrand::Rng;
@@ -10,11 +10,11 @@ use tokio::{sync::watch, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
+    cursors::{AnyCursor, Offsets, TableCursor, messages},
     history::History,
     oracle::{self, Verdict, require},
     process::{LONGEST_DELAY, Process},
-    scenario::{Event, Job, Scenario},
-    source::TableCursor,
+    scenario::{Event, Job, Scenario, SourceKind},
     target::Guards,
     world::{ROUND, Report, World},
 };
@@ -54,9 +54,9 @@ pub(crate) fn on_a_paused_clock<T>(seed: u64, work: impl Future<Output = T>) -> 
     tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build().unwrap().block_on(work)
 }
 
-pub(crate) fn simulate(seed: u64, guards: Guards) -> Report {
+pub(crate) fn simulate(seed: u64, source: SourceKind, guards: Guards) -> Report {
     let mut random = Rng::with_seed(seed);
-    let scenario = Scenario::random(&mut random);
+    let scenario = Scenario::random(&mut random).with_source(source);
     let churn = if scenario.job == Job::Append(OnChange::Stop) { 0.02 } else { random.f64() * 0.3 };
     let history = History::random(&mut random, matches!(scenario.job, Job::Mirror | Job::Paired), churn);
     on_a_paused_clock(seed, async {
@@ -110,7 +110,8 @@ impl Schedule {
             Event::Terminate => self.running[self.random.usize(..self.running.len())].stop.cancel(),
             Event::LoseCheckpoint => {
                 let mut state = world.state();
-                (state.checkpoint, state.checkpoint_disturbed) = (Arc::default(), true);
+                state.checkpoint = Arc::default();
+                state.checkpoint_disturbed = true;
                 state.report.count("lose checkpoint");
             }
             Event::Restore => self.restore(),
@@ -132,7 +133,8 @@ impl Schedule {
     /// A folder can be put back while its writers run. A database drops their connections.
     fn restore(&mut self) {
         let state = &mut *self.world.state();
-        let (server, steps_back) = (&mut state.server, self.random.usize(..40) / self.random.usize(1..20));
+        let server = &mut state.server;
+        let steps_back = self.random.usize(..40) / self.random.usize(1..20);
         server.backups.truncate(server.backups.len().saturating_sub(steps_back));
         server.target = server.backups.pop().unwrap_or_default();
         if self.renamed || self.random.u8(..4) == 0 {
@@ -171,9 +173,12 @@ impl Schedule {
     }
 
     pub(crate) fn start(&mut self, command: Command) -> Running {
-        let ((process, stream), stop) = (self.stream(), CancellationToken::new());
+        let (process, stream) = self.stream();
+        let stop = CancellationToken::new();
         self.world.state().report.note(format_args!("{process} starts: {command:?}"));
-        let (world, stopped, (taken, epoch)) = (self.world.clone(), stop.clone(), watch::channel(None));
+        let world = self.world.clone();
+        let stopped = stop.clone();
+        let (taken, epoch) = watch::channel(None);
         let work = async move {
             let epoch = take_epoch(std::slice::from_ref(&stream)).await?;
             let newest = world.state().newest_epoch.max(epoch);
@@ -200,23 +205,27 @@ impl Schedule {
         self.world.turn(0, LONGEST_DELAY).await;
     }
 
-    /// The stream's stored cursor, and whether a batch after it is partly committed.
-    fn place(&self) -> Option<(TableCursor, bool)> {
+    /// The stream's stored position, if it has a cursor.
+    fn stored(&self) -> Option<Position> {
         let state = self.world.state();
         ["new", "old"].into_iter().find_map(|name| {
-            let position = state.server.inspect(name).position.or_else(|| state.inbox.positions.get(name).cloned())?;
-            Some((TableCursor::of(&position.cursor?), position.partial_batch.is_some()))
+            let position = state.server.inspect(name).position.or_else(|| state.inbox.positions.get(name).cloned());
+            position.filter(Position::has_progress)
         })
     }
 
+    fn stored_cursor(&self) -> Option<Cursor> {
+        self.stored()?.cursor
+    }
+
     fn has_caught_up(&self) -> bool {
-        let last = self.world.history.last();
-        self.place().is_some_and(|(place, _)| place.next > last && place.loaded.is_none())
+        self.stored_cursor().is_some_and(|cursor| AnyCursor::of(&cursor).is_at_end(&self.world.history))
     }
 
     /// With no more faults, the newest process must catch up by itself, and a last run must end where it should.
     async fn settle(&mut self) -> Verdict {
-        let (world, last) = (self.world.clone(), self.world.history.last());
+        let world = self.world.clone();
+        let last = self.world.history.last();
         world.state().calm = true;
         world.turn(0, LONGEST_DELAY).await;
         world.state().head = last;
@@ -231,7 +240,11 @@ impl Schedule {
         let patience = Duration::from_millis(PATIENCE * ROUND);
         let outcome = tokio::time::timeout(patience, self.start(Command::Once).outcome).await;
         match outcome.map_err(|_| "the last run never ended")?.map_err(|panic| panic.to_string())?.unwrap() {
-            Ok(()) => require(self.has_caught_up(), || "the last run ended early".into()),
+            Ok(()) => {
+                require(self.has_caught_up(), || "the last run ended early".into())?;
+                let acknowledged = world.state().acknowledged.clone();
+                require(acknowledged == self.stored_cursor(), || format!("the source was last told {acknowledged:?}"))
+            }
             Err(error) if error.kind() == ErrorKind::Data => self.stopped_at_the_bad_row(&error),
             Err(error) => {
                 require(error.kind() == ErrorKind::HistoryLost && !world.scenario.resync, || format!("{error:?}"))
@@ -256,13 +269,41 @@ impl Schedule {
 
     fn stopped_at_the_bad_row(&self, error: &Error) -> Verdict {
         // A batch that is partly committed cannot be made smaller.
-        let Some((place, false)) = self.place() else { return Ok(()) };
-        let bad = oracle::bad_version(&self.world, TableCursor { next: self.world.history.last() + 1, ..place });
-        let bad = bad.ok_or_else(|| format!("no row is bad: {error}"))?;
-        let [before, delivered] =
-            [bad, place.next].map(|next| oracle::expected(&self.world, TableCursor { next, ..place }));
-        require(before == delivered, || format!("the rows before version {bad} were not all delivered"))?;
-        require(error.to_string().contains(&format!("version {bad}:")), || format!("version {bad} is bad: {error}"))
+        let Some(Position { cursor: Some(cursor), partial_batch: None, .. }) = self.stored() else { return Ok(()) };
+        let stopped_at = AnyCursor::of(&cursor);
+        let (bad, just_before) = match stopped_at.clone() {
+            AnyCursor::Table(cursor) => self.bad_version(cursor),
+            AnyCursor::Topic(offsets) => self.bad_message(offsets, error),
+        }
+        .ok_or_else(|| format!("no row is bad: {error}"))?;
+        let is_all_delivered =
+            oracle::expected(&self.world, &just_before) == oracle::expected(&self.world, &stopped_at);
+        require(is_all_delivered, || format!("the rows before {bad} were not all delivered"))?;
+        require(error.to_string().contains(&format!("{bad}:")), || format!("{bad} is bad: {error}"))
+    }
+
+    /// The name of the table's first bad version, and the cursor just before it.
+    fn bad_version(&self, cursor: TableCursor) -> Option<(String, AnyCursor)> {
+        let before = |next| AnyCursor::Table(TableCursor { next, ..cursor });
+        let bad = oracle::bad_version(&self.world, &before(self.world.history.last() + 1))?;
+        Some((format!("version {bad}"), before(bad)))
+    }
+
+    /// The name of a message that is the first bad one of its partition, and the cursor just before it. Partitions
+    /// have no order between them, so the stream may stop at any such message. It is the one that `error` starts with.
+    fn bad_message(&self, offsets: Offsets, error: &Error) -> Option<(String, AnyCursor)> {
+        let partitions = offsets.next.len();
+        (0..partitions).find_map(|partition| {
+            let before = |offset| {
+                let mut offsets = offsets.clone();
+                offsets.next[partition] = offset;
+                AnyCursor::Topic(offsets)
+            };
+            let mut unread = offsets.next[partition]..messages(&self.world.history, partitions, partition).len();
+            let bad = unread.find(|offset| oracle::bad_version(&self.world, &before(offset + 1)).is_some())?;
+            let name = Offsets::name_of_message(partition, bad);
+            error.to_string().starts_with(&name).then(|| (name, before(bad)))
+        })
     }
 }
 

@@ -30,7 +30,8 @@ impl Sink for Process {
     }
 
     fn capabilities(&self) -> Capabilities {
-        let (modes, kind) = (&[Mode::Mirror, Mode::Append, Mode::Changes, Mode::Rollup], self.world.scenario.sink);
+        let modes = &[Mode::Mirror, Mode::Append, Mode::Changes, Mode::Rollup];
+        let kind = self.world.scenario.sink;
         Capabilities {
             modes,
             default_mode: Mode::Changes,
@@ -66,13 +67,15 @@ impl ModelWriter {
     async fn commit(&self, batch: Option<Batch>, advance: Advance) -> Result<()> {
         let Some(connection) = self.connection.clone() else { return self.process.step("commit").await };
         let committed = self.process.write("commit", move |world, state| {
-            let (position, write) = (advance.to.clone(), batch.as_ref().map(|batch| batch.write));
+            let position = advance.to.clone();
+            let write = batch.as_ref().map(|batch| batch.write);
             let size = batch.as_ref().map_or(0, |batch| batch.rows.len());
             if state.capacity.is_some_and(|capacity| size > capacity) {
                 return Err(Error::transient("the transaction timed out").too_large());
             }
             state.server.commit(&connection, batch, advance)?;
             state.commit_sizes.push(size);
+            state.ever_stored.extend(position.cursor.clone());
             state.report.count("commit");
             let marks = [
                 ("slice", position.partial_batch.is_some()),
@@ -107,7 +110,8 @@ impl ModelWriter {
     /// Takes in a batch's rows. With a receipt, each chunk is a request, and those that it counts were sent earlier.
     async fn take(&self, batch: MicroBatch, receipt: Option<&Receipt>) -> Result<Box<dyn Staged>> {
         let MicroBatch { id, write, mut rows, .. } = batch;
-        let (world, layout) = (&self.process.world, self.layout.as_ref().expect("`prepare` comes first"));
+        let world = &self.process.world;
+        let layout = self.layout.as_ref().expect("`prepare` comes first");
         let sent_earlier = receipt.map(|receipt| self.sent_earlier(&id, receipt)).unwrap_or_default();
         let mut batch = Batch { mode: layout.mode, write, rows: sent_earlier, ops: Vec::new() };
         // A chunk goes on the receipt only once it is known not to be the last, or the batch is recorded as whole.

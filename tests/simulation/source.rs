@@ -1,40 +1,21 @@
-//! The history as a source. It cuts and shuffles rows differently each time, as far as the contract allows.
+//! The history as a table with versions. It cuts and shuffles rows differently each time, as far as the contract allows.
 
 use std::time::Duration;
 
 use arrow::datatypes::SchemaRef;
 use async_trait::async_trait;
 use deltatap_core::{
-    Contents, Cursor, Error, Label, Part, Plan, PlanRequest, Result, Source, SourceInfo, Start, Table, Version,
-    change::CHANGE_COLUMNS,
+    Contents, Cursor, Error, Label, Part, Plan, PlanRequest, Result, ScanFor, Source, SourceInfo, Span, Start,
+    StreamId, Table, Version, change::CHANGE_COLUMNS,
 };
 use futures::{StreamExt, stream};
-use serde::{Deserialize, Serialize};
 
 use crate::{
+    cursors::TableCursor,
     history::{Change, to_batch},
+    oracle::require,
     process::Process,
 };
-
-/// A cursor. It says where its stream began too, so that it alone tells what a target must hold.
-#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct TableCursor {
-    /// Whether the stream began with the snapshot of the version before `first`.
-    pub(crate) has_snapshot: bool,
-    /// The rows read, while that snapshot is unfinished.
-    pub(crate) loaded: Option<usize>,
-    /// The changes of `first..next` have been read.
-    pub(crate) first: u64,
-    pub(crate) next: u64,
-    /// How many resets there had been when the stream began.
-    pub(crate) resets: u64,
-}
-
-impl TableCursor {
-    pub(crate) fn of(cursor: &Cursor) -> Self {
-        cursor.decode().unwrap()
-    }
-}
 
 impl Process {
     fn still_has(&self, version: u64) -> Result<()> {
@@ -42,29 +23,29 @@ impl Process {
     }
 
     /// One row counts as one byte.
-    fn part(&self, schema: &SchemaRef, first: u64, end: TableCursor, changes: Vec<Change>) -> Part {
+    pub(crate) fn part(&self, schema: &SchemaRef, cursor: Cursor, span: Span, changes: Vec<Change>) -> Part {
         let chunks: Vec<_> = changes.chunks(self.draw(|random| random.usize(1..6))).map(<[_]>::to_vec).collect();
-        let (process, schema) = (self.clone(), schema.clone());
+        let process = self.clone();
+        let schema = schema.clone();
         let rows = stream::iter(chunks).then(move |chunk| {
-            let (process, schema) = (process.clone(), schema.clone());
+            let process = process.clone();
+            let schema = schema.clone();
             async move {
                 process.step("read").await?;
                 process.still_has(chunk[0].version).map(|()| to_batch(&schema, &chunk))
             }
         });
-        Part {
-            cursor: Cursor::encode(&end),
-            span: (Version(first)..=Version(end.next - 1)).into(),
-            bytes: changes.len() as u64,
-            row_count: None,
-            rows: rows.boxed(),
-            plain_files: Vec::new(),
-        }
+        Part { cursor, span, bytes: changes.len() as u64, row_count: None, rows: rows.boxed(), plain_files: Vec::new() }
     }
 
-    fn plan_snapshot(&self, place: TableCursor, mut done: usize, request: &PlanRequest<'_>) -> Plan {
-        let version = place.first - 1;
-        let (schema, rows) = (self.world.history.schema(version), self.world.history.snapshot(version));
+    fn part_of_table(&self, schema: &SchemaRef, first: u64, end: TableCursor, changes: Vec<Change>) -> Part {
+        self.part(schema, Cursor::encode(&end), (Version(first)..=Version(end.next - 1)).into(), changes)
+    }
+
+    fn plan_snapshot(&self, cursor: TableCursor, mut done: usize, request: &PlanRequest<'_>) -> Plan {
+        let version = cursor.first - 1;
+        let schema = self.world.history.schema(version);
+        let rows = self.world.history.snapshot(version);
         let mut parts = Vec::new();
         loop {
             let end = match request.until {
@@ -72,7 +53,12 @@ impl Process {
                 None => rows.len().min(done + request.part_bytes as usize),
             };
             let loaded = (end < rows.len()).then_some(end);
-            parts.push(self.part(&schema, version, TableCursor { loaded, ..place }, rows[done..end].to_vec()));
+            parts.push(self.part_of_table(
+                &schema,
+                version,
+                TableCursor { loaded, ..cursor },
+                rows[done..end].to_vec(),
+            ));
             done = end;
             if loaded.is_none() || request.until.is_some() {
                 return Plan { schema, contents: Contents::Snapshot, parts, rewrites: Vec::new() };
@@ -80,20 +66,22 @@ impl Process {
         }
     }
 
-    fn plan_changes(&self, place: TableCursor, last: u64, request: &PlanRequest<'_>) -> Plan {
+    fn plan_changes(&self, cursor: TableCursor, last: u64, request: &PlanRequest<'_>) -> Plan {
         let history = &self.world.history;
-        let last = if place.next < history.widened_at { last.min(history.widened_at - 1) } else { last };
-        let schema = history.schema(place.next);
-        let (mut parts, mut first, mut rows) = (Vec::new(), place.next, Vec::new());
-        for version in place.next..=last {
+        let last = if cursor.next < history.widened_at { last.min(history.widened_at - 1) } else { last };
+        let schema = history.schema(cursor.next);
+        let mut parts = Vec::new();
+        let mut first = cursor.next;
+        let mut rows = Vec::new();
+        for version in cursor.next..=last {
             let mut changes = history.changes[version as usize].clone();
             self.draw(|random| random.shuffle(&mut changes));
             rows.append(&mut changes);
             if version == last || (request.until.is_none() && rows.len() as u64 >= request.part_bytes) {
-                parts.push(self.part(
+                parts.push(self.part_of_table(
                     &schema,
                     first,
-                    TableCursor { next: version + 1, ..place },
+                    TableCursor { next: version + 1, ..cursor },
                     std::mem::take(&mut rows),
                 ));
                 first = version + 1;
@@ -123,28 +111,24 @@ impl Source for Process {
     async fn begin(&self, start: Start, now: &Table) -> Result<Cursor> {
         self.step("begin").await?;
         let first = if let Start::Version(first) = start { first } else { TableCursor::of(&now.head).next };
-        let (has_snapshot, resets) = (start == Start::Snapshot, self.world.state().server.target.resets);
+        let has_snapshot = start == Start::Snapshot;
+        let resets = self.world.state().server.target.resets;
         Ok(Cursor::encode(&TableCursor { has_snapshot, loaded: has_snapshot.then_some(0), first, next: first, resets }))
     }
 
     async fn plan(&self, request: PlanRequest<'_>) -> Result<Option<Plan>> {
-        let place = TableCursor::of(request.after);
+        let cursor = TableCursor::of(request.after);
         let end = TableCursor::of(request.until.unwrap_or(request.head)).next;
-        if place.loaded.is_none() && place.next >= end {
+        if cursor.loaded.is_none() && cursor.next >= end {
             return Ok(None);
         }
         self.step("plan").await?;
-        self.still_has(if place.loaded.is_some() { place.first - 1 } else { place.next })?;
-        let plan = match place.loaded {
-            Some(done) => self.plan_snapshot(place, done, &request),
-            None => self.plan_changes(place, end - 1, &request),
+        self.still_has(if cursor.loaded.is_some() { cursor.first - 1 } else { cursor.next })?;
+        let plan = match cursor.loaded {
+            Some(done) => self.plan_snapshot(cursor, done, &request),
+            None => self.plan_changes(cursor, end - 1, &request),
         };
-        let (scan, width) = ((request.scan_for)(&plan.schema)?, plan.schema.fields().len());
-        let projected = |part: Part| {
-            let columns: Vec<_> = scan.columns.iter().copied().chain(width..width + CHANGE_COLUMNS.len()).collect();
-            Part { rows: part.rows.map(move |rows| Ok(rows?.project(&columns)?)).boxed(), ..part }
-        };
-        Ok(Some(Plan { parts: plan.parts.into_iter().map(projected).collect(), ..plan }))
+        projected(plan, request.scan_for).map(Some)
     }
 
     fn behind(&self, cursor: Option<&Cursor>, other: &Cursor) -> Result<u64> {
@@ -160,6 +144,25 @@ impl Source for Process {
     fn label(&self, cursor: &Cursor) -> Result<Option<Label>> {
         Ok(versions_read(cursor).checked_sub(1).map(|last| Label::Version(Version(last))))
     }
+
+    fn committed(&self, _: &StreamId, cursor: &Cursor) {
+        let mut state = self.world.state();
+        let was_stored = state.ever_stored.contains(cursor);
+        state.report.judge(require(was_stored, || format!("{cursor:?} was acknowledged and never stored")));
+        state.acknowledged = Some(cursor.clone());
+    }
+}
+
+/// The plan with only the columns that the stream asks for.
+pub(crate) fn projected(plan: Plan, scan_for: ScanFor<'_>) -> Result<Plan> {
+    let width = plan.schema.fields().len();
+    let mut columns = scan_for(&plan.schema)?.columns;
+    columns.extend(width..width + CHANGE_COLUMNS.len());
+    let project = |part: Part| {
+        let columns = columns.clone();
+        Part { rows: part.rows.map(move |rows| Ok(rows?.project(&columns)?)).boxed(), ..part }
+    };
+    Ok(Plan { parts: plan.parts.into_iter().map(project).collect(), ..plan })
 }
 
 fn head_at(version: u64) -> Cursor {

@@ -82,7 +82,8 @@ impl Batch {
             }
             return;
         }
-        let (width, has_ops) = (layout.schema.fields().len(), self.write == Write::Merge);
+        let width = layout.schema.fields().len();
+        let has_ops = self.write == Write::Merge;
         assert_eq!(chunk.num_columns(), width + usize::from(has_ops), "not the prepared layout");
         self.rows.extend(from_batch(chunk));
         if has_ops {
@@ -120,7 +121,8 @@ impl Server {
         if self.guards.fence && *stored > epoch {
             return Err(Error::replaced());
         }
-        (*stored, self.connected) = (epoch, self.connected + 1);
+        *stored = epoch;
+        self.connected = self.connected + 1;
         self.connections.insert((name.clone(), epoch), self.connected);
         let state = self.inspect(&name);
         Ok((Connection { name, epoch, number: self.connected }, state))
@@ -141,7 +143,8 @@ impl Server {
         let mut next = self.target.clone();
         batch.map_or(Ok(()), |batch| apply(&mut next.rows, batch))?;
         if advance.to.cursor.is_none() && !advance.to.is_released() {
-            (next.rows_at_reset, next.resets) = (next.rows.len(), next.resets + 1);
+            next.rows_at_reset = next.rows.len();
+            next.resets = next.resets + 1;
         }
         next.streams.entry(name.clone()).or_default().1 = Some(advance.to);
         self.backups.push(std::mem::replace(&mut self.target, next));

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use deltatap_core::Epoch;
+use deltatap_core::{Cursor, Epoch};
 use object_store::memory::InMemory;
 use tokio::time::Instant;
 
@@ -36,6 +36,10 @@ pub(crate) struct State {
     pub(crate) server: Server,
     pub(crate) inbox: Inbox,
     pub(crate) checkpoint: Arc<InMemory>,
+    /// Every cursor that the sink has committed, or the checkpoint if the sink holds no position.
+    pub(crate) ever_stored: Vec<Cursor>,
+    /// The cursor that the source was last told is committed.
+    pub(crate) acknowledged: Option<Cursor>,
     pub(crate) newest_epoch: Epoch,
     /// The table's version when the sink was first tried, by which time `start: latest` must have been fixed.
     pub(crate) head_at_first_open: Option<u64>,

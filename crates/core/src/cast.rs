@@ -1,3 +1,5 @@
+//! Casts that never lose a value silently.
+
 use arrow::{
     array::{Array, ArrayRef},
     compute::{CastOptions, cast_with_options},

@@ -12,7 +12,7 @@ use futures::stream::BoxStream;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::{Error, Result, find_column};
+use crate::{Error, Result};
 
 /// Rows on their way from a source to a sink. They are never collected.
 pub type Rows = BoxStream<'static, Result<RecordBatch>>;
@@ -80,7 +80,10 @@ pub fn change_schema(data: &Schema) -> SchemaRef {
 
 /// As [`change_schema`], for rows that leave deltatap, where no two columns may share a name.
 pub fn with_change_columns(data: &Schema) -> Result<SchemaRef> {
-    match CHANGE_COLUMNS.into_iter().find(|name| find_column(data, name).is_ok()) {
+    match CHANGE_COLUMNS
+        .into_iter()
+        .find(|name| data.fields().iter().any(|field| field.name().eq_ignore_ascii_case(name)))
+    {
         Some(name) => Err(Error::config(format!("the table has a column `{name}`, and changes come with one too"))
             .help(format!("rename it with `select`: * EXCEPT ({name}), {name} AS source{name}"))),
         None => Ok(change_schema(data)),

@@ -15,7 +15,8 @@ pub struct TablePattern(pub String);
 
 impl TablePattern {
     pub fn matches(&self, table: &str) -> bool {
-        let (pattern, table) = (self.0.trim().to_lowercase(), table.to_lowercase());
+        let pattern = self.0.trim().to_lowercase();
+        let table = table.to_lowercase();
         let mut parts = table.rsplit(['.', '/']);
         pattern.rsplit(['.', '/']).all(|wanted| parts.next().is_some_and(|part| part_matches(wanted, part)))
     }

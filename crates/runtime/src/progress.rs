@@ -122,10 +122,14 @@ impl Progress {
         if self.is_cursor_unsaved { self.store_cursor().await } else { Ok(()) }
     }
 
-    /// As [`save`](Self::save), unless something was stored within the last [`IDLE_COMMIT_INTERVAL`].
-    pub(crate) async fn save_if_due(&mut self) -> Result<()> {
-        let is_due = self.last_commit.is_none_or(|at| at.elapsed() >= IDLE_COMMIT_INTERVAL);
-        if is_due { self.save().await } else { Ok(()) }
+    /// Returns when it is time to [`save`](Self::save). It never does if there is nothing to save.
+    pub(crate) async fn until_save_is_due(&self) {
+        if !self.is_cursor_unsaved {
+            return std::future::pending().await;
+        }
+        if let Some(last_commit) = self.last_commit {
+            tokio::time::sleep_until(last_commit + IDLE_COMMIT_INTERVAL).await;
+        }
     }
 
     /// For a sink that holds no position: notes in the checkpoint that the batch up to `end` is about to be sent, so
@@ -150,7 +154,9 @@ impl Progress {
 
     /// Stores the cursor as one that was taken over from a former name, whose checkpoint file was `former`.
     pub(crate) async fn store_as_adopted(&mut self, former: CheckpointFile) -> Result<()> {
-        self.committer.adopt(former, self.position_at(&self.cursor)).await
+        self.committer.adopt(former, self.position_at(&self.cursor)).await?;
+        self.source.committed(self.committer.stream(), &self.cursor);
+        Ok(())
     }
 
     /// Stores that the stream has no progress and no claim to the target's rows.

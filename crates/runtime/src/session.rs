@@ -95,9 +95,8 @@ impl<'a> Session<'a> {
     }
 
     async fn follow(&mut self, mut poll: Poll) -> Result<(), Failure> {
-        let stop = self.run.stop.clone();
         let mut recheck = self.new_recheck();
-        while !stop.is_cancelled() {
+        while !self.run.stop.is_cancelled() {
             if let Some(plan) = self.plan(&poll.head).await? {
                 self.deliver(plan, &poll).await?;
                 continue;
@@ -115,9 +114,8 @@ impl<'a> Session<'a> {
             if self.run.once {
                 break;
             }
-            self.progress.save_if_due().await?;
-            let Some(next_poll) = stop.run_until_cancelled(self.wait(&poll, &mut recheck)).await else { break };
-            poll = next_poll?;
+            let Some(next_poll) = self.wait(&poll, &mut recheck).await? else { break };
+            poll = next_poll;
             self.reporter.saw_head(&poll.head)?;
         }
         Ok(self.progress.save().await?)
@@ -165,8 +163,22 @@ impl<'a> Session<'a> {
         Ok(())
     }
 
+    /// Waits for the next poll, or gives `None` if the run is stopped first. Meanwhile it stores a cursor that has
+    /// moved without rows.
+    async fn wait(&mut self, poll: &Poll, recheck: &mut Recheck) -> Result<Option<Poll>> {
+        loop {
+            tokio::select! {
+                biased;
+                () = self.run.stop.cancelled() => return Ok(None),
+                () = self.progress.until_save_is_due() => {}
+                next = self.poll_after(poll, recheck) => return next.map(Some),
+            }
+            self.progress.save().await?;
+        }
+    }
+
     /// Waits out `batch.every`, and then for a poll after `poll`. Meanwhile the stored position is checked when due.
-    async fn wait(&self, poll: &Poll, recheck: &mut Recheck) -> Result<Poll> {
+    async fn poll_after(&self, poll: &Poll, recheck: &mut Recheck) -> Result<Poll> {
         let poller = &self.stream.poller;
         let next_batch = self.progress.last_commit().zip(self.stream.batch_interval()).map(|(at, every)| at + every);
         let mut next_poll = pin!(async {

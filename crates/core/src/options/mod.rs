@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+pub use self::reader::shown_key;
 use self::reader::{Mistake, Reader};
 use crate::Result;
 
@@ -76,11 +77,6 @@ impl Options {
         T::deserialize(Reader { value: Value::Object(self.entries), also_known: &self.taken })
             .map_err(|Mistake(error)| error)
     }
-}
-
-/// A key as an error may show it. Without `: ` after it, as in `url:postgres://...`, a key holds its value too.
-pub fn shown_key(typed: &str) -> &str {
-    typed.trim().split([':', '=', ' ']).next().unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -9,7 +9,6 @@ use serde::{
 };
 use serde_json::Value;
 
-use super::shown_key;
 use crate::{Error, nearest};
 
 type Result<T, E = Mistake> = std::result::Result<T, E>;
@@ -323,4 +322,9 @@ impl<'de> de::VariantAccess<'de> for Variant {
     fn struct_variant<V: Visitor<'de>>(self, fields: &'static [&'static str], visitor: V) -> Result<V::Value> {
         Reader::of(self.value).deserialize_struct(self.name, fields, visitor)
     }
+}
+
+/// A key as an error may show it. Without `: ` after it, as in `url:postgres://...`, a key holds its value too.
+pub fn shown_key(typed: &str) -> &str {
+    typed.trim().split([':', '=', ' ']).next().unwrap_or_default()
 }

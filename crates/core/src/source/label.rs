@@ -1,4 +1,4 @@
-//! How a place in a source is shown to people: in logs, errors, `deltatap status` and dead letters.
+//! How a cursor is shown to people: in logs, errors, `deltatap status` and dead letters.
 //!
 //! Invariant: the runtime only shows labels. It never orders them or computes with them.
 
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Version(pub u64);
 
-/// A place in a source. It displays and serialises as the bare number or text.
+/// How far a source has been read. It displays and serialises as the bare number or text.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[serde(untagged)]
 pub enum Label {
@@ -19,7 +19,7 @@ pub enum Label {
     Text(String),
 }
 
-/// The first and the last place that a part's rows come from.
+/// Where a part's rows begin and end in the source.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Span {
     pub first: Label,
