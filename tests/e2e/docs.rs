@@ -101,8 +101,8 @@ fn reference(schema: &Value) -> String {
 #[tokio::test]
 async fn the_configuration_reference_is_what_the_config_types_say() {
     let schema = Project::new().run(&["schema"]).await.succeeds().stdout;
-    let (page, generated) =
-        (repository().join("docs/reference.md"), reference(&serde_json::from_str(&schema).unwrap()));
+    let page = repository().join("docs/reference.md");
+    let generated = reference(&serde_json::from_str(&schema).unwrap());
     if std::env::var_os("UPDATE_DOCS").is_some() {
         std::fs::write(&page, &generated).unwrap();
     }

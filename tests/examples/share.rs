@@ -17,7 +17,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         tables.push(SharedTable::local(&format!("share.default.{}", entry.file_name().display()), entry.path())?);
     }
     let server = Server::bind("127.0.0.1:0", Config::new(tables)).await?;
-    let (proxy, latency) = (Proxy::start(&server.profile(), 0).await, Duration::from_millis(delay.parse()?));
+    let proxy = Proxy::start(&server.profile(), 0).await;
+    let latency = Duration::from_millis(delay.parse()?);
     proxy.set(Faults { latency, ..Faults::default() });
     let profile = if latency.is_zero() { server.profile() } else { proxy.profile() };
     println!("{}", profile.replace('\n', ""));
