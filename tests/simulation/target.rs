@@ -122,7 +122,7 @@ impl Server {
             return Err(Error::replaced());
         }
         *stored = epoch;
-        self.connected = self.connected + 1;
+        self.connected += 1;
         self.connections.insert((name.clone(), epoch), self.connected);
         let state = self.inspect(&name);
         Ok((Connection { name, epoch, number: self.connected }, state))
@@ -144,7 +144,7 @@ impl Server {
         batch.map_or(Ok(()), |batch| apply(&mut next.rows, batch))?;
         if advance.to.cursor.is_none() && !advance.to.is_released() {
             next.rows_at_reset = next.rows.len();
-            next.resets = next.resets + 1;
+            next.resets += 1;
         }
         next.streams.entry(name.clone()).or_default().1 = Some(advance.to);
         self.backups.push(std::mem::replace(&mut self.target, next));

@@ -95,20 +95,20 @@ async fn run_sessions(stream: &Stream, run: &Run, reporter: &Reporter) -> Result
 /// Sorts a failure by what this stream's settings allow to be done about it. If the batch was too large, this also
 /// lowers the limits in `sizing`.
 fn diagnose(stream: &Stream, failure: &Failure, sizing: &mut Sizing) -> Result<Cause> {
-    let Failure { error, changes } = failure;
+    let Failure { error, splittable_range } = failure;
     Ok(match error.kind() {
         ErrorKind::Transient if error.is_too_large() && sizing.shrink() => Cause::TooLarge,
         ErrorKind::Transient => Cause::Passing { retry_after: error.retry_after() },
         ErrorKind::HistoryLost if stream.policy.may_resync(stream.stages.mode) => Cause::HistoryLost,
         ErrorKind::Data => {
-            let middle = match changes {
-                Some(changes) => stream.source().split(&changes.start, &changes.end)?,
+            let middle = match splittable_range {
+                Some(range) => stream.source().split(&range.start, &range.end)?,
                 None => None,
             };
             match middle {
                 Some(middle) => Cause::BadRowAmongSteps { middle },
                 None if can_set_aside(stream, error) => {
-                    Cause::BadRowToSetAside { end: changes.as_ref().map(|changes| changes.end.clone()) }
+                    Cause::BadRowToSetAside { end: splittable_range.as_ref().map(|range| range.end.clone()) }
                 }
                 None => Cause::NeedsAPerson,
             }

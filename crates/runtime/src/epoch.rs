@@ -1,6 +1,8 @@
 //! Chooses the epoch of a run. An epoch is the time in microseconds, or more if the checkpoint knows a later one.
 //!
-//! Invariant: a later run gets a higher epoch, as long as either the checkpoint survives or the clock is right.
+//! Invariant: a run's epoch is above every epoch in its checkpoint. An earlier run's epoch may be missing there, because
+//! the checkpoint was lost or because that run stored no position. Then only the clock tells the two apart. If the clock
+//! is wrong, the later run is refused and says why. No row is harmed.
 
 use std::sync::Arc;
 

@@ -39,7 +39,7 @@ mod watch;
 pub use self::{
     attempts::run,
     budget::Budget,
-    dead_letter::DeadLetter,
+    dead_letter::DeadLetterSettings,
     epoch::take_epoch,
     operations::{
         Author, Checked, Difference, Mismatch, RowComparison, Stake, Standing, Verdict, check, reclaim, reset,

@@ -4,7 +4,7 @@ use deltatap_core::{ByteSize, Error, ErrorKind, Interval, Mode, Start};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::DeadLetter;
+use crate::DeadLetterSettings;
 
 const DEFAULT_BATCH_BYTES: u64 = 256_000_000;
 
@@ -21,7 +21,7 @@ pub struct Policy {
     pub renamed_from: Option<String>,
     /// How often an idle stream reads its position again.
     pub recheck: Option<Interval>,
-    pub dead_letter: Option<DeadLetter>,
+    pub dead_letter: Option<DeadLetterSettings>,
 }
 
 impl Policy {

@@ -1,5 +1,8 @@
 //! The state machine that decides what follows a failed session. It does no I/O.
 //!
+//! It only chooses how to try again. Where the next session starts, after a fault or a crash, is up to
+//! [`resume`](crate::resume).
+//!
 //! Its state is an [`Approach`], which tells the next session how to work. A failure's [`Cause`] moves it:
 //!
 //! | Cause | The approach becomes | Then |

@@ -73,6 +73,7 @@ impl TxnCommitter {
             state.has_rows = table.snapshot.files().any(|file| file.live_rows() != Some(0));
         }
         state.position = next.position.clone();
+        // A table that was restored to before our last commit is no longer the one that the stream filled.
         state.target_gone = next.rewound;
         Ok((Self { log: log.clone(), fence: Fence::new(epoch), table, next }, state))
     }

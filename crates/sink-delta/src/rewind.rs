@@ -70,6 +70,7 @@ impl Landmarks {
     pub(crate) fn after(&self, table: &Snapshot, commit: &NewCommit, position: Option<&Position>) -> Self {
         let added = commit.added_files().map(|file| file.modification_time);
         let removes_files = commit.actions.iter().any(|action| matches!(action, Action::Remove(_)));
+        // The commit's earliest file stands for all of them, so any one that remains shows that the commit does.
         let newest_file = added.min().or(self.newest_file.filter(|_| !removes_files)).filter(|_| is_mirror(position));
         Self { table_id: Some(table.header.metadata.id.clone()), newest_file }
     }

@@ -1,7 +1,8 @@
 //! Posts micro-batches to an HTTP endpoint, in order and at least once.
 //!
 //! A batch that is replayed goes on from the first request that is not known to be accepted. Its requests are the same
-//! as before, with the same `Idempotency-Key`s.
+//! as before, with the same `Idempotency-Key`s. The exception is a batch with a bad row, which the runtime cuts into
+//! smaller batches. Those have new keys.
 
 mod bodies;
 mod client;

@@ -9,6 +9,9 @@
 //!
 //! Invariant: a file is published only after its manifest exists, and a manifest's files are published before the next
 //! manifest is created. So readers find only whole, committed files, and each file once.
+//!
+//! That relies on the user, who must leave `_deltatap` alone, and in an object store also the newest batch's files.
+//! After a crash, a staged file that is gone is taken to be published, and one that is still there is published again.
 
 mod committer;
 mod config;

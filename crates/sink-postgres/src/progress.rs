@@ -24,6 +24,7 @@ use crate::{
 const COMMITTED_TARGET: &str = "CASE WHEN sequence > 0 THEN target END";
 
 pub(crate) fn create_statement(table: &TableName) -> String {
+    // `column_types` also holds the table's footprint. Its name is part of the stored format.
     format!(
         "CREATE TABLE {table} (pipeline text, sink text, source_table text, epoch bigint NOT NULL, \
          writer uuid NOT NULL, sequence bigint NOT NULL DEFAULT 0, position json, target regclass, \

@@ -2,12 +2,16 @@
 //!
 //! 1. The epoch check: only the newest run that has opened a stream may commit to it. So a process that was paused
 //!    and then replaced adds nothing when it wakes.
-//! 2. The sequence check: a commit must start from the stored position. So a batch is not added twice, and a target
-//!    that was restored from a backup does not miss the batches in between.
+//! 2. The sequence check: a commit must start from the stored position. So a batch is not added twice. And if a target
+//!    is restored from a backup together with its position, it does not miss the batches in between.
 //!
-//! Invariant: a sink makes both checks in the same atomic step that stores the rows. It may do that in two ways. It can
-//! lock the stored progress and call [`Fence::check_commit`]. Or it can make a write that succeeds only if the progress
-//! is unchanged, and call [`Fence::refusal`] when that write is turned down.
+//! Invariant: no rows are stored unless both checks hold at that very moment. A sink has three ways to ensure that:
+//!
+//! - Lock the stored progress, and call [`Fence::check_commit`] on it. An [`Appender`](super::Appender) does this.
+//! - Make a write that succeeds only if the progress is unchanged, and call [`Fence::refusal`] when it is turned down.
+//!   Postgres does this.
+//! - Call `check_commit` on the writer's own copy of the progress, where the store itself turns down a writer whose copy
+//!   is out of date. Kafka, Delta and Parquet do this.
 
 use crate::{Epoch, Error, Position, Result};
 

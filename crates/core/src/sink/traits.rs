@@ -43,6 +43,8 @@ pub trait Sink: Send + Sync {
     ///
     /// It fails if [`Fence::check_open`](super::Fence::check_open) does. After a fault the same epoch opens again.
     /// From then on, no commit of the writer that was dropped may land.
+    ///
+    /// A stream with no progress yet may store its epoch later, if only one of two such writers can then succeed.
     async fn open(&self, stream: &StreamId, epoch: Epoch) -> Result<(Box<dyn Writer>, TargetState)>;
 
     /// Reads the target back, for `deltatap verify`. `None` if this kind of sink cannot. It writes nothing and shuts

@@ -46,6 +46,9 @@ pub enum Contents {
     /// The changes of whole versions.
     Changes,
     /// Every row of the table, as inserts, to replace what was delivered before.
+    ///
+    /// A reload follows a `reset`, a resync after lost history, or a change to a table that has no history. The sink
+    /// sees each as a [`Write::Replace`](crate::Write::Replace).
     Reload,
     /// The current state of rows that may have changed, as inserts. Some may have been delivered before.
     Upserts,

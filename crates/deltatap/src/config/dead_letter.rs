@@ -1,7 +1,7 @@
 //! A sink's `dead_letter`, which is a path or a section.
 
 use deltatap_core::{Context, Options, Result};
-use deltatap_runtime::DeadLetter;
+use deltatap_runtime::DeadLetterSettings;
 use deltatap_storage::{Location, StorageOptions};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
@@ -26,8 +26,8 @@ pub(super) fn schema(generator: &mut SchemaGenerator) -> Schema {
     json_schema!({"anyOf": [{"type": "string"}, DeadLetterSection::json_schema(generator)]})
 }
 
-pub(super) fn read(typed: &Value, context: &Context) -> Result<DeadLetter> {
+pub(super) fn read(typed: &Value, context: &Context) -> Result<DeadLetterSettings> {
     let section = if typed.is_string() { json!({"path": typed}) } else { typed.clone() };
     let DeadLetterSection { path, storage, limit } = Options::new(section)?.parse()?;
-    Ok(DeadLetter { folder: Location::open(&path, &storage, context)?, limit: limit.unwrap_or(DEFAULT_LIMIT) })
+    Ok(DeadLetterSettings { folder: Location::open(&path, &storage, context)?, limit: limit.unwrap_or(DEFAULT_LIMIT) })
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use deltatap_core::{Context, Error, Options, Result, Sink, Source, StreamId, TablePattern, Tables};
-use deltatap_runtime::{Checkpoint, DeadLetter, Policy, Poller, Stream};
+use deltatap_runtime::{Checkpoint, DeadLetterSettings, Policy, Poller, Stream};
 use deltatap_storage::Location;
 use deltatap_transform::{StageSettings, sql::Query};
 use serde_json::Value;
@@ -41,7 +41,7 @@ struct SinkTemplate<'a> {
     name: String,
     factory: &'a dyn AnySinkFactory,
     section: SinkSection,
-    dead_letter: Option<DeadLetter>,
+    dead_letter: Option<DeadLetterSettings>,
     query: Query,
     /// The options that the sink's factory reads. `{schema}` and `{table}` are not filled in yet.
     options: Options,

@@ -15,7 +15,7 @@ use crate::naming::{file_name, fingerprint};
 
 /// The `dead_letter` setting: where a stream's refused rows go.
 #[derive(Debug, Clone)]
-pub struct DeadLetter {
+pub struct DeadLetterSettings {
     pub folder: Location,
     /// The most rows to set aside from one batch, together with the batches just before it that delivered none.
     pub limit: u64,
@@ -30,10 +30,10 @@ pub(crate) struct SetAside {
 
 /// The letters of one batch.
 pub(super) struct Letters {
-    settings: DeadLetter,
+    settings: DeadLetterSettings,
     stream: StreamId,
     /// Where the batch ends.
-    place: Label,
+    label: Label,
     /// How many rows of earlier batches count towards the limit.
     earlier: u64,
     unstored: Vec<String>,
@@ -42,13 +42,13 @@ pub(super) struct Letters {
 
 pub(super) struct LetterFile {
     location: Location,
-    place: Label,
+    label: Label,
     lines: Vec<String>,
 }
 
 impl Letters {
-    pub(super) fn new(settings: DeadLetter, stream: StreamId, place: Label, earlier: u64) -> Self {
-        Self { settings, stream, place, earlier, unstored: Vec::new(), count: SetAside::default() }
+    pub(super) fn new(settings: DeadLetterSettings, stream: StreamId, label: Label, earlier: u64) -> Self {
+        Self { settings, stream, label, earlier, unstored: Vec::new(), count: SetAside::default() }
     }
 
     /// Adds a letter for each row. Fails if that makes more than the limit allows.
@@ -56,7 +56,7 @@ impl Letters {
         let limit = self.settings.limit;
         self.count.rows += rows.num_rows() as u64;
         if rows.num_rows() > 0 && self.earlier + self.count.rows > limit {
-            let message = format!("{}: more than {limit} rows were refused: {reason}", self.place.phrase());
+            let message = format!("{}: more than {limit} rows were refused: {reason}", self.label.phrase());
             return Err(Error::failed(message)
                 .help("repair the target, or leave such rows out with `where`, or raise `limit` under `dead_letter`"));
         }
@@ -64,7 +64,7 @@ impl Letters {
         let StreamId { pipeline, sink, table } = &self.stream;
         for (row, operation) in operations.into_iter().enumerate() {
             let about = json!({
-                "pipeline": pipeline, "sink": sink, "table": table, "version": self.place, "operation": operation,
+                "pipeline": pipeline, "sink": sink, "table": table, "version": self.label, "operation": operation,
                 "reason": reason,
             })
             .to_string();
@@ -85,19 +85,19 @@ impl Letters {
             return Ok(None);
         }
         lines.sort();
-        let number = self.place.number().unwrap_or_default();
+        let number = self.label.number().unwrap_or_default();
         let name = format!("{}/{number:020}-{}.jsonl", file_name(&self.stream), fingerprint(&(batch_id, &lines)));
-        Ok(Some(LetterFile { location: self.settings.folder.join(&name)?, place: self.place.clone(), lines }))
+        Ok(Some(LetterFile { location: self.settings.folder.join(&name)?, label: self.label.clone(), lines }))
     }
 }
 
 impl LetterFile {
     pub(super) async fn store(self) -> Result<()> {
-        let Self { location: file, place, lines } = self;
+        let Self { location: file, label, lines } = self;
         let written = file.store().put(file.prefix(), lines.concat().into()).await;
         written.map_err(|error| classify(&file, error).about("cannot write the dead letters"))?;
         let rows = lines.len();
-        warn!(version = place.number(), at = place.text(), rows, %file, "set aside rows that cannot be delivered");
+        warn!(version = label.number(), at = label.text(), rows, %file, "set aside rows that cannot be delivered");
         Ok(())
     }
 }

@@ -19,7 +19,7 @@ use deltatap_core::{
 use deltatap_transform::NullKeyHandler;
 use futures::{StreamExt, TryStreamExt, future::ready};
 
-pub use self::letters::DeadLetter;
+pub use self::letters::DeadLetterSettings;
 pub(crate) use self::letters::SetAside;
 use self::{
     letters::Letters,
@@ -39,7 +39,7 @@ impl DeadLetters {
     /// `place` is where the batch ends. `earlier` counts the rows that were set aside since the sink last took one.
     /// A sink that holds no position delivers rows as it stages them, so none may be tried out on it.
     pub(crate) fn new(
-        settings: DeadLetter,
+        settings: DeadLetterSettings,
         stream: StreamId,
         layout: Layout,
         place: Label,

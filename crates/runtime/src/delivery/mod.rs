@@ -36,12 +36,12 @@ pub(crate) struct Failure {
     pub(crate) error: Error,
     /// The cursors around the batch that failed, if that batch may be planned again with another end. A snapshot may
     /// not, and nor may a batch that is partly committed.
-    pub(crate) changes: Option<Range<Cursor>>,
+    pub(crate) splittable_range: Option<Range<Cursor>>,
 }
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, changes: None }
+        Self { error, splittable_range: None }
     }
 }
 
@@ -103,9 +103,9 @@ impl Delivery<'_> {
             let Some((info, transfer)) = started.pop_front() else { break };
             if let Err(error) = self.finish(&info, transfer, progress, sizing).await {
                 let can_be_cut = !plan.contents.is_load() && progress.committer().partial_batch().is_none();
-                let changes = can_be_cut.then_some(info.after..info.end);
+                let splittable_range = can_be_cut.then_some(info.after..info.end);
                 let error = if error.kind() == ErrorKind::Data { error.about(info.span) } else { error };
-                return Err(Failure { error, changes });
+                return Err(Failure { error, splittable_range });
             }
         }
         Ok(())

@@ -36,11 +36,11 @@ pub(crate) struct CheckpointFile {
     pub(crate) position: Option<Position>,
     /// What `start: latest` meant at the first start. It is needed if the sink was down then, or is later restored
     /// from a backup that is older.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) began: Option<Cursor>,
-    /// The last run that wrote `began`, or made sure that no reset has come since.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) began_by: Option<Epoch>,
+    #[serde(rename = "began", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) latest_start: Option<Cursor>,
+    /// The last run that wrote `latest_start`, or made sure that no reset has come since.
+    #[serde(rename = "began_by", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) latest_start_by: Option<Epoch>,
     /// For a sink that holds no position: the end of the batch under way, so that a replay has the same rows and id.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) delivering: Option<Cursor>,
@@ -84,8 +84,8 @@ impl Checkpoint {
             stream: stream.clone(),
             epoch: Epoch::default(),
             position: None,
-            began: None,
-            began_by: None,
+            latest_start: None,
+            latest_start_by: None,
             delivering: None,
             sent: None,
             reset: None,

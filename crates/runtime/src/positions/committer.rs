@@ -99,7 +99,7 @@ impl Committer {
 
     /// What `start: latest` meant when the stream first started.
     pub(crate) fn latest_at_first_start(&self) -> Option<&Cursor> {
-        self.file.began.as_ref()
+        self.file.latest_start.as_ref()
     }
 
     /// The end of a batch that an earlier session delivered in part, or may have. It must be planned again exactly.
@@ -154,7 +154,7 @@ impl Committer {
 
     /// For a reset: forgets everything that only the checkpoint knows.
     pub(crate) async fn clear_checkpoint(&mut self) -> Result<()> {
-        self.file.began = None;
+        self.file.latest_start = None;
         self.file.delivering = None;
         self.file.sent = None;
         self.file.refused = None;

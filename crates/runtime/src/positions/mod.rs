@@ -2,8 +2,11 @@
 //!
 //! A position lives in two places. The sink stores it together with the rows, and the checkpoint keeps a copy.
 //!
-//! Invariant: where the sink holds a position, that one counts, and it is always written first. So losing the
-//! checkpoint loses and repeats no row. Only for a sink that can hold none does the checkpoint's copy count.
+//! Invariant: where the sink holds a position, that one counts, and it is always written first. So once the sink has
+//! one, losing the checkpoint loses and repeats no row.
+//!
+//! Two things are in the checkpoint alone: the position of a sink that can hold none, and what `start: latest` meant
+//! while the sink has not stored that yet. If they are lost, the stream begins at its `start` again.
 
 mod checkpoint;
 mod committer;

@@ -41,7 +41,7 @@ impl PositionStore {
         let (writer, target) = self.sink.open(id, epoch).await?;
         let stored = self.combine(target, &file);
         if stored.has_reset_unknown_to_checkpoint() {
-            file.began = None;
+            file.latest_start = None;
         }
         file.epoch = epoch;
         file.position.clone_from(&stored.target.position);

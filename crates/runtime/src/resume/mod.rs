@@ -131,7 +131,8 @@ impl Starter<'_> {
         };
         let mut progress = self.at(committer, cursor, None, reporter)?;
         // The start is stored before any row in three cases. `latest` would mean something else after a crash. A sink
-        // without positions replays from a stored cursor. A renamed stream's keeps its former name from starting.
+        // without positions replays from a stored cursor. And storing a renamed stream's start stops its former name
+        // from starting.
         let must_store = policy.start == Start::Latest
             || !self.stream.sink.capabilities().holds_position
             || policy.renamed_from.is_some();

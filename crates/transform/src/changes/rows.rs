@@ -18,7 +18,7 @@ pub fn inserts(changes: &RecordBatch, skip_others: bool) -> Result<RecordBatch> 
     if inserted.num_rows() < changes.num_rows() && !skip_others {
         return Err(Error::data("rows were updated or deleted, and `mode: append` only adds rows").help(
             "set `on_change: skip` to leave updates and deletes out, or deliver to a new target with a `key` (to \
-             mirror the table) or with `mode: changes` (to keep every change)",
+             mirror the table in Postgres or Delta) or with `mode: changes` (to keep every change)",
         ));
     }
     Changes::of(&inserted).data()
