@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use deltatap_core::{
-    Advance, Contents, Cursor, Epoch, MicroBatch, Mode, Plan, Position, Result, Sink, Staged, StreamId, Writer,
+    Advance, Contents, Cursor, Epoch, ErrorKind, MicroBatch, Mode, Plan, Position, Result, Sink, Staged, StreamId,
+    Writer,
 };
 use deltatap_runtime::{Checkpoint, Policy, Poller, Run, Stream, take_epoch};
 use deltatap_storage::Location;
@@ -58,12 +59,21 @@ impl<R: Rig> Harness<R> {
         }
     }
 
-    /// Opens and prepares a writer, as a new process would.
+    /// Opens and prepares a writer, as a new process would. So it also starts again after a transient error, as when
+    /// MinIO closes the connection on which it has turned down a conditional write.
     pub(super) async fn open_writer(&self, epoch: Epoch) -> Box<dyn Writer> {
         let stream = self.stream(0);
-        let (mut writer, _) = stream.sink.open(&stream.id, epoch).await.unwrap();
-        writer.prepare(self.stages().layout()).await.unwrap();
-        writer
+        let open = async || {
+            let (mut writer, _) = stream.sink.open(&stream.id, epoch).await?;
+            writer.prepare(self.stages().layout()).await.map(|()| writer)
+        };
+        for _ in 0..2 {
+            match open().await {
+                Err(error) if error.kind() == ErrorKind::Transient => println!("opening again: {error}"),
+                outcome => return outcome.unwrap(),
+            }
+        }
+        open().await.unwrap()
     }
 
     /// Stages one of the script's batches, in the form that this mode gives to a plan with these `contents`.
