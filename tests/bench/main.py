@@ -149,7 +149,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("programs", type=Path, help="cargo's folder of release builds")
     parser.add_argument(
-        "names", nargs="*", metavar="PATH", help=f"main (default), shapes, modes, {', '.join(paths.PATHS)}"
+        "names", nargs="*", metavar="PATH", help=f"main (default), shapes, modes, sql, {', '.join(paths.PATHS)}"
     )
     parser.add_argument("--scale", type=int, default=1, help="multiplies every table's rows and commits")
     parser.add_argument("--runs", type=int, default=3)

@@ -78,8 +78,22 @@ MODES = {
     "verify": Path("orders", "postgres", "script_verify", sink={"key": "id"}, verifies=True),
 }
 
+FIELDS = {"site": "$.site", "point": "$.reading.point", "value": "$.reading.value"}
+JSON = {"select": ["id", *(f"get_json_object(body, '{path}') AS {name}" for name, path in FIELDS.items())]}
+SHA2 = {"select": "id, sha2(email, 256) AS who"}
+EXPLODE = {"select": "id, origin.device, inline(samples)"}
+
+SQL = {
+    "json-polars": Path("events", "parquet", "script_json", sink=JSON),
+    "json-duckdb": Path("events", "parquet", "duckdb_json", sink=JSON),
+    # Polars has no SHA-2.
+    "sha2-duckdb": Path("events", "parquet", "duckdb_sha2", sink=SHA2),
+    "explode-polars": Path("nested", "parquet", "script_explode", facts="exploded", sink=EXPLODE),
+    "explode-duckdb": Path("nested", "parquet", "duckdb_explode", facts="exploded", sink=EXPLODE),
+}
+
 # The official client takes a quarter of an hour over this one.
 SLOW = {"read-small-files-40ms": Path("small", "parquet", "official_read", 10, command=READ, shares=("distant",))}
 
-PATHS = MAIN | SHAPES | MODES | SLOW
-GROUPS = {"main": MAIN, "shapes": SHAPES, "modes": MODES}
+PATHS = MAIN | SHAPES | MODES | SQL | SLOW
+GROUPS = {"main": MAIN, "shapes": SHAPES, "modes": MODES, "sql": SQL}

@@ -169,6 +169,23 @@ def script_computed() -> None:
     script_parquet(lambda rows: rows.with_columns(doubled=rows["value"] * 2))
 
 
+def script_json() -> None:
+    import polars as pl
+
+    # Decoding once is faster than three `json_path_match`es.
+    shape = pl.Struct({"site": pl.String, "reading": pl.Struct({"point": pl.String, "value": pl.Float64})})
+    script_parquet(
+        lambda rows: rows.select("id", pl.col("body").str.json_decode(shape)).unnest("body").unnest("reading")
+    )
+
+
+def script_explode() -> None:
+    import polars as pl
+
+    device = pl.col("origin").struct.field("device")
+    script_parquet(lambda rows: rows.select("id", device, "samples").explode("samples").unnest("samples"))
+
+
 def script_from_folder() -> None:
     """PROFILE is the table's folder."""
     import polars as pl
@@ -230,10 +247,29 @@ def duckdb_table() -> Any:
     return db, f"read_parquet({[file['url'] for file in snapshot()]})"
 
 
-def duckdb_filtered() -> None:
+def duckdb_to_parquet(query: str) -> None:
     db, table = duckdb_table()
-    rows = f"SELECT id, siteName, value, tsConnector FROM {table} WHERE dataPoint = 'ACTIVE_POWER' AND value > 400"
-    db.execute(f"COPY ({rows}) TO '{TARGET}' (FORMAT parquet, PER_THREAD_OUTPUT)")
+    db.execute(f"COPY ({query.format(table)}) TO '{TARGET}' (FORMAT parquet, PER_THREAD_OUTPUT)")
+
+
+def duckdb_filtered() -> None:
+    duckdb_to_parquet(
+        "SELECT id, siteName, value, tsConnector FROM {} WHERE dataPoint = 'ACTIVE_POWER' AND value > 400"
+    )
+
+
+def duckdb_json() -> None:
+    # With a list of paths, it parses each document once.
+    found = "SELECT id, json_extract_string(body, ['$.site', '$.reading.point', '$.reading.value']) AS f FROM {}"
+    duckdb_to_parquet(f"SELECT id, f[1] AS site, f[2] AS point, f[3] AS value FROM ({found})")
+
+
+def duckdb_sha2() -> None:
+    duckdb_to_parquet("SELECT id, sha256(email) AS who FROM {}")
+
+
+def duckdb_explode() -> None:
+    duckdb_to_parquet("SELECT id, origin.device, unnest(samples, recursive := true) FROM {}")
 
 
 def duckdb_partitioned() -> None:

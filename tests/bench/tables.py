@@ -84,12 +84,24 @@ def nested(first: int, count: int) -> pa.Table:
     )
 
 
+def events(first: int, count: int) -> pa.Table:
+    flat = readings(first, count)
+    documents = [
+        json.dumps({"site": site, "reading": {"point": point, "value": value, "unit": unit}, "at": at, "tags": ["a"]})
+        for site, point, value, unit, at in zip(
+            *flat.select(["siteName", "dataPoint", "value", "unit", "tsConnector"]).to_pydict().values(), strict=True
+        )
+    ]
+    emails = [f"user.{number:x}@example.com" for number in RANDOM.integers(2**40, size=count)]
+    return pa.table({"id": flat["id"], "email": emails, "body": documents})
+
+
 def facts(rows: pa.Table) -> Any:
     return np.array([len(rows), pc.sum(rows["id"].cast(pa.int64())).as_py() or 0])
 
 
 def write_once(root: Path, make: Maker, files: int, size: int, groups: int = 1, masked: bool = False) -> Facts:
-    table, adds, known = Table(root, make(0, 1).schema, masked), [], {"rows": 0, "filtered": 0}
+    table, adds, known = Table(root, make(0, 1).schema, masked), [], {"rows": 0, "filtered": 0, "exploded": 0}
     latest: dict[str, int] = {}
     for file in range(files):
         parts = [make((file * groups + group) * size, size) for group in range(groups)]
@@ -98,6 +110,8 @@ def write_once(root: Path, make: Maker, files: int, size: int, groups: int = 1, 
             add, rows = table.mask(add, list(range(0, size, 20))), rows.filter(np.arange(size) % 20 != 0)
         adds.append({"add": add})
         known["rows"] += facts(rows)
+        if make is nested:
+            known["exploded"] += 4 * facts(rows)
         if make is readings:
             known["filtered"] += facts(rows.filter((pc.field("dataPoint") == POINTS[0]) & (pc.field("value") > 400)))
             latest |= zip(*rows.group_by("device").aggregate([("id", "max")]).to_pydict().values(), strict=True)
@@ -144,6 +158,7 @@ TABLES: dict[str, Callable[[Path, int], Facts]] = {
     "wide": lambda root, scale: write_once(root, wide, 8 * scale, 25_000),
     "long": lambda root, scale: write_once(root, long_strings, 8 * scale, 5000),
     "nested": lambda root, scale: write_once(root, nested, 8 * scale, 125_000),
+    "events": lambda root, scale: write_once(root, events, 16 * scale, 125_000),
     "huge": lambda root, scale: write_once(root, long_strings, scale, 25_000, groups=16),
     "orders": lambda root, scale: write_orders(root, 50 * scale, 20_000, 200 * scale, 500),
     "text_keys": lambda root, scale: write_orders(root, 50 * scale, 20_000, 200 * scale, 500, text_ids=True),

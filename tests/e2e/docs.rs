@@ -1,10 +1,12 @@
 //! Keeps the docs in step with the code.
 
 use std::{
+    collections::BTreeSet,
     fmt::Write,
     path::{Path, PathBuf},
 };
 
+use deltatap_transform::sql::{FUNCTIONS, datafusion_names};
 use serde_json::Value;
 
 use crate::project::Project;
@@ -107,6 +109,34 @@ async fn the_configuration_reference_is_what_the_config_types_say() {
         std::fs::write(&page, &generated).unwrap();
     }
     assert!(!generated.contains("|  |"), "a key has no description");
+    assert!(std::fs::read_to_string(page).unwrap() == generated, "run: UPDATE_DOCS=1 cargo test --test e2e docs");
+}
+
+fn function_tables() -> String {
+    let mut out = String::from("| For | Functions |\n|---|---|\n");
+    for (subject, tables) in FUNCTIONS {
+        let functions = tables.iter().copied().flatten();
+        let calls = functions.flat_map(|function| {
+            let parameters = Vec::from_iter(function.parameters()).join(", ").replace(';', ",");
+            let is_callable = |name: &&str| name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+            function.names().filter(is_callable).map(move |name| format!("`{name}({parameters})`"))
+        });
+        writeln!(out, "| {subject} | {} |", Vec::from_iter(BTreeSet::from_iter(calls)).join(", ")).unwrap();
+    }
+    let others = Vec::from_iter(datafusion_names().iter().map(|name| format!("`{name}`"))).join(", ");
+    let link = "https://datafusion.apache.org/user-guide/sql/scalar_functions.html";
+    out + &format!("| Not in Spark, and [as in DataFusion]({link}) | {others} |\n")
+}
+
+#[test]
+fn the_list_of_functions_is_what_the_code_has() {
+    let page = repository().join("docs/sql.md");
+    let text = std::fs::read_to_string(&page).unwrap();
+    let (before, rest) = text.split_once("-->\n").unwrap();
+    let generated = format!("{before}-->\n\n{}\n{}", function_tables(), &rest[rest.find("<!--").unwrap()..]);
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(&page, &generated).unwrap();
+    }
     assert!(std::fs::read_to_string(page).unwrap() == generated, "run: UPDATE_DOCS=1 cargo test --test e2e docs");
 }
 

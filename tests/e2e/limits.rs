@@ -78,20 +78,25 @@ async fn sql_is_limited_in_size_depth_and_growth() {
         (format!("id IN ({}1)", "1, ".repeat(100_000)), "longer than 256 KiB"),
         (format!("id{} > 1", "+1".repeat(100_000)), "200 levels"),
         (format!("{}last", "(".repeat(200_000)), "200 levels"),
-        (format!("concat({}id) = ''", "id,".repeat(20_000)), "200 levels"),
         (format!("id IN (SELECT 1{})", " UNION SELECT 1".repeat(15_000)), "subquery"),
-        (nested("@ BETWEEN false AND last", "last", 60), "intricately"),
-        (nested("if(@, id > #, n > #)", "last", 40), "intricately"),
-        (nested("if(id / n > #, n / id > #, @)", "last", 40), "intricately"),
-        (nested("coalesce(@, n > #)", "last", 40), "intricately"),
-        (nested("id / n > # AND (n / id > # OR (@))", "last", 20), "intricately"),
         ("repeat('a', 2000000000) = ''".into(), "more than 16 MiB"),
-        (nested("CAST(@ AS INT)", "id +", 40), "intricately"),
+        (nested("CAST(@ AS INT)", "id +", 40), "Expected: "),
     ] {
         check(json!({"where": sql})).await.ends(2, &["where", refusal]);
     }
+    // Each of these repeats a part at every level. Written out, it would not fit in memory.
+    for sql in [
+        format!("concat({}id) = ''", "id,".repeat(20_000)),
+        nested("(@) BETWEEN false AND last", "last", 60),
+        nested("if(@, id > #, n > #)", "last", 40),
+        nested("if(id / n > #, n / id > #, @)", "last", 40),
+        nested("coalesce(@, n > #)", "last", 40),
+        nested("id / n > # AND (n / id > # OR (@))", "last", 20),
+    ] {
+        check(json!({"where": sql})).await.succeeds();
+    }
     let widened = format!("greatest({}id) AS id", "id, ".repeat(3000));
-    check(json!({"select": widened, "sinks": {"out": {"select": widened}}})).await.ends(2, &["intricately"]);
+    check(json!({"select": widened, "sinks": {"out": {"select": widened}}})).await.succeeds();
     let choices = nested("if(id / n > #, 'size #', @)", "'small'", 30);
     let alternatives = nested("@ OR id / n BETWEEN # AND #", "last", 30);
     check(json!({"where": alternatives, "select": format!("{choices} AS size")})).await.succeeds();

@@ -3,6 +3,7 @@
 mod calendar;
 mod chars;
 mod column_names;
+mod expressions;
 mod invalid_text;
 mod null_structs;
 mod spark;

@@ -61,7 +61,7 @@ pub fn find_column(schema: &Schema, name: &str) -> Result<usize> {
         Error::config(format!("there is no column `{name}`")).help(match nearest(name, names()) {
             _ if name.contains(',') => format!("write several columns as a list: `[{name}]`"),
             _ if CHANGE_COLUMNS.contains(&name) => {
-                "changes get it only after `where` and `select`; in a pipeline, `only` picks types of change".into()
+                "it is not a column of the table; `select` can give it a name of its own".into()
             }
             Some(near) => format!("did you mean `{near}`? ({listing})"),
             None => listing,

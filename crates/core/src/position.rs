@@ -49,6 +49,9 @@ pub struct Position {
     /// The source table's own id when the stream began. Empty once [`released`](Self::released).
     pub table_id: String,
     pub recipe: Recipe,
+    /// Which meanings of the SQL the target's rows were computed with. The first release stored none, which is 0.
+    #[serde(default)]
+    pub sql_edition: u32,
     /// `None` after a reset: the target's rows are this stream's, but it starts again.
     pub cursor: Option<Cursor>,
     /// Set while the batch after `cursor` is being committed in slices.
@@ -70,6 +73,8 @@ pub struct PartialBatch {
 
 impl Position {
     pub const FORMAT: u32 = 1;
+    /// The edition in which every expression has Spark's value.
+    pub const SQL_EDITION: u32 = 1;
 
     /// The sequence of a stored position, or 0 if none is stored.
     pub fn sequence_of(stored: Option<&Self>) -> u64 {

@@ -8,8 +8,8 @@ use deltatap_core::{Error, Result};
 use crate::{
     Registry,
     commands::{
-        App, address::reveal_source_flags, changes, check, demo, describe, files, init, ls, maintain, read, reset, run,
-        schema, serve, status, verify,
+        App, address::reveal_source_flags, changes, check, demo, describe, files, init, ls, maintain, preview, read,
+        reset, run, schema, serve, status, verify,
     },
     exit::Exit,
     logging::Logging,
@@ -36,6 +36,8 @@ enum Command {
     Run(run::Args),
     /// Validate a pipeline, connect to its source and sinks, and print what a run would do
     Check(check::Args),
+    /// Print the rows that a pipeline would deliver, without connecting to its sinks
+    Preview(preview::Args),
     /// Write a commented pipeline file for a table
     Init(init::Args),
     /// Show how far each stream has got
@@ -100,6 +102,7 @@ async fn dispatch(app: &App, command: Command) -> Result<Exit> {
         Command::Demo(args) => demo::run(args).await,
         Command::Run(args) => run::run(app, args).await,
         Command::Check(args) => check::run(app, args).await,
+        Command::Preview(args) => preview::run(app, args).await,
         Command::Init(args) => init::run(app, args).await,
         Command::Status(args) => status::run(app, args).await,
         Command::Verify(args) => verify::run(app, args).await,

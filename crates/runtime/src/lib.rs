@@ -42,7 +42,7 @@ pub use self::{
     dead_letter::DeadLetterSettings,
     epoch::take_epoch,
     operations::{
-        Author, Checked, Difference, Mismatch, RowComparison, Stake, Standing, Verdict, check, reclaim, reset,
+        Author, Checked, Difference, Mismatch, RowComparison, Stake, Standing, Verdict, check, preview, reclaim, reset,
         reset_whatever_its_epoch, stake, standing, verify,
     },
     policy::{Batching, OnExisting, OnHistoryLost, Policy},

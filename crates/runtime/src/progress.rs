@@ -167,6 +167,7 @@ impl Progress {
     /// Goes on from the start of a snapshot that is to replace the target's rows. Nothing is stored until it has.
     pub(crate) fn start_over(&mut self, snapshot: Cursor) {
         self.cursor = snapshot;
+        self.blank.sql_edition = Position::SQL_EDITION;
     }
 
     async fn commit(&mut self, staged: Option<Box<dyn Staged>>, cursor: Cursor) -> Result<()> {

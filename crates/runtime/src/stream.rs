@@ -71,6 +71,7 @@ impl Stream {
             recipe: self.stages.recipe(),
             cursor: None,
             partial_batch: None,
+            sql_edition: Position::SQL_EDITION,
         }
     }
 }

@@ -8,14 +8,18 @@
 //!
 //! Invariant: nothing here talks to a source or a sink, and a batch's result depends only on its own rows.
 
+mod change_columns;
 pub mod changes;
 mod modes;
+mod readable;
 mod settings;
-pub mod sql;
 mod stages;
+
+pub use deltatap_sql as sql;
 
 pub use self::{
     modes::{NullKeyHandler, OnChange, PlanFacts},
+    readable::readable,
     settings::StageSettings,
     stages::Stages,
 };

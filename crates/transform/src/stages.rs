@@ -10,11 +10,11 @@
 use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
-use deltatap_core::{Layout, Mode, Result, Rows, Scan, Write, find_column};
+use deltatap_core::{Error, Layout, Mode, Result, Rows, Scan, Write, find_column};
 
 use crate::{
-    NullKeyHandler, PlanFacts, StageSettings,
-    modes::{Append, ChangeFeed, Mirror, ModeStage, Rollup, map_batches},
+    NullKeyHandler, PlanFacts, StageSettings, change_columns,
+    modes::{Append, ChangeFeed, Mirror, ModeStage, Rollup},
     sql::{Query, Transform},
 };
 
@@ -29,10 +29,17 @@ pub struct Stages {
 impl Stages {
     /// Fails if the settings name a column that `table` lacks, or use one in a way that its type does not allow.
     pub fn compile(settings: &StageSettings, table: &SchemaRef) -> Result<Self> {
-        let sql = Transform::compile(&settings.queries, table)?;
+        let mut sql = Transform::compile(&settings.queries, table)?;
+        if settings.mode == Mode::Changes {
+            sql = sql.without_selected_change_columns();
+        }
         let selected = sql.schema();
         let key = find_columns(selected, &settings.key).map_err(|error| error.at("key"))?;
         let order_by = find_columns(selected, &settings.order_by).map_err(|error| error.at("order_by"))?;
+        change_columns::check(settings.mode, &sql, &key, &order_by)?;
+        if settings.mode == Mode::Append && !key.is_empty() && sql.explodes() {
+            return Err(Error::config("an append with a `key` cannot `explode`, because it could not tell an updated row's new elements from new rows").help("leave out `key`, or deliver as a mirror").at("key"));
+        }
         let mode: Box<dyn ModeStage> = match settings.mode {
             Mode::Append => Box::new(Append::new(selected, key, settings.on_change)),
             Mode::Changes => Box::new(ChangeFeed::new(selected, key, settings.only.clone())?),
@@ -54,9 +61,17 @@ impl Stages {
     /// What a mirror should hold, given the table's snapshot. It is for `verify`, so without `order_by` a null or
     /// repeated key is passed on to be reported.
     pub fn expected_in_mirror(&self, snapshot: Rows) -> Result<Rows> {
-        let sql = self.sql.clone();
-        let rows = map_batches(snapshot, move |batch| sql.apply(batch));
-        Mirror::current_rows(self.layout(), rows)
+        Mirror::current_rows(self.layout(), self.sql.clone().stream(snapshot))
+    }
+
+    /// The columns that depend on which commit last wrote a row. A snapshot cannot say what they should hold.
+    pub fn columns_from_commits(&self) -> Vec<usize> {
+        (0..self.sql.schema().fields().len()).filter(|it| !self.sql.change_columns_in_output(*it).is_empty()).collect()
+    }
+
+    /// Whether the SQL is sure to give what it gave in the first release.
+    pub fn is_as_in_first_release(&self) -> bool {
+        self.sql.is_as_in_first_release()
     }
 
     /// The schema that the stages were compiled for.

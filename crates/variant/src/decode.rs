@@ -10,7 +10,7 @@ use crate::{
 };
 
 /// The limit on nesting. Everything that handles a variant recurses, so this protects the stack.
-const DEEPEST: usize = 256;
+pub const DEEPEST: usize = 256;
 
 /// The header bytes of the two scalars that [`scalar`] has to check itself.
 const DATE: u8 = 11 << 2;
@@ -40,6 +40,11 @@ impl<'a> Numbers<'a> {
         let bytes = self.bytes.chunks_exact(self.width).nth(index).ok_or_else(cut_short)?;
         Ok(bytes.iter().rev().fold(0, |number, &byte| number << 8 | usize::from(byte)))
     }
+}
+
+/// Reads one variant that is not shredded.
+pub fn decode<'a>(metadata: &'a [u8], value: &'a [u8]) -> Result<Value<'a>> {
+    Decoder::new(metadata)?.decode(value)
 }
 
 impl<'a> Decoder<'a> {

@@ -41,7 +41,7 @@ impl<'a> Names<'a> {
 }
 
 /// Returns a variant's two buffers: `metadata`, then `value`.
-pub(crate) fn encode(value: &Value<'_>) -> Result<(Vec<u8>, Vec<u8>)> {
+pub fn encode(value: &Value<'_>) -> Result<(Vec<u8>, Vec<u8>)> {
     let mut names = Names::default();
     let bytes = to_bytes(value, &mut names)?;
     Ok((names.into_metadata(), bytes))
@@ -112,7 +112,7 @@ fn integer<'a>(number: i128) -> Option<Scalar<'a, 'a>> {
         .ok()
 }
 
-pub(crate) fn decimal<'a>(digits: i128, scale: u8) -> Result<Scalar<'a, 'a>> {
+pub fn decimal<'a>(digits: i128, scale: u8) -> Result<Scalar<'a, 'a>> {
     let in_four = || VariantDecimal4::try_new(digits.try_into().ok()?, scale).ok().map(Scalar::Decimal4);
     let in_eight = || VariantDecimal8::try_new(digits.try_into().ok()?, scale).ok().map(Scalar::Decimal8);
     match in_four().or_else(in_eight) {

@@ -17,5 +17,7 @@ mod value;
 
 pub use self::{
     column::{StoredVariants, data_type, is_variant},
+    decode::{DEEPEST, decode},
+    encode::{decimal, encode},
     value::{Scalar, Value, exact_number},
 };

@@ -14,7 +14,7 @@ pub enum Value<'a> {
 
 impl<'a> Value<'a> {
     /// Sorts the fields as Spark does, by their names in UTF-16.
-    pub(crate) fn object(mut fields: Vec<(&'a str, Self)>) -> Self {
+    pub fn object(mut fields: Vec<(&'a str, Self)>) -> Self {
         fields.sort_by(|(a, _), (b, _)| a.encode_utf16().cmp(b.encode_utf16()));
         Self::Object(fields)
     }

@@ -46,7 +46,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Clone, Copy)]
-enum VersionOrTime {
+pub(super) enum VersionOrTime {
     Version(u64),
     Time(Timestamp),
 }
@@ -60,12 +60,21 @@ impl FromStr for VersionOrTime {
     }
 }
 
+impl From<VersionOrTime> for Start {
+    fn from(first: VersionOrTime) -> Self {
+        match first {
+            VersionOrTime::Version(version) => Self::Version(version),
+            VersionOrTime::Time(time) => Self::Timestamp(time),
+        }
+    }
+}
+
 struct ChangeRange {
     source: Arc<dyn Source>,
     end: Cursor,
     /// The table's schema at `end`.
     schema: SchemaRef,
-    transform: Transform,
+    transform: Arc<Transform>,
 }
 
 pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
@@ -82,21 +91,19 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
         Some(VersionOrTime::Time(time)) => Some(table.version_at_or_before(time).await?),
         None => None,
     };
-    let start = match (args.from, last) {
-        (VersionOrTime::Version(first), Some(last)) if first > last.0 => {
-            return Err(Error::config(format!("`--from` is version {first}, which is after `--to`, version {last}")));
-        }
-        (VersionOrTime::Version(first), _) => Start::Version(first),
-        (VersionOrTime::Time(time), _) => Start::Timestamp(time),
-    };
-    let cursor = source.begin(start, &now).await?;
+    if let (VersionOrTime::Version(first), Some(last)) = (args.from, last)
+        && first > last.0
+    {
+        return Err(Error::config(format!("`--from` is version {first}, which is after `--to`, version {last}")));
+    }
+    let cursor = source.begin(args.from.into(), &now).await?;
     let end = last.map_or_else(|| Ok(now.head.clone()), |last| table.head_at(last))?;
     let at_last = if end == now.head { now.schema } else { table.details(last).await?.schema };
-    let transform = Transform::compile(&[query], &at_last)?;
+    let transform = Transform::compile(&[query], &at_last)?.without_selected_change_columns();
     let schema = with_change_columns(transform.schema())?;
-    let range = Arc::new(ChangeRange { source, end, schema: at_last, transform });
+    let range = Arc::new(ChangeRange { source, end, schema: at_last, transform: Arc::new(transform) });
     let plans = stream::try_unfold(cursor, move |cursor| range.clone().next_plan(cursor));
-    args.export.write(schema, plans.try_flatten().boxed()).await.map(|()| Exit::Done)
+    args.export.output.write(schema, plans.try_flatten().boxed()).await.map(|()| Exit::Done)
 }
 
 impl ChangeRange {
@@ -118,10 +125,9 @@ impl ChangeRange {
         let end = plan.parts.last().map_or(cursor, |part| part.cursor.clone());
         let scanned = change_schema(&self.schema.project(&self.transform.scan().columns)?);
         let ordered = plan.parts.into_iter().map(move |part| {
-            let range = self.clone();
             let scanned = scanned.clone();
-            let rows = part.rows.map(move |batch| range.transform.apply(&widen(batch?, &scanned)?));
-            InOrder::new(change_schema(self.transform.schema())).map(|order| regroup(rows.boxed(), order, SORT_MEMORY))
+            let rows = self.transform.clone().stream(part.rows.map(move |batch| widen(batch?, &scanned)).boxed());
+            InOrder::new(change_schema(self.transform.schema())).map(|order| regroup(rows, order, SORT_MEMORY))
         });
         Ok(Some((stream::iter(ordered).try_flatten().boxed(), end)))
     }

@@ -1,4 +1,4 @@
-//! What `read` and `changes` share: the query, the limit and the format.
+//! What `read`, `changes` and `preview` share: the query, the limit and the format.
 
 use std::{
     io::{self, IsTerminal},
@@ -34,6 +34,12 @@ pub(super) struct Export {
     /// Columns and expressions, with commas between
     #[arg(long, value_name = "SQL", allow_hyphen_values = true)]
     select: Vec<String>,
+    #[command(flatten)]
+    pub(super) output: Output,
+}
+
+#[derive(clap::Args)]
+pub(super) struct Output {
     /// Stop after this many rows
     #[arg(long, value_name = "ROWS")]
     pub(super) limit: Option<u64>,
@@ -51,6 +57,13 @@ pub(super) struct Export {
 impl Export {
     pub(super) fn query(&self) -> Result<Query> {
         Query::parse(self.filter.as_deref(), &self.select)
+    }
+}
+
+impl Output {
+    /// Whether it is a text table on standard output.
+    pub(super) fn is_for_people(&self) -> bool {
+        self.output.is_none() && self.format.is_none_or(|format| format == ExportFormat::Table)
     }
 
     fn format(&self) -> Result<ExportFormat> {

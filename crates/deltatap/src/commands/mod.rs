@@ -8,6 +8,7 @@ pub(crate) mod files;
 pub(crate) mod init;
 pub(crate) mod ls;
 pub(crate) mod maintain;
+pub(crate) mod preview;
 pub(crate) mod read;
 pub(crate) mod reset;
 pub(crate) mod run;

@@ -1,9 +1,10 @@
 //! `deltatap read`: prints or saves a table's rows at one version.
 
+use std::sync::Arc;
+
 use arrow::datatypes::SchemaRef;
 use deltatap_core::{Result, Scan};
 use deltatap_transform::sql::Transform;
-use futures::StreamExt;
 
 use super::{
     App,
@@ -30,11 +31,11 @@ pub(crate) async fn run(app: &App, args: Args) -> Result<Exit> {
     let queries = [args.export.query()?];
     let scan_for = |schema: &SchemaRef| {
         let transform = Transform::compile(&queries, schema)?;
-        Ok(Scan { limit: args.export.limit.filter(|_| !transform.filters()), ..transform.scan().clone() })
+        Ok(Scan { limit: args.export.output.limit.filter(|_| !transform.filters()), ..transform.scan().clone() })
     };
     let snapshot = table.snapshot(args.at.version(&*table).await?, &scan_for).await?;
     let transform = Transform::compile(&queries, &snapshot.schema)?;
     let schema = transform.schema().clone();
-    let rows = snapshot.rows.map(move |batch| transform.apply_to_data(&batch?));
-    args.export.write(schema, rows.boxed()).await.map(|()| Exit::Done)
+    let rows = Arc::new(transform).stream_data(snapshot.rows);
+    args.export.output.write(schema, rows).await.map(|()| Exit::Done)
 }

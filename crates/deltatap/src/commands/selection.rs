@@ -58,6 +58,14 @@ impl StreamSelection {
 }
 
 impl SelectedStreams<'_> {
+    /// Runs `work` on each stream in turn, and reports its errors.
+    pub(super) async fn one_at_a_time(mut self, work: impl AsyncFn(&Stream) -> Result<()>) -> Result<Exit> {
+        for stream in &self.streams {
+            self.outcomes.record(&self.pipeline, &stream.id, work(stream).await);
+        }
+        Ok(self.outcomes.exit())
+    }
+
     /// Runs `work` on several streams at a time, hands its results to `show` in order, and reports its errors.
     pub(super) async fn for_each<T>(
         mut self,

@@ -128,6 +128,7 @@ impl Driver {
             recipe,
             cursor: Some(Cursor::encode(&0)),
             partial_batch: None,
+            sql_edition: Position::SQL_EDITION,
         };
         staged.commit(Advance { from: self.sequence, to }).await.map(|()| self.sequence += 1)
     }

@@ -3,6 +3,7 @@
 
 mod check;
 mod foresight;
+mod preview;
 mod reclaim;
 mod reset;
 mod standing;
@@ -10,6 +11,7 @@ mod verify;
 
 pub use self::{
     check::{Checked, check},
+    preview::preview,
     reclaim::reclaim,
     reset::{Author, Stake, reset, reset_whatever_its_epoch, stake},
     standing::{Standing, standing},

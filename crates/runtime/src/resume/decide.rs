@@ -171,6 +171,7 @@ mod tests {
             recipe,
             cursor: Some(Cursor::encode(&7)),
             partial_batch: None,
+            sql_edition: Position::SQL_EDITION,
         }
     }
 

@@ -86,7 +86,9 @@ impl Opened<'_> {
         }
 
         // An adopted cursor could not be reviewed for this until now.
-        if matches!(resume, Resume::Adopt(_)) && review.must_reread(progress.cursor()).await? {
+        if matches!(resume, Resume::Adopt(_))
+            && review.must_reread(progress.cursor(), progress.blank_position().sql_edition).await?
+        {
             progress.start_over(start.snapshot().await?);
             resume = Resume::Reread;
         }
@@ -114,6 +116,8 @@ impl Starter<'_> {
         if let Some(continued) = continued {
             // A batch's id is made from the table's id, and must not change if the table is replaced before a replay.
             blank.table_id.clone_from(&continued.table_id);
+            // The rows that the target already has keep their meaning until it is reloaded.
+            blank.sql_edition = continued.sql_edition;
         }
         Progress::new(committer, self.stream.source().clone(), reporter.clone(), blank, cursor)
     }

@@ -18,6 +18,7 @@ pub(crate) struct Review<'a> {
     settings: &'a StageSettings,
     policy: &'a Policy,
     names: StreamNames,
+    schema: SchemaRef,
     /// What this run would store: its source, table and recipe.
     ours: Position,
 }
@@ -29,6 +30,7 @@ impl<'a> Review<'a> {
             settings: &stream.stages,
             policy: &stream.policy,
             names: stream.names(),
+            schema: table.schema.clone(),
             ours: stream.blank_position(table),
         }
     }
@@ -54,7 +56,8 @@ impl<'a> Review<'a> {
         let resume = decide(&Facts { names: &self.names, policy: self.policy, ours: &self.ours, stored: &stored })?;
         if let Resume::From(cursor) = &resume {
             self.source.confirm(cursor).await?;
-            if self.must_reread(cursor).await? {
+            let sql_edition = stored.target.position.as_ref().map_or(Position::SQL_EDITION, |it| it.sql_edition);
+            if self.must_reread(cursor, sql_edition).await? {
                 return Ok(Resume::Reread);
             }
         }
@@ -85,11 +88,17 @@ impl<'a> Review<'a> {
         }
     }
 
-    /// Whether the target must be filled again because the values up to `cursor` would be read differently now. A
+    /// Whether the target must be filled again because the values up to `cursor` would be read or computed differently now.
+    /// A
     /// mirror or a rollup finds its rows by their values, so it could no longer update or remove the old ones.
-    pub(super) async fn must_reread(&self, cursor: &Cursor) -> Result<bool> {
+    pub(super) async fn must_reread(&self, cursor: &Cursor, sql_edition: u32) -> Result<bool> {
         let scan_for = |schema: &SchemaRef| Ok(Stages::compile(self.settings, schema)?.scan());
-        if !self.settings.mode.holds_current_state() || !self.source.reads_differently(cursor, &scan_for).await? {
+        if !self.settings.mode.holds_current_state() {
+            return Ok(false);
+        }
+        let computes_differently = sql_edition < Position::SQL_EDITION
+            && !Stages::compile(self.settings, &self.schema)?.is_as_in_first_release();
+        if !computes_differently && !self.source.reads_differently(cursor, &scan_for).await? {
             return Ok(false);
         }
         if self.policy.start.covers_whole_table() || self.policy.on_history_lost == OnHistoryLost::Resync {

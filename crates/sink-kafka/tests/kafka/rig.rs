@@ -136,6 +136,7 @@ pub(crate) fn after(from: u64) -> Advance {
         recipe,
         cursor: Some(Cursor::encode(&from)),
         partial_batch: None,
+        sql_edition: Position::SQL_EDITION,
     };
     Advance { from, to }
 }

@@ -102,6 +102,7 @@ pub(crate) fn step(from: u64) -> Advance {
         recipe,
         cursor: Some(Cursor::encode(&u64::MAX)),
         partial_batch: None,
+        sql_edition: Position::SQL_EDITION,
     };
     Advance { from, to }
 }

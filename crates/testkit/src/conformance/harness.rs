@@ -95,6 +95,7 @@ impl<R: Rig> Harness<R> {
             recipe: script::settings(self.mode).recipe(),
             cursor: Some(Cursor::encode(&1)),
             partial_batch: None,
+            sql_edition: Position::SQL_EDITION,
         };
         Advance { from: 0, to }
     }

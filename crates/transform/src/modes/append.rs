@@ -8,7 +8,10 @@
 //!
 //! In both cases deletes count even if they fail `where`, because an update may be what makes a row match.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
 
 use arrow::{array::RecordBatch, compute::concat_batches, datatypes::SchemaRef};
 use deltatap_core::{
@@ -64,18 +67,21 @@ impl ModeStage for Append {
     fn run_sql(&self, sql: Arc<Transform>, plan: &PlanFacts, rows: Rows) -> Rows {
         if plan.contents == Contents::Snapshot {
             // Every row is an insert, so the change columns need not be carried along.
-            return map_batches(rows, move |batch| sql.apply_to_data(batch));
+            return sql.stream_data(rows);
         }
         if !self.key.is_empty() {
             let key = self.key.clone();
             return map_batches(rows, move |batch| all_deletes_and_passing_inserts(&sql, &key, batch));
         }
-        let mut guard = HiddenUpdateGuard::new(&plan.rewrites);
-        map_batches(rows, move |batch| {
-            let passing = sql.apply(batch)?;
-            guard.check(batch, &passing)?;
-            Ok(passing)
-        })
+        let guard = Arc::new(Mutex::new(HiddenUpdateGuard::new(&plan.rewrites)));
+        let noting = |rows, wanted: ChangeType, mark: fn(&mut SeenSoFar)| {
+            let guard = guard.clone();
+            map_batches(rows, move |batch| {
+                guard.lock().expect("a panic ends the batch").note(batch, wanted, mark).map(|()| batch.clone())
+            })
+        };
+        let passing = sql.stream(noting(rows, ChangeType::Delete, |seen| seen.delete = true));
+        noting(passing, ChangeType::Insert, |seen| seen.passing_insert = true)
     }
 
     fn apply(&self, plan: &PlanFacts, rows: Rows, _: Option<NullKeyHandler>) -> Result<Rows> {
@@ -116,16 +122,11 @@ impl HiddenUpdateGuard {
         Self { by_version: rewrites.iter().map(|version| (version.0 as i64, SeenSoFar::default())).collect() }
     }
 
-    fn check(&mut self, all: &RecordBatch, passing: &RecordBatch) -> Result<()> {
+    /// Calls `mark` on the version of each change of the type `wanted`.
+    fn note(&mut self, batch: &RecordBatch, wanted: ChangeType, mark: fn(&mut SeenSoFar)) -> Result<()> {
         if self.by_version.is_empty() {
             return Ok(());
         }
-        self.note(all, ChangeType::Delete, |seen| seen.delete = true)?;
-        self.note(passing, ChangeType::Insert, |seen| seen.passing_insert = true)
-    }
-
-    /// Calls `mark` on the version of each change of the type `wanted`.
-    fn note(&mut self, batch: &RecordBatch, wanted: ChangeType, mark: fn(&mut SeenSoFar)) -> Result<()> {
         let changes = Changes::of(batch);
         for (change, version) in changes.types()?.into_iter().zip(changes.versions().values()) {
             let Some(seen) = self.by_version.get_mut(version).filter(|_| change == wanted) else { continue };

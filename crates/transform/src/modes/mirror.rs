@@ -70,12 +70,17 @@ impl ModeStage for Mirror {
     fn run_sql(&self, sql: Arc<Transform>, plan: &PlanFacts, rows: Rows) -> Rows {
         let key = self.layout.key.clone();
         match plan.contents {
+            Contents::Upserts if sql.explodes() => map_batches(rows, |_| {
+                Err(Error::history_lost(
+                    "a row has changed, and a watermark cannot tell which rows `explode` made of it before",
+                ))
+            }),
             Contents::Upserts if self.has_order_by() => {
                 map_batches(rows, move |batch| filter_ranked_upserts(&sql, &key, batch))
             }
             // An upsert does not show the row's old state. That may have met `where`, and so be in the mirror.
             Contents::Upserts => map_batches(rows, move |batch| sql.apply_or_delete(batch, &key)),
-            _ => map_batches(rows, move |batch| sql.apply(batch)),
+            _ => sql.stream(rows),
         }
     }
 

@@ -13,13 +13,7 @@ mod mirror;
 mod rollup;
 mod stage;
 
-pub(crate) use self::{
-    append::Append,
-    change_feed::ChangeFeed,
-    mirror::Mirror,
-    rollup::Rollup,
-    stage::{ModeStage, map_batches},
-};
+pub(crate) use self::{append::Append, change_feed::ChangeFeed, mirror::Mirror, rollup::Rollup, stage::ModeStage};
 pub use self::{
     append::OnChange,
     stage::{NullKeyHandler, PlanFacts},

@@ -45,7 +45,7 @@ pub(crate) trait ModeStage: Send + Sync {
 
     /// Applies `where` and `select`. The mode does this because some modes must know of rows that `where` drops.
     fn run_sql(&self, sql: Arc<Transform>, _plan: &PlanFacts, rows: Rows) -> Rows {
-        map_batches(rows, move |batch| sql.apply(batch))
+        sql.stream(rows)
     }
 
     /// Turns the result of [`run_sql`](Self::run_sql) into the rows that the sink is given.

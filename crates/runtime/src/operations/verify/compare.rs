@@ -53,10 +53,16 @@ enum Side {
     Target,
 }
 
-pub(super) async fn compare(layout: &Layout, mut expected: Rows, stored: StoredRows) -> Result<RowComparison> {
+/// The columns `left_out` count as equal.
+pub(super) async fn compare(
+    layout: &Layout,
+    left_out: Vec<usize>,
+    mut expected: Rows,
+    stored: StoredRows,
+) -> Result<RowComparison> {
     let StoredRows { mut rows, mut to_stored_form } = stored;
     let width = layout.schema.fields().len();
-    let mut records = DigestSorter { layout: layout.clone(), sorter: Sorter::new(MEMORY) };
+    let mut records = DigestSorter { layout: layout.clone(), left_out, sorter: Sorter::new(MEMORY) };
     while let Some(batch) = rows.try_next().await? {
         records = blocking(move || records.push(Side::Target, &batch, &batch.columns()[width..])).await?;
     }
@@ -74,6 +80,7 @@ pub(super) async fn compare(layout: &Layout, mut expected: Rows, stored: StoredR
 
 struct DigestSorter {
     layout: Layout,
+    left_out: Vec<usize>,
     sorter: Sorter,
 }
 
@@ -91,9 +98,9 @@ impl DigestSorter {
             key.iter().for_each(|&column| record.extend_from_slice(columns[column].row(row)));
             let key_length = record.len() as u32;
             record.push(side as u8);
-            for column in &columns {
+            for (index, column) in columns.iter().enumerate() {
                 let mut digest = DefaultHasher::new();
-                digest.write(column.row(row));
+                digest.write(if self.left_out.contains(&index) { &[] } else { column.row(row) });
                 record.extend_from_slice(&digest.finish().to_le_bytes());
             }
             for (n, (&column, values)) in key.iter().zip(&shown_key).enumerate() {

@@ -40,7 +40,8 @@ pub async fn verify(stream: &Stream) -> Result<Verdict> {
     let unreadable = |error: Error| error.cause_as::<UnreadableRows>().map(|them| them.rows.clone()).ok_or(error);
     let expected = stages.expected_in_mirror(rows.map(move |batch| batch.or_else(unreadable)).boxed())?;
     let stored = reader.rows(stages.layout()).await?;
-    let comparison = compare::compare(stages.layout(), expected, stored).await.map_err(advise)?;
+    let comparison =
+        compare::compare(stages.layout(), stages.columns_from_commits(), expected, stored).await.map_err(advise)?;
     Ok(Verdict::Compared(label, comparison))
 }
 
