@@ -70,7 +70,7 @@ async fn a_command_that_is_given_the_wrong_thing_says_what_it_takes() {
         ("init config.share#shop.*.* --to delta", "takes one table"),
         ("ls config.share#sales.orders", "does not start with the name of a share"),
         ("changes orders --from first", "or a version's number"),
-        ("changes orders --from 0 --where _change_type='insert'", "after `where` and `select`"),
+        ("changes orders --from 0 --where _change_type", "is not a condition"),
         ("run config.share", "is a profile"),
         ("run .", "is a shares file"),
         ("status p.yaml --sink console", "its sinks are: screen"),

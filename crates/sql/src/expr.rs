@@ -4,9 +4,11 @@
 //! parts that have no column in them. A part that is used twice is shared, and is evaluated only once for a batch.
 
 use std::{
+    any::Any,
     cell::RefCell,
     collections::{BTreeSet, HashMap},
     fmt,
+    rc::Rc,
     sync::Arc,
 };
 
@@ -71,6 +73,7 @@ pub(crate) struct Input<'a> {
     /// The rows that need a result, or `None` for all. The others must come out null.
     pub(crate) wanted: Option<NullBuffer>,
     pub(crate) result: &'a Type,
+    pub(crate) frame: &'a Frame<'a>,
 }
 
 impl Node {
@@ -148,7 +151,7 @@ impl Expr {
         Self::custom(ty, args, 0, move |frame, args| {
             let values = args.iter().map(|arg| frame.evaluate(arg)).collect::<Result<Vec<_>>>()?;
             let (wanted, failures) = combine(&values, frame.rows, nulls);
-            let input = Input { values: &values, args, rows: frame.rows, wanted, result: &result };
+            let input = Input { values: &values, args, rows: frame.rows, wanted, result: &result, frame };
             run(&input)?.after_failures(failures)
         })
     }
@@ -224,6 +227,8 @@ pub(crate) struct Frame<'a> {
     scope: Scope<'a>,
     /// The results of shared parts, by their address.
     computed: RefCell<HashMap<*const Node, Values>>,
+    /// What operations have worked out from an argument, by that argument's address.
+    derived: RefCell<Vec<(*const Node, Rc<dyn Any>)>>,
 }
 
 enum Scope<'a> {
@@ -239,13 +244,13 @@ enum Scope<'a> {
 
 impl<'a> Frame<'a> {
     pub(crate) fn of_columns(columns: &'a [Option<ArrayRef>], rows: usize) -> Self {
-        Self { rows, scope: Scope::Batch(columns), computed: RefCell::default() }
+        Self { rows, scope: Scope::Batch(columns), computed: RefCell::default(), derived: RefCell::default() }
     }
 
     /// A frame for a lambda's body. Each of its rows belongs to the row of this frame that `outer_rows` names.
     pub(crate) fn for_lambda(&'a self, level: u32, outer_rows: &'a UInt32Array, parameters: &'a [Values]) -> Self {
         let scope = Scope::Lambda { outer: self, level, outer_rows, parameters };
-        Self { rows: outer_rows.len(), scope, computed: RefCell::default() }
+        Self { rows: outer_rows.len(), scope, computed: RefCell::default(), derived: RefCell::default() }
     }
 
     pub(crate) fn evaluate(&self, expr: &Expr) -> Result<Values> {
@@ -261,6 +266,18 @@ impl<'a> Frame<'a> {
             self.computed.borrow_mut().insert(address, values.clone());
         }
         Ok(values)
+    }
+
+    /// Something costly that is made from the values of `arg`. Other operations on the same argument get it for free.
+    pub(crate) fn derived_from<T: Any>(&self, arg: &Expr, derive: impl FnOnce() -> T) -> Rc<T> {
+        let address = Arc::as_ptr(&arg.0);
+        let mut derived = self.derived.borrow_mut();
+        let earlier = derived.iter().filter(|(of, _)| *of == address).find_map(|(_, it)| it.clone().downcast().ok());
+        earlier.unwrap_or_else(|| {
+            let new = Rc::new(derive());
+            derived.push((address, new.clone()));
+            new
+        })
     }
 
     fn compute(&self, expr: &Expr) -> Result<Values> {

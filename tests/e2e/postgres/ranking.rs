@@ -7,7 +7,7 @@ const IDS: [i64; 6] = [9, -30, 100, 20, -4, 7];
 const SPECIAL: &str = "CASE id WHEN 100 THEN -CAST('NaN' AS DOUBLE) WHEN 20 THEN CAST('inf' AS DOUBLE) ELSE 1 END";
 /// The zeros tie, so the id decides.
 const ZEROS: &str = "CASE WHEN id = 100 THEN CAST('-0.0' AS DOUBLE) ELSE CAST(0 AS DOUBLE) END";
-const DAY: &str = "CAST(CAST(id * 40000 AS INT) AS DATE)";
+const DAY: &str = "date_from_unix_date(id * 40000)";
 
 /// Expressions for which the id 100 must win. Some come with a type: the user has then made the column, of that type.
 fn values() -> Vec<(String, Option<&'static str>)> {
@@ -18,7 +18,7 @@ fn values() -> Vec<(String, Option<&'static str>)> {
         ("make_array(make_array(NULL, amount))", Some("text")),
         ("named_struct('zz', id, 'a', -id)", None),
         (&format!("named_struct('day', {DAY})"), Some("json")),
-        ("map(make_array('b', 'aa'), make_array(-id, id))", None),
+        ("map_from_arrays(make_array('b', 'aa'), make_array(-id, id))", None),
         ("CASE id WHEN 100 THEN 'a' ELSE 'B' END", Some(r#"text COLLATE "und-x-icu""#)),
         (SPECIAL, None),
         (&format!("make_array({SPECIAL})"), None),

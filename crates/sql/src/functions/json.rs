@@ -1,34 +1,27 @@
 //! Functions of JSON text and of variants.
 
+use arrow::array::AsArray;
 use deltatap_core::{Error, Result};
 use deltatap_variant::{Scalar, Value};
 
 use super::{Call, Function, apply, conditional::null_on_failure, function};
 use crate::{
     datum::{Datum, text_literal},
-    expr::Expr,
+    expr::{Expr, Nulls},
     json::{
-        document::{Document, Kind, Leniency},
+        document::{Document, Documents, Kind, Leniency},
         path,
         typed::{Formats, Parsers},
         variant, write,
     },
     outcome::{Otherwise, null_unless},
-    rows::{function, per_row, per_row_with_nulls},
+    rows::{each_row, function, kinds, per_row, per_row_with_nulls},
     syntax::parse_schema,
     types::Type,
 };
 
 pub(super) const FUNCTIONS: &[Function] = &[
-    function("get_json_object", "json, json_path", |call| {
-        call.expect_text(0)?.expect_text(1)?;
-        let fixed = call.fixed_text(1).ok().flatten().and_then(|path| path::parse(&path, false));
-        function!(call, |json: Text, path: Text| -> Text {
-            let parsed = if fixed.is_some() { None } else { path::parse(path, false) };
-            let path = fixed.as_ref().or(parsed.as_ref()).or_null()?;
-            path::extract(Document::parse(json, Leniency::PATH).or_null()?.root(), path).or_null()?
-        })
-    }),
+    function("get_json_object", "json, json_path", get_json_object),
     function("json_array_length", "json", |call| {
         function!(call.expect_text(0)?, |json: Text| -> Int {
             let document =
@@ -99,6 +92,25 @@ pub(super) const FUNCTIONS: &[Function] = &[
         per_row!(Type::Variant, call.to_vec(), |value: Any| -> Any { variant::to_variant(&value, &ty)? })
     }),
 ];
+
+fn get_json_object(call: &Call<'_>) -> Result<Expr> {
+    let args = call.expect_text(0)?.expect_text(1)?.cast_all(&Type::String)?;
+    let fixed = call.fixed_text(1).ok().flatten().and_then(|path| path::parse(&path, false));
+    Expr::kernel(Type::String, args, Nulls::Propagate, move |input| {
+        let [jsons, paths] = input.values else { unreachable!("there are two arguments") };
+        let texts = jsons.array.as_string();
+        let documents = input.frame.derived_from(&input.args[0], || Documents::parse(texts, Leniency::PATH));
+        each_row::<kinds::Text, _>(input, |row| {
+            let parsed = if fixed.is_some() {
+                None
+            } else {
+                path::parse(paths.array.as_string::<i32>().value(paths.index(row)), false)
+            };
+            let path = fixed.as_ref().or(parsed.as_ref()).or_null()?;
+            path::extract(documents.root(texts, jsons.index(row)).or_null()?, path).or_null()
+        })
+    })
+}
 
 fn a_variant(call: &Call<'_>) -> Result<Expr> {
     call.expect(0, "a variant", |ty| *ty == Type::Variant)?.arg(0, &Type::Variant)

@@ -5,6 +5,8 @@
 
 use std::{borrow::Cow, cell::Cell};
 
+use arrow::array::{Array, StringArray};
+
 /// Jackson, which Spark reads JSON with, refuses anything deeper.
 const MAX_DEPTH: usize = 1000;
 
@@ -67,16 +69,45 @@ impl<'a> Document<'a> {
     /// `None` if the text does not start with a whole value.
     pub(crate) fn parse(text: &'a str, leniency: Leniency) -> Option<Self> {
         let mut document = Self { text, nodes: SPARE_NODES.take() };
-        let mut parser = Parser { bytes: text.as_bytes(), at: 0, nodes: &mut document.nodes, leniency };
-        parser.value(0)?;
-        let is_number = matches!(parser.nodes[0].kind, Kind::Integer | Kind::Float);
-        let runs_on = is_number && parser.bytes.get(parser.at).is_some_and(|next| !is_blank(*next));
-        (!runs_on).then_some(document)
+        append(text, leniency, &mut document.nodes).map(|_| document)
     }
 
     pub(crate) fn root(&self) -> Json<'a, '_> {
-        Json { document: self, index: 0 }
+        Json { text: self.text, nodes: &self.nodes, index: 0 }
     }
+}
+
+/// The documents of a whole column, so that several paths into it need only one parse.
+pub(crate) struct Documents {
+    nodes: Vec<Node>,
+    roots: Vec<Option<usize>>,
+}
+
+impl Documents {
+    pub(crate) fn parse(texts: &StringArray, leniency: Leniency) -> Self {
+        let mut nodes = Vec::with_capacity(texts.len() * 8);
+        let roots = texts.iter().map(|text| append(text?, leniency, &mut nodes)).collect();
+        Self { nodes, roots }
+    }
+
+    /// `texts` is the column that was parsed.
+    pub(crate) fn root<'a>(&self, texts: &'a StringArray, row: usize) -> Option<Json<'a, '_>> {
+        Some(Json { index: self.roots[row]?, text: texts.value(row), nodes: &self.nodes })
+    }
+}
+
+/// Adds the nodes of a text, and gives the index of the first. It adds none if the text is not JSON.
+fn append(text: &str, leniency: Leniency, nodes: &mut Vec<Node>) -> Option<usize> {
+    let root = nodes.len();
+    let mut parser = Parser { bytes: text.as_bytes(), at: 0, nodes, leniency };
+    let is_whole = parser.value(0).is_some() && {
+        let is_number = matches!(parser.nodes[root].kind, Kind::Integer | Kind::Float);
+        !is_number || parser.bytes.get(parser.at).is_none_or(|next| is_blank(*next))
+    };
+    if !is_whole {
+        nodes.truncate(root);
+    }
+    is_whole.then_some(root)
 }
 
 fn is_blank(byte: u8) -> bool {
@@ -225,13 +256,14 @@ impl Parser<'_> {
 /// One value of a document.
 #[derive(Clone, Copy)]
 pub(crate) struct Json<'a, 'd> {
-    document: &'d Document<'a>,
+    text: &'a str,
+    nodes: &'d [Node],
     index: usize,
 }
 
 impl<'a> Json<'a, '_> {
     fn node(self) -> Node {
-        self.document.nodes[self.index]
+        self.nodes[self.index]
     }
 
     pub(crate) fn kind(self) -> Kind {
@@ -240,7 +272,7 @@ impl<'a> Json<'a, '_> {
 
     /// As it is written.
     pub(crate) fn source(self) -> &'a str {
-        &self.document.text[self.node().start as usize..self.node().end as usize]
+        &self.text[self.node().start as usize..self.node().end as usize]
     }
 
     /// What a value of the kind `Text` says.
